@@ -1,0 +1,53 @@
+"""Picks the code behind an operator. Each back end is a package with the same six functions."""
+
+import functools
+import importlib
+import os
+import warnings
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from pt2bench_kernels.native.build import BuildError, library
+
+PACKAGES = {"native": "native", "triton": "gpu", "torch": "torch_forms"}
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+_LIBRARY = torch.library.Library("pt2bench", "FRAGMENT")
+
+
+def operator(schema: str) -> Callable[[FunctionT], FunctionT]:
+    """Register `pt2bench::SCHEMA`. `torch.library.custom_op` would add tens of µs to each call."""
+
+    def register(function: FunctionT) -> FunctionT:
+        _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _LIBRARY.impl(schema.partition("(")[0], function, "CompositeExplicitAutograd")
+        return function
+
+    return register
+
+
+@functools.cache
+def choose(backend: str, device_type: str) -> ModuleType:
+    """`auto` may fall back to the torch form. A back end asked for by name never does."""
+    if backend == "auto":
+        return _best_for(device_type)
+    if backend not in PACKAGES:
+        raise ValueError(f"backend must be auto, native, triton or torch, not '{backend}'")
+    if backend == "native":
+        if device_type != "cpu":
+            raise ValueError(f"the native back end takes CPU tensors, not {device_type} ones")
+        library()
+    if backend == "triton" and device_type != "cuda" and os.getenv("TRITON_INTERPRET") != "1":
+        raise ValueError("the triton back end takes CUDA tensors, unless TRITON_INTERPRET=1")
+    return importlib.import_module(f"pt2bench_kernels.{PACKAGES[backend]}")
+
+
+def _best_for(device_type: str) -> ModuleType:
+    try:
+        return choose({"cpu": "native", "cuda": "triton"}.get(device_type, "torch"), device_type)
+    except (BuildError, ImportError) as error:
+        warnings.warn(f"pt2bench_kernels is using its slower torch forms: {error}", stacklevel=2)
+        return choose("torch", device_type)

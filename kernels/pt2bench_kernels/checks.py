@@ -1,0 +1,96 @@
+"""Errors that name their cause.
+
+`require_*` look at shapes and types only. `check_*` read the values: the torch forms call them
+first, and the C++ back end only once its own quicker test has failed.
+"""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from pt2bench_kernels.tables import Bags
+
+INDEX_DTYPES = (torch.int32, torch.int64)
+TABLE_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def require_dtype(name: str, tensor: Tensor, allowed: Collection[torch.dtype]) -> None:
+    if tensor.dtype not in allowed:
+        names = " or ".join(dict.fromkeys(map(str, allowed)))
+        raise TypeError(f"{name} must have dtype {names}, not {tensor.dtype}")
+
+
+def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
+    if tensor.shape != shape:
+        raise ValueError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
+
+
+def require_index_vector(name: str, tensor: Tensor) -> None:
+    require_dtype(name, tensor, INDEX_DTYPES)
+    if tensor.dim() != 1:
+        raise ValueError(f"{name} must have one dimension, not {tensor.dim()}")
+
+
+def require_offsets(offsets: Tensor) -> None:
+    require_index_vector("offsets", offsets)
+    if offsets.numel() == 0:
+        raise ValueError("offsets needs one entry more than there are bags, but is empty")
+
+
+def require_one_device(**tensors: Tensor | None) -> None:
+    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
+    if len(set(devices.values())) > 1:
+        places = ", ".join(f"{name} on {device}" for name, device in devices.items())
+        raise ValueError(f"all tensors must be on one device; got {places}")
+
+
+def check_offsets(offsets: Tensor, total: int, items: str) -> None:
+    if offsets[0] != 0:
+        raise ValueError(f"offsets must start at 0, not {int(offsets[0])}")
+    if (at := _first(offsets[1:] < offsets[:-1])) is not None:
+        raise ValueError(
+            f"offsets must not decrease, but offsets[{at + 1}] = {int(offsets[at + 1])} "
+            f"follows {int(offsets[at])}"
+        )
+    if offsets[-1] != total:
+        raise ValueError(
+            f"offsets must end at the number of {items}, {total}, not at {int(offsets[-1])}"
+        )
+
+
+def check_bags(bags: Bags) -> None:
+    check_offsets(bags.offsets, bags.indices.numel(), "ids")
+    for number, table in enumerate(bags.tables.each):
+        first, last = (int(bags.offsets[t * bags.batch]) for t in (number, number + 1))
+        ids = bags.indices[first:last].long()
+        if (at := _first((ids < 0) | (ids >= table.rows))) is not None:
+            raise IndexError(
+                f"id {int(ids[at])} at indices[{first + at}] is {'negative, ' * int(ids[at] < 0)}"
+                f"out of range for table {number}, which has {table.rows} rows"
+            )
+
+
+def check_groups(
+    predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None
+) -> None:
+    samples = predictions.shape[-1]
+    if (at := _first(lengths < 0)) is not None:
+        raise ValueError(f"lengths must not be negative, but lengths[{at}] = {int(lengths[at])}")
+    # In Python, because huge lengths would wrap around in int64.
+    if (total := sum(lengths.tolist())) != samples:
+        raise ValueError(f"lengths must sum to the number of samples, {samples}, not to {total}")
+    rules = [
+        ("predictions must not be NaN", predictions, predictions.isnan()),
+        ("labels must be 0 or 1", labels, (labels != 0) & (labels != 1)),
+    ]
+    if weights is not None:
+        bad = ~weights.isfinite() | (weights < 0)
+        rules.append(("weights must be finite and not negative", weights, bad))
+    for rule, values, broken in rules:
+        if (at := _first(broken.flatten())) is not None:
+            raise ValueError(f"{rule}, but sample {at % samples} has {values.flatten()[at].item()}")
+
+
+def _first(mask: Tensor) -> int | None:
+    return int(mask.byte().argmax()) if mask.any() else None

@@ -1,0 +1,111 @@
+"""GAUC: one sort of the batch, then a program sweeps each group from its lowest score up."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pt2bench_kernels.gpu.guards import assert_flags, clear_if_any, flags_for
+from pt2bench_kernels.gpu.launch import launch
+from pt2bench_kernels.torch_forms.jagged_gauc import group_weights, order_in_groups
+
+BLOCK = 64
+CAUSES = (
+    "lengths must not be negative, and must sum to the number of samples",
+    "predictions must not be NaN",
+    "labels must be 0 or 1",
+    "weights must be finite and not negative",
+)
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def _strictly_below(
+    weight: tl.tensor, starts_run: tl.tensor, seen: tl.tensor, carried: tl.tensor
+) -> tl.tensor:
+    """The weight before each sample's run of ties. It never falls: a running maximum."""
+    before = seen + tl.cumsum(weight, 0) - weight
+    return tl.associative_scan(tl.where(starts_run, before, carried), 0, _larger)
+
+
+@triton.jit
+def sweep_groups_kernel(
+    scores: tl.tensor,
+    labels: tl.tensor,
+    weights: tl.tensor,
+    order: tl.tensor,
+    offsets: tl.tensor,
+    tallies: tl.tensor,
+    flags: tl.tensor,
+    samples: tl.tensor,
+    groups: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Stores each group's positive weight, negative weight, and pairs won minus pairs lost."""
+    program = tl.program_id(0).to(tl.int64)
+    base = program // groups * samples
+    first = tl.maximum(tl.load(offsets + program % groups), 0)
+    last = tl.minimum(tl.load(offsets + program % groups + 1), samples)
+    zero = tl.zeros((), tl.float64)
+    positives, negatives, positives_below, negatives_below, margin = zero, zero, zero, zero, zero
+    done = first
+    while done < last:
+        rank = done + tl.arange(0, BLOCK)
+        live = rank < last
+        follows = live & (rank > first)
+        at = base + tl.load(order + base + rank, mask=live, other=0)
+        previous = base + tl.load(order + base + rank - 1, mask=follows, other=0)
+        score = tl.load(scores + at, mask=live, other=0.0)
+        starts_run = follows & (score != tl.load(scores + previous, mask=follows, other=0.0))
+        label = tl.load(labels + at, mask=live, other=0.0).to(tl.float64)
+        weight = live.to(tl.float64)
+        if weights is not None:
+            weight = tl.load(weights + at, mask=live, other=0.0).to(tl.float64)
+            clear_if_any(flags + 3, ~((weight >= 0) & (weight < float("inf"))))
+        clear_if_any(flags + 1, score != score)
+        clear_if_any(flags + 2, (label != 0) & (label != 1))
+        positive, negative = weight * label, weight * (1 - label)
+        beaten = _strictly_below(negative, starts_run, negatives, negatives_below)
+        lost_to = _strictly_below(positive, starts_run, positives, positives_below)
+        margin += tl.sum(positive * beaten - negative * lost_to)
+        negatives_below, positives_below = tl.max(beaten), tl.max(lost_to)
+        positives += tl.sum(positive)
+        negatives += tl.sum(negative)
+        done += BLOCK
+    tl.store(tallies + program * 3, positives)
+    tl.store(tallies + program * 3 + 1, negatives)
+    tl.store(tallies + program * 3 + 2, margin)
+
+
+def gauc_sums(
+    predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None, weighting: str
+) -> Tensor:
+    tasks, samples = predictions.shape
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
+    flags = flags_for(offsets, samples, len(CAUSES))
+    group = torch.searchsorted(offsets, torch.arange(samples, device=offsets.device), right=True)
+    tallies = predictions.new_zeros(tasks, len(lengths), 3, dtype=torch.float64)
+    launch(
+        sweep_groups_kernel,
+        (tasks * len(lengths),),
+        scores=predictions,
+        labels=labels,
+        weights=weights,
+        order=order_in_groups(predictions, group),
+        offsets=offsets,
+        tallies=tallies,
+        flags=flags,
+        samples=samples,
+        groups=len(lengths),
+        BLOCK=BLOCK,
+        num_warps=1,
+    )
+    assert_flags(flags, *CAUSES)
+    positive, negative, margin = tallies.unbind(2)
+    weight = group_weights(positive, negative, weighting)
+    auc = torch.where(weight > 0, (1 + margin / positive / negative) / 2, 0)
+    return torch.stack([(weight * auc).sum(1), weight.sum(1)], 1)

@@ -1,0 +1,79 @@
+"""Jagged to padded and back. A bag is contiguous on both sides, so each is a masked copy."""
+
+import math
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pt2bench_kernels.gpu.guards import BAD_OFFSETS, assert_flags, flags_for
+from pt2bench_kernels.gpu.launch import Tuning, alignment, launch
+
+TUNING = Tuning.of(
+    ("row_size",),
+    {"BLOCK": 1024, "num_warps": 4},
+    {"BLOCK": 256, "num_warps": 1},
+    {"BLOCK": 4096, "num_warps": 8},
+)
+# Values are only moved, so integers of the same size stand for every dtype.
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@triton.jit
+def copy_bags_kernel(
+    values: tl.tensor,
+    padded: tl.tensor,
+    offsets: tl.tensor,
+    padding: tl.tensor,
+    total: tl.tensor,
+    length: tl.tensor,
+    row_size: tl.tensor,
+    ALIGN: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Fills `padded` when there is a `padding`, and `values` otherwise."""
+    row = (tl.zeros((), tl.int64) + row_size) // ALIGN * ALIGN
+    per_bag = tl.cdiv(length * row, BLOCK)
+    bag = tl.program_id(0) // per_bag
+    element = tl.program_id(0) % per_bag * BLOCK + tl.arange(0, BLOCK)
+    first = tl.load(offsets + bag).to(tl.int64)
+    last = tl.load(offsets + bag + 1).to(tl.int64)
+    rows = tl.where((first >= 0) & (first <= last) & (last <= total), last - first, 0)
+    in_padded = element < length * row
+    in_both = in_padded & (element < rows * row)
+    in_values, slot = values + first * row + element, padded + bag * length * row + element
+    if padding is not None:
+        kept = tl.load(in_values, mask=in_both, other=0)
+        tl.store(slot, tl.where(in_both, kept, tl.load(padding)), mask=in_padded)
+    else:
+        tl.store(in_values, tl.load(slot, mask=in_both, other=0), mask=in_both)
+
+
+def _copy(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor | None) -> None:
+    if values.element_size() not in BITS:
+        raise TypeError(f"the triton back end cannot move dtype {values.dtype}")
+    assert_flags(flags_for(offsets, len(values), 1), BAD_OFFSETS)
+    bits = BITS[values.element_size()]
+    bags, length, row_size = *padded.shape[:2], math.prod(values.shape[1:])
+    launch(
+        copy_bags_kernel,
+        lambda meta: (bags * triton.cdiv(length * row_size, meta["BLOCK"]),),
+        TUNING,
+        values=values.view(bits),
+        padded=padded.view(bits),
+        offsets=offsets,
+        padding=None if padding is None else padding.view(bits),
+        total=len(values),
+        length=length,
+        row_size=row_size,
+        ALIGN=alignment(row_size),
+    )
+
+
+def to_padded(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor) -> None:
+    _copy(values, offsets, padded, padding)
+
+
+def to_jagged(padded: Tensor, offsets: Tensor, values: Tensor) -> None:
+    _copy(values.zero_(), offsets, padded, None)

@@ -1,0 +1,89 @@
+"""Builds a recorded launch for a GPU that need not be present, and reads what it would use."""
+
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from torch import Tensor
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+from triton.runtime.jit import mangle_type
+
+from pt2bench_kernels.gpu.launch import Launch
+
+TARGETS = {
+    "sm_80": GPUTarget("cuda", 80, 32),
+    "sm_90": GPUTarget("cuda", 90, 32),
+    "gfx942": GPUTarget("hip", "gfx942", 64),
+}
+AMD_LOAD_BYTES = {"ubyte": 1, "sbyte": 1, "ushort": 2, "sshort": 2, "short": 2, "dword": 4}
+
+
+@dataclass(frozen=True)
+class Build:
+    target: str
+    """As the binary's own assembly names it."""
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    load_bytes: int
+    """The widest load from global memory."""
+
+
+def build(launch: Launch, target: str) -> Build:
+    options = {"num_warps": launch.arguments.get("num_warps", 4)}
+    compiled = triton.compile(_source(launch), target=TARGETS[target], options=options)
+    read = _read_amd if TARGETS[target].backend == "hip" else _read_nvidia
+    return read(compiled)
+
+
+def _source(launch: Launch) -> ASTSource:
+    """Specialised as a real launch is: on None, on 1, and on multiples of 16."""
+    signature, constants, attributes = {}, {}, {}
+    for position, parameter in enumerate(launch.kernel.params):
+        value = launch.arguments[parameter.name]
+        if parameter.is_constexpr or value is None or (isinstance(value, int) and value == 1):
+            signature[parameter.name], constants[parameter.name] = "constexpr", value
+            continue
+        signature[parameter.name] = mangle_type(value)
+        number = value.data_ptr() if isinstance(value, Tensor) else value
+        if isinstance(number, int) and number % 16 == 0:
+            attributes[(position,)] = [["tt.divisibility", 16]]
+    return ASTSource(launch.kernel, signature, constants, attributes)
+
+
+def _read_nvidia(compiled: Any) -> Build:
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as binary:
+        binary.write(compiled.asm["cubin"])
+        binary.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    loads = re.findall(r"ld\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s", compiled.asm["ptx"])
+    return Build(
+        target=_find(r"\.target (sm_\d+)", compiled.asm["ptx"]),
+        registers=int(_find(r"REG:(\d+)", usage)),
+        spill_bytes=int(_find(r"STACK:(\d+)", usage)) + int(_find(r"LOCAL:(\d+)", usage)),
+        shared_bytes=compiled.metadata.shared,
+        load_bytes=max(int(count or 1) * int(bits) // 8 for count, bits in loads),
+    )
+
+
+def _read_amd(compiled: Any) -> Build:
+    assembly = compiled.asm["amdgcn"]
+    loads = re.findall(r"(?:global|buffer|flat)_load_([a-z]+?)(?:x(\d))?[\s_]", assembly)
+    return Build(
+        target=_find(r"amdgcn_target .*(gfx\w+)", assembly),
+        registers=int(_find(r"\.vgpr_count:\s+(\d+)", assembly)),
+        spill_bytes=int(_find(r"\.private_segment_fixed_size:\s+(\d+)", assembly)),
+        shared_bytes=compiled.metadata.shared,
+        load_bytes=max(AMD_LOAD_BYTES[kind] * int(count or 1) for kind, count in loads),
+    )
+
+
+def _find(pattern: str, text: str) -> str:
+    if found := re.search(pattern, text):
+        return found[1]
+    raise RuntimeError(f"Triton's output has no match for {pattern}")

@@ -1,0 +1,115 @@
+"""Jagged to padded and back, and unpooled lookup on top."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pt2bench_kernels import checks
+from pt2bench_kernels.backends import choose, operator
+from pt2bench_kernels.pooled import embedding_bag
+
+
+def jagged_to_padded(
+    values: Tensor,
+    offsets: Tensor,
+    max_length: int,
+    padding_value: float = 0.0,
+    *,
+    backend: str = "auto",
+) -> Tensor:
+    """`[total, ...]` to `[bags, max_length, ...]`. Longer bags are cut, and shorter ones padded."""
+    return torch.ops.pt2bench.jagged_to_padded.default(
+        values, offsets, max_length, padding_value, backend
+    )
+
+
+def padded_to_jagged(
+    padded: Tensor, offsets: Tensor, total: int | None = None, *, backend: str = "auto"
+) -> Tensor:
+    """`[bags, max_length, ...]` to `[total, ...]`. Rows beyond `max_length` come back as zeros.
+
+    `total` is `offsets[-1]`; passing it spares a host sync.
+    """
+    if total is None:
+        checks.require_offsets(offsets)
+        total = offsets[-1].item()  # type: ignore[assignment]
+    return torch.ops.pt2bench.padded_to_jagged.default(padded, offsets, total, backend)
+
+
+def embedding_sequence(
+    weight: Tensor, indices: Tensor, offsets: Tensor, max_length: int, *, backend: str = "auto"
+) -> Tensor:
+    """Each bag's rows of `weight` in order, padded with zeros: `[bags, max_length, dim]`."""
+    one_id_each = torch.arange(indices.numel() + 1, dtype=indices.dtype, device=indices.device)
+    rows = embedding_bag(weight, indices, one_id_each, backend=backend)
+    return jagged_to_padded(rows, offsets, max_length, backend=backend)
+
+
+@operator(
+    "jagged_to_padded(Tensor values, Tensor offsets, SymInt max_length, Scalar padding_value, "
+    "str backend) -> Tensor"
+)
+def _to_padded(
+    values: Tensor, offsets: Tensor, length: int, padding: float, backend: str
+) -> Tensor:
+    checks.require_offsets(offsets)
+    if values.dim() < 1:
+        raise ValueError("values must be [total, ...], but has no dimensions")
+    if length < 0:
+        raise ValueError(f"max_length must not be negative, but is {length}")
+    padded = _empty_padded(values, offsets, length)
+    choose(backend, values.device.type).to_padded(
+        values.contiguous(), offsets.contiguous(), padded, values.new_full((), padding)
+    )
+    return padded
+
+
+@operator("padded_to_jagged(Tensor padded, Tensor offsets, SymInt total, str backend) -> Tensor")
+def _to_jagged(padded: Tensor, offsets: Tensor, total: int, backend: str) -> Tensor:
+    checks.require_offsets(offsets)
+    if padded.dim() < 2 or len(padded) != offsets.numel() - 1:
+        raise ValueError(
+            f"padded must be [bags, max_length, ...] with {offsets.numel() - 1} bags, as offsets "
+            f"has; its shape is {list(padded.shape)}"
+        )
+    if total < 0:
+        raise ValueError(f"offsets must end at the number of rows, not at {total}")
+    values = _empty_jagged(padded, offsets, total)
+    choose(backend, padded.device.type).to_jagged(padded.contiguous(), offsets.contiguous(), values)
+    return values
+
+
+def _empty_padded(values: Tensor, offsets: Tensor, length: int, *_: Any) -> Tensor:
+    checks.require_one_device(values=values, offsets=offsets)
+    return values.new_empty(offsets.numel() - 1, length, *values.shape[1:])
+
+
+def _empty_jagged(padded: Tensor, offsets: Tensor, total: int, *_: Any) -> Tensor:
+    checks.require_one_device(padded=padded, offsets=offsets)
+    return padded.new_empty(total, *padded.shape[2:])
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.shape, ctx.backend = inputs[0].shape, inputs[-1]
+
+
+def _padded_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (offsets,) = ctx.saved_tensors
+    return padded_to_jagged(gradient, offsets, ctx.shape[0], backend=ctx.backend), *[None] * 4
+
+
+def _jagged_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    (offsets,) = ctx.saved_tensors
+    return jagged_to_padded(gradient, offsets, ctx.shape[1], backend=ctx.backend), *[None] * 3
+
+
+torch.library.register_fake("pt2bench::jagged_to_padded", _empty_padded)
+torch.library.register_fake("pt2bench::padded_to_jagged", _empty_jagged)
+torch.library.register_autograd(
+    "pt2bench::jagged_to_padded", _padded_backward, setup_context=_remember
+)
+torch.library.register_autograd(
+    "pt2bench::padded_to_jagged", _jagged_backward, setup_context=_remember
+)
