@@ -1,0 +1,57 @@
+import statistics
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from pt2bench.cli.options import Parser
+from pt2bench.measure.lab import Lab
+from pt2bench.measure.session import set_up
+from pt2bench.results.manifest import describe_hardware
+
+NEEDS = {
+    "backend:inductor": "inductor",
+    "fbgemm": "fbgemm",
+    "torchrec": "torchrec",
+    "triton": "triton",
+    "native": "native kernels",
+}
+NOISY_SPREAD = 0.05
+BUSY_PERCENT = 20
+
+
+def main(argv: Sequence[str]) -> int:
+    Parser("doctor").parse(argv)
+    noise = describe_noise(psutil.cpu_percent(0.5), _spread_of_fixed_work())
+    with Lab("cuda", threads=1) as lab:
+        set_up(lab, [])
+        stack, gpu_problem = lab.ask("describe"), lab.problem(["cuda"])
+    hardware = describe_hardware(stack["gpu"])
+    print(f"{hardware['cpu']}, {hardware['cpus']} CPUs, {hardware['memory_gib']} GiB")
+    print(", ".join(f"{name} {version}" for name, version in stack["versions"].items()))
+    # Mends are not folded to the table's width, so that they can be pasted.
+    print(f"{'GPU':<15} {gpu_problem or 'ok: ' + stack['gpu']}")
+    with Lab("cpu", threads=1) as lab:
+        for need, label in NEEDS.items():
+            print(f"{label:<15} {lab.problem([need]) or 'ok'}", flush=True)
+    print(f"{'noise':<15} {noise}")
+    return 0
+
+
+def describe_noise(busy_percent: float, spread: float) -> str:
+    facts = f"CPUs {busy_percent:.0f}% busy, a fixed loop varies by {spread:.0%}"
+    if busy_percent > BUSY_PERCENT or spread > NOISY_SPREAD:
+        return (
+            f"warning: noisy machine ({facts}). Trust ratios within a run, not times across runs."
+        )
+    return f"ok: {facts}"
+
+
+def _spread_of_fixed_work() -> float:
+    seconds = []
+    for _ in range(100):
+        start = time.perf_counter()
+        sum(range(300_000))
+        seconds.append(time.perf_counter() - start)
+    deciles = statistics.quantiles(seconds, n=10)
+    return (deciles[-1] - deciles[0]) / statistics.median(seconds)

@@ -1,0 +1,34 @@
+"""Failures that are the user's to mend, and the wording of them."""
+
+import difflib
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class InputError(ValueError):
+    """Bad usage or input: `bench` prints the message and exits with status 2."""
+
+
+class Unsupported(Exception):
+    """Raised by a variant that cannot run this case here. Say why, and how to get it."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    names = sorted(set(known))
+    nearest = difflib.get_close_matches(name, names, n=1)
+    hint = f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(names)}"
+    return InputError(f"unknown {kind} '{name}'; {hint}")
+
+
+def first_lines(error: BaseException, count: int = 3) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return ": ".join(filter(None, [type(error).__name__, " ".join(lines[:count])[:600]]))
+
+
+def located(error: BaseException, file: str | None) -> str:
+    """The error, led by the last line of `file` that it passed through."""
+    frames = traceback.extract_tb(error.__traceback__)
+    lines = [frame.lineno for frame in frames if frame.filename == file]
+    place = f"{Path(file).name}:{lines[-1]}: " if file and lines else ""
+    return place + first_lines(error)

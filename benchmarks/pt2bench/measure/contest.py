@@ -1,0 +1,169 @@
+"""Measures one case: its variants side by side, in generations of fresh processes."""
+
+import contextlib
+import math
+import random
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pt2bench.measure.entrant import Entrant, References
+from pt2bench.measure.lab import Lab
+from pt2bench.measure.plan import Effort, PlannedCase
+from pt2bench.measure.processes import Failure
+from pt2bench.results.rows import Row
+from pt2bench.verdicts.intervals import median_interval, ratio_interval
+
+Samples = list[list[float]]
+
+
+class WallClock:
+    """Where a run's time went, in seconds by activity."""
+
+    def __init__(self) -> None:
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._start = time.monotonic()
+
+    @contextlib.contextmanager
+    def charge(self, activity: str) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[activity] += time.monotonic() - start
+
+    def move(self, seconds: float, source: str, target: str) -> None:
+        self.seconds[source] -= seconds
+        self.seconds[target] += seconds
+
+    def split(self) -> dict[str, float]:
+        total = time.monotonic() - self._start
+        parts = {**self.seconds, "harness": total - sum(self.seconds.values()), "total": total}
+        return {activity: round(seconds, 2) for activity, seconds in parts.items()}
+
+
+class Contest:
+    def __init__(
+        self,
+        lab: Lab,
+        planned: PlannedCase,
+        effort: Effort,
+        clock: WallClock,
+        on_row: Callable[[Row, Samples], None],
+    ) -> None:
+        self.lab = lab
+        self.planned = planned
+        self.effort = effort
+        self.clock = clock
+        self.on_row = on_row
+        self.running: list[Entrant] = []
+
+    def run(self, on_generation: Callable[[], object] = lambda: None) -> None:
+        with tempfile.TemporaryDirectory(
+            dir=self.lab.scratch, ignore_cleanup_errors=True
+        ) as folder:
+            references = References(self.lab, Path(folder), self.effort.timeout)
+            entered = [Entrant(self.planned, v, references) for v in self.planned.variants]
+            self.running = list(entered)
+            try:
+                for _ in range(self.effort.processes):
+                    self._generation()
+                    on_generation()
+            finally:
+                for entrant in entered:
+                    entrant.close()
+        self._score()
+
+    def _generation(self) -> None:
+        # In random order too: the first to allocate may get better-placed memory.
+        with self.clock.charge("checking"):
+            self._each(self._start)
+        with self.clock.charge("measuring"):
+            deadline = time.monotonic() + self.effort.seconds * len(self.running)
+            rounds = 0
+            while self.running and (
+                rounds < self.effort.least_rounds or time.monotonic() < deadline
+            ):
+                self._each(Entrant.sample)
+                rounds += 1
+        with self.clock.charge("checking"):
+            self._each(Entrant.finish)
+
+    def _start(self, entrant: Entrant) -> None:
+        entrant.start()
+        self.clock.move(entrant.compile_seconds[-1] or 0.0, "checking", "compiling")
+        if not entrant.timed:
+            interpreted = "run in Triton's interpreter on a reduced case; time it on a GPU"
+            self._retire(entrant, "checked", interpreted if entrant.interpreted else None)
+
+    def _each(self, action: Callable[[Entrant], None]) -> None:
+        for entrant in random.sample(self.running, len(self.running)):
+            try:
+                action(entrant)
+            except Failure as failure:
+                # What a wrong or failed variant said about its own work is no figure either.
+                entrant.row.extra, entrant.row.peak_bytes = {}, None
+                self._retire(entrant, failure.status, failure.reason)
+
+    def _retire(self, entrant: Entrant, status: str, reason: str | None) -> None:
+        entrant.close()
+        self.running.remove(entrant)
+        entrant.row.status, entrant.row.reason = status, reason
+        self.on_row(entrant.row, [])
+
+    def _score(self) -> None:
+        by_name = {entrant.variant.name: entrant for entrant in self.running}
+        for entrant in self.running:
+            self._fill_own_figures(entrant)
+        baseline = by_name.get(self.planned.scenario.baseline_name or "")
+        for entrant in self.running:
+            row = entrant.row
+            if baseline:
+                row.speedup, row.speedup_low, row.speedup_high = _speedup(baseline, entrant)
+            twin = by_name.get(entrant.variant.eager_twin or "")
+            twin = twin if entrant.variant.eager_twin else baseline
+            if twin and twin is not entrant and row.compile_cold_s and row.graphs:
+                row.extra |= _payback(twin, entrant)
+            self.on_row(row, entrant.samples)
+
+    def _fill_own_figures(self, entrant: Entrant) -> None:
+        row = entrant.row
+        row.status = "fallback" if entrant.fallbacks else "ok"
+        row.reason = "; ".join(entrant.fallbacks) or None
+        row.latency_s, row.latency_low_s, row.latency_high_s = median_interval(_medians(entrant))
+        row.compile_cold_s, *later = entrant.compile_seconds
+        warm = [seconds for seconds in later if seconds is not None]
+        row.compile_warm_s = statistics.median(warm) if warm else None
+        if entrant.voided:
+            row.extra["voided_samples"] = entrant.voided
+        if entrant.bytes_moved:
+            with self.clock.charge("measuring"):
+                bandwidth = self.lab.bandwidth()
+            rate = entrant.bytes_moved / row.latency_s
+            row.extra |= {
+                "bytes_per_s": rate,
+                "bandwidth_share": rate / bandwidth,
+                "bandwidth_bytes_per_s": bandwidth,
+            }
+
+
+def _medians(entrant: Entrant) -> list[float]:
+    return [statistics.median(samples) for samples in entrant.samples]
+
+
+def _speedup(over: Entrant, entrant: Entrant) -> tuple[float, float, float]:
+    return ratio_interval(_medians(over), _medians(entrant))
+
+
+def _payback(eager: Entrant, compiled: Entrant) -> dict[str, object]:
+    assert eager.row.latency_s and compiled.row.latency_s and compiled.row.compile_cold_s
+    saved = eager.row.latency_s - compiled.row.latency_s
+    _, low, high = _speedup(eager, compiled)
+    return {
+        "payback_steps": math.ceil(compiled.row.compile_cold_s / saved) if saved > 0 else "never",
+        "payback_against": eager.variant.name,
+        "payback_within_noise": low <= 1 <= high,
+    }

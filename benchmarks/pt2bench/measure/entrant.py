@@ -1,0 +1,151 @@
+"""One variant of one case, through its successive worker processes."""
+
+import dataclasses
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from pt2bench.cases import parameters, stored_params
+from pt2bench.measure.lab import Lab
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.processes import Failure, Worker
+from pt2bench.measure.wire import Message
+from pt2bench.results.rows import Row
+from pt2bench.scenario import Variant
+
+
+class References:
+    """The streams and right answers of one case, shared by the variants that agree on them."""
+
+    def __init__(self, lab: Lab, folder: Path, timeout: float) -> None:
+        self.lab = lab
+        self.folder = folder
+        self.timeout = timeout
+        self._streams: dict[str, str] = {}
+        self._recorded: dict[Hashable, Message | Failure] = {}
+
+    def stream(self, case: Any) -> str:
+        return self._streams.setdefault(repr(case), str(self.folder / f"{len(self._streams)}.pt"))
+
+    def answers(self, job: Message, reference: Hashable) -> Message:
+        key = (job["stream"], reference)
+        if key not in self._recorded:
+            file = str(self.folder / f"answers-{len(self._recorded)}.pt")
+            try:
+                with self.lab.worker(self.timeout) as worker:
+                    reply = worker.call("record_reference", job=job, answers=file)
+                self._recorded[key] = {**reply, "file": file}
+            except Failure as failure:
+                cause = "" if failure.status == "unsupported" else "the reference failed: "
+                self._recorded[key] = Failure(failure.status, cause + failure.reason)
+        recorded = self._recorded[key]
+        if isinstance(recorded, Failure):
+            raise recorded
+        return recorded
+
+
+def needs_of(planned: PlannedCase, variant: Variant, device: str) -> list[str]:
+    backend = getattr(planned.named.case, "backend", "inductor")
+    return [
+        *(["cuda"] if device == "cuda" else []),
+        *variant.needs,
+        *([f"backend:{backend}"] if variant.compiled else []),
+    ]
+
+
+class Entrant:
+    def __init__(self, planned: PlannedCase, variant: Variant, references: References) -> None:
+        self.planned = planned
+        self.variant = variant
+        self.references = references
+        self.lab = references.lab
+        self.case = planned.named.case
+        self.worker: Worker | None = None
+        self.samples: list[list[float]] = []
+        self.compile_seconds: list[float | None] = []
+        self.bytes_moved: float | None = None
+        self.fallbacks: list[str] = []
+        self.voided = 0
+        expect = variant.expect
+        self.row = Row(
+            scenario=planned.scenario.name,
+            case=planned.named.name,
+            params=planned.named.params,
+            variant=variant.name,
+            scenario_version=planned.scenario.version,
+            baseline=planned.scenario.baseline_name,
+            expected=expect(self.case) if callable(expect) else expect,
+        )
+        self.interpreted = variant.interpreted is not None and self.lab.device == "cpu"
+        self.timed = variant.timed and not self.interpreted
+        if variant.interpreted and self.interpreted:
+            self.case = variant.interpreted(self.case)
+            reduced = stored_params(self.case, parameters(planned.scenario))
+            changed = {k: v for k, v in reduced.items() if v != planned.named.params.get(k)}
+            self.row.extra["reduced_params"] = changed
+
+    def start(self) -> None:
+        """Fork a fresh worker, and have it build, compile and check the step."""
+        needs = needs_of(self.planned, self.variant, self.lab.device)
+        if problem := self.lab.problem(needs):
+            raise Failure("unsupported", problem)
+        job = {
+            "source": self.planned.source,
+            "fields": dataclasses.asdict(self.case),
+            "variant": self.variant.name,
+            "stream": self.references.stream(self.case),
+        }
+        answers = self.references.answers(job, self.planned.scenario.reference_for(self.variant))
+        self.bytes_moved = answers["bytes_moved"]
+        self.worker = self.lab.worker(self.references.timeout, interpreted=self.interpreted)
+        if self.variant.compiled and self.lab.device != "cpu":
+            self.worker.call("warm_up", backend=getattr(self.case, "backend", "inductor"))
+        position = list(self.planned.scenario.variants).index(self.variant.name)
+        cache = str(self.references.folder / f"cache-{position}")
+        reply = self._call("start", job=job, answers=answers["file"], cache=cache, timed=self.timed)
+        self.compile_seconds.append(reply["compile_s"])
+        if len(self.compile_seconds) > 1 and reply["compile_s"]:
+            self.row.extra["warm_cache_hits"] = reply["cache_hits"]
+        self.samples.append([])
+
+    def sample(self) -> None:
+        if (seconds := self._call("sample")["seconds"]) is None:
+            self.voided += 1
+        else:
+            self.samples[-1].append(seconds)
+
+    def finish(self) -> None:
+        reply = self._call("finish", inspect=len(self.samples) == 1)
+        if "peak_bytes" in reply:
+            self.row.peak_bytes = reply["peak_bytes"]
+            self.fallbacks = reply["fallbacks"]
+        if not self.samples[-1]:
+            raise Failure("error", "it keeps compiling after warm-up, so no sample was valid")
+        self.close()
+
+    def close(self) -> None:
+        if self.worker:
+            self.worker.close()
+
+    def _call(self, action: str, **arguments: Any) -> Message:
+        assert self.worker is not None
+        try:
+            reply = self.worker.call(action, **arguments)
+        except Failure as failure:
+            if failure.status != "unsupported":
+                self._keep_counts(failure.counts)
+            raise
+        self._keep_counts(reply.get("counts", {}))
+        if not self.interpreted:  # A reduced case's figures are not those of this row's case.
+            self.row.extra |= reply.get("figures", {})
+        most = self.variant.max_recompiles
+        if most is not None and (self.row.recompiles or 0) > most:
+            raise Failure(
+                "error", f"{self.row.recompiles} recompile(s); it declares at most {most}"
+            )
+        return reply
+
+    def _keep_counts(self, counts: Message) -> None:
+        """Keep the counts of the process that compiled most."""
+        if counts and counts["graphs"] >= (self.row.graphs or 0):
+            self.row = dataclasses.replace(self.row, **counts)

@@ -1,0 +1,145 @@
+"""What a run will measure, worked out and validated before any process starts."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import psutil
+
+from pt2bench import cases
+from pt2bench.cases import NamedCase
+from pt2bench.errors import InputError, unknown
+from pt2bench.registry import CORE, load_scenario
+from pt2bench.report.units import human_bytes
+from pt2bench.scenario import Scenario, Variant
+
+
+@dataclass(frozen=True)
+class Effort:
+    processes: int
+    seconds: float
+    """Of timing, for each variant in each process."""
+    least_rounds: int
+    timeout: float
+
+
+PRESETS = {
+    "smoke": Effort(processes=3, seconds=0.1, least_rounds=3, timeout=300),
+    "quick": Effort(processes=3, seconds=0.5, least_rounds=4, timeout=600),
+    "full": Effort(processes=5, seconds=1.0, least_rounds=4, timeout=7200),
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for."""
+
+    scenarios: Sequence[str] = ()
+    preset: str = "quick"
+    variants: Sequence[str] = ()
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    cases: Sequence[str] = ()
+    device: str = "cpu"
+    threads: int | None = None
+    timeout: float | None = None
+    processes: int | None = None
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or min(usable_cpus(), psutil.cpu_count(logical=False) or 1)
+
+    @property
+    def effort(self) -> Effort:
+        usual = PRESETS[self.preset]
+        return replace(
+            usual,
+            processes=self.processes or usual.processes,
+            timeout=self.timeout or usual.timeout,
+        )
+
+
+@dataclass(frozen=True)
+class PlannedCase:
+    source: str
+    scenario: Scenario[Any]
+    named: NamedCase
+    variants: Sequence[Variant]
+
+
+def usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def make_plan(request: Request) -> list[PlannedCase]:
+    _validate_options(request)
+    scenarios = {source: load_scenario(source) for source in request.scenarios or _default(request)}
+    flags = {name for scenario in scenarios.values() for name in cases.parameters(scenario)}
+    for name in request.flags.keys() - flags:
+        if name != "backend":
+            raise unknown("flag", _flag(name), map(_flag, flags))
+    variants = {name for scenario in scenarios.values() for name in scenario.variants}
+    for name in set(request.variants) - variants:
+        raise unknown("variant", name, variants)
+    plan = []
+    for source, scenario in scenarios.items():
+        wanted = request.variants or scenario.variants
+        if chosen := [variant for variant in scenario.variants.values() if variant.name in wanted]:
+            expanded = cases.expand(scenario, request.preset, request.flags)
+            plan += [PlannedCase(source, scenario, named, chosen) for named in expanded]
+    plan = _narrowed(plan, request.cases)
+    for planned in plan:
+        _refuse_if_too_big(planned, request.device)
+    return plan
+
+
+def _default(request: Request) -> list[str]:
+    """The core scenarios; with flags, those that have them all."""
+    fitting = [
+        name
+        for name in CORE
+        if request.flags.keys() <= cases.parameters(load_scenario(name)).keys()
+    ]
+    return fitting or list(CORE)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _validate_options(request: Request) -> None:
+    if request.preset not in PRESETS:
+        raise unknown("preset", request.preset, PRESETS)
+    if request.device not in ("cpu", "cuda"):
+        raise InputError(
+            f"--device is cpu or cuda, not '{request.device}'; CUDA_VISIBLE_DEVICES picks the GPU"
+        )
+    if request.threads is not None and request.threads < 1:
+        raise InputError("--threads must be at least 1")
+    if request.timeout is not None and not request.timeout > 0:
+        raise InputError("--timeout must be above 0")
+    if request.processes is not None and request.processes < 2:
+        raise InputError("--processes must be at least 2: intervals come from their spread")
+
+
+def _narrowed(plan: list[PlannedCase], names: Sequence[str]) -> list[PlannedCase]:
+    def answers_to(planned: PlannedCase) -> set[str]:
+        return {planned.named.name, planned.named.name.split()[0]}
+
+    known = {name for planned in plan for name in answers_to(planned)}
+    for name in set(names) - known:
+        raise unknown("case", name, known)
+    return [planned for planned in plan if not names or answers_to(planned) & set(names)]
+
+
+def _refuse_if_too_big(planned: PlannedCase, device: str) -> None:
+    # Timed variants are alive together, so that their rounds can interleave.
+    alive = sum(variant.timed and not variant.interpreted for variant in planned.variants)
+    needed = planned.scenario.footprint_of(planned.named.case) * max(alive, 1)
+    available = psutil.virtual_memory().available
+    if device == "cpu" and needed > available:
+        raise InputError(
+            f"{planned.scenario.name} '{planned.named.name}' needs about {human_bytes(needed)} for "
+            f"{alive} variant(s) and {human_bytes(available)} is free; shrink the case or pick "
+            "fewer with --variant"
+        )

@@ -1,0 +1,129 @@
+"""The fork server: imports torch and sets up the toolchain once, then forks each worker.
+
+It stays on one thread and off the GPU, because a fork after OpenMP or CUDA has run hangs.
+"""
+
+import contextlib
+import ctypes
+import faulthandler
+import gc
+import os
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+
+from pt2bench.measure import toolchain
+from pt2bench.measure.wire import Message, Wire
+
+PR_SET_PDEATHSIG = 1
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class Server:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.workers: set[int] = set()
+
+    def preload(self, modules: list[str]) -> Message:
+        toolchain.preload(modules)
+        return {}
+
+    def warm_up(self, backend: str) -> Message:
+        return {"problem": toolchain.warm_up(backend, "cpu")}
+
+    def fork(self, log: str) -> Message:
+        descriptor = self.wire.descriptors.pop()
+        gc.freeze()  # Or each worker's collector would copy every page of the shared heap.
+        if pid := os.fork():
+            os.close(descriptor)
+            self.workers.add(pid)
+            return {"pid": pid}
+        try:
+            self.wire.connection.close()
+            _become_worker(descriptor, log)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def reap(self, pid: int) -> Message:
+        """End a worker and all that it started; give its exit code."""
+        self.workers.discard(pid)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+        code = _kill_child(pid)
+        self.kill_strays()
+        return {"code": code}
+
+    def kill_strays(self) -> None:
+        while strays := _children() - self.workers:
+            for pid in strays:
+                _kill_child(pid)
+
+
+def _become_worker(descriptor: int, log: str) -> None:
+    os.setsid()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    _tie_to_parent(signal.SIGKILL)
+    with contextlib.suppress(OSError):  # When memory runs out, the kernel should pick a worker.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    with Path(log).open("ab") as stream:
+        os.dup2(stream.fileno(), 1)
+        os.dup2(stream.fileno(), 2)
+    faulthandler.enable()
+    from pt2bench.measure.worker import serve
+
+    serve(Wire(socket.socket(fileno=descriptor)))
+
+
+def _tie_to_parent(death_signal: int) -> None:
+    """Get a signal when the parent dies, and adopt orphaned descendants."""
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None)
+        libc.prctl(PR_SET_PDEATHSIG, int(death_signal), 0, 0, 0)
+        libc.prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _kill_child(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _children() -> set[int]:
+    found = set()
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                found.add(int(stat.parent.name))
+    return found
+
+
+def main(descriptor: int, scratch: str) -> None:
+    parent = os.getppid()
+    server = Server(Wire(socket.socket(fileno=descriptor)))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        _tie_to_parent(signal.SIGTERM)
+        torch.set_num_threads(1)
+        while request := server.wire.receive():
+            server.wire.send(getattr(server, request.pop("do"))(**request))
+    except (EOFError, ConnectionError, SystemExit):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        server.workers.clear()
+        server.kill_strays()
+        if os.getppid() != parent:  # It was killed, and cannot tidy up.
+            shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

@@ -1,0 +1,204 @@
+"""What runs inside a worker process. Each public method of `Service` is one request."""
+
+import gc
+import math
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pt2bench import torch_private
+from pt2bench.cases import restore_case
+from pt2bench.errors import InputError, Unsupported, located
+from pt2bench.measure import compiles, memory, timing, toolchain
+from pt2bench.measure.reference import PASSES, Reference, answer_of, load_stream, seed
+from pt2bench.measure.wire import Message, Wire
+from pt2bench.registry import load_scenario
+from pt2bench.scenario import Observed, Step, current_device
+
+MOST_WARM_UP_PASSES = 12
+SAMPLE_SECONDS = 0.008
+# A step shorter than this is run once, untimed, to win back the caches after another's turn.
+REWARM_BELOW_SECONDS = 0.05
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+class Job:
+    """One variant on one case."""
+
+    def __init__(self, source: str, fields: Message, variant: str, stream: str) -> None:
+        self.scenario = load_scenario(source)
+        self.case = restore_case(self.scenario, fields)
+        self.variant = self.scenario.variants[variant]
+        self.batches = load_stream(self.scenario, self.case, Path(stream))
+        if current_device() != "cpu":
+            self.batches = torch_private.map_tensors(
+                lambda tensor: tensor.to(current_device()), self.batches
+            )
+
+
+class Trial:
+    """A built step. It gives a time only for code that has been checked."""
+
+    def __init__(self, job: Job, reference: Reference) -> None:
+        self.job = job
+        self.reference = reference
+        self.tolerance = job.scenario.tolerance_of(job.case)
+        self.figures: dict[str, Any] = {}
+        self.passes_run = 0
+        self.checked_attempts = -1
+        seed()
+        self.step: Step = job.variant.build(job.case)
+        self.run = self.step.run if isinstance(self.step, Observed) else self.step
+
+    def checked_pass(self) -> None:
+        attempts = torch_private.attempt_count()
+        for position, batch in enumerate(self.job.batches):
+            answer = answer_of(self.step, batch, position)
+            problem = self.reference.mismatch(answer, self.passes_run, position, self.tolerance)
+            if problem:
+                place = f"batch {position + 1} of {len(self.job.batches)}"
+                raise WrongAnswer(
+                    f"{place}{', on a later pass' * (self.passes_run > 0)}: {problem}"
+                )
+            if self.passes_run == position == 0 and isinstance(self.step, Observed):
+                self.figures = self.step.figures(answer)
+        self.passes_run += 1
+        self.checked_attempts = attempts
+
+    @property
+    def settled(self) -> bool:
+        """Nothing has been compiled since the start of the last checked pass."""
+        return torch_private.attempt_count() == self.checked_attempts
+
+    def settle(self) -> None:
+        for _ in range(MOST_WARM_UP_PASSES):
+            if self.passes_run >= PASSES and self.settled:
+                return
+            if not self.reference.covers(self.passes_run):
+                return
+            self.checked_pass()
+
+    def timed(self, passes: int) -> float | None:
+        seconds = timing.seconds_per_step(self.run, self.job.batches, passes, current_device())
+        self.passes_run += passes
+        return seconds if self.settled else None
+
+
+class Service:
+    log: compiles.CompileLog | None = None
+    trial: Trial
+    passes_per_sample = 0
+    rewarm = False
+
+    def configure(self, threads: int) -> Message:
+        torch.set_num_threads(threads)
+        return {}
+
+    def probe(self, need: str) -> Message:
+        return {"problem": toolchain.probe(need)}
+
+    def warm_up(self, backend: str) -> Message:
+        return {"problem": toolchain.warm_up(backend, current_device())}
+
+    def describe(self) -> Message:
+        return toolchain.describe()
+
+    def bandwidth(self) -> Message:
+        return {"bytes_per_s": timing.bandwidth(current_device())}
+
+    def record_reference(self, job: Message, answers: str) -> Message:
+        work = Job(**job)
+        seed()
+        step = work.scenario.reference_for(work.variant)(work.case)
+        Reference.record(step, work.batches, Path(answers))
+        if (bytes_of := work.scenario.bytes_of) is None:
+            return {"bytes_moved": None}
+        return {"bytes_moved": statistics.mean(bytes_of(work.case, b) for b in work.batches)}
+
+    def start(self, job: Message, answers: str, cache: str, timed: bool) -> Message:
+        """Build the step and check it, which also compiles it and warms it up."""
+        work = Job(**job)
+        torch_private.use_compile_cache(Path(cache))
+        self.log = compiles.CompileLog()
+        self.trial = Trial(work, Reference(Path(answers)))
+        if timed:
+            self.trial.settle()
+        else:
+            self.trial.checked_pass()
+        return {
+            "compile_s": self.log.seconds(),
+            "cache_hits": torch_private.cache_hits(),
+            "figures": self.trial.figures,
+        }
+
+    def sample(self) -> Message:
+        """Seconds per step, or None when a compile voided the sample."""
+        trial = self.trial
+        if not trial.settled:
+            return {"seconds": None}
+        if not self.passes_per_sample:
+            gc.collect()
+            start = time.perf_counter()
+            seconds = trial.timed(1)
+            elapsed = time.perf_counter() - start
+            self.passes_per_sample = math.ceil(SAMPLE_SECONDS / elapsed)
+            self.rewarm = elapsed / len(trial.job.batches) < REWARM_BELOW_SECONDS
+        if self.rewarm:
+            trial.run(trial.job.batches[-1])
+        seconds = trial.timed(self.passes_per_sample)
+        if seconds is None:
+            trial.settle()
+        return {"seconds": seconds}
+
+    def finish(self, inspect: bool) -> Message:
+        """Check once more after the timing; then, if asked, take memory and look for fallbacks."""
+        trial = self.trial
+        if trial.reference.covers(trial.passes_run):
+            trial.checked_pass()
+        return self._inspect() if inspect else {}
+
+    def _inspect(self) -> Message:
+        assert self.log is not None
+        trial, batches = self.trial, self.trial.job.batches
+        profiled = memory.profile_pass(trial.run, batches, current_device())
+        wrapped, eager = compiles.modules_run_eagerly(lambda: [trial.run(b) for b in batches])
+        causes = [f"{n} of {wrapped[kind]} {kind}s ran eagerly" for kind, n in eager.items()]
+        if trial.job.variant.compiled or wrapped:
+            if not torch_private.graph_count():
+                causes.append("no graph was compiled")
+            elif missed := len(batches) - profiled.compiled_steps:
+                causes.append(f"{missed} of {len(batches)} batches ran no compiled code")
+        figures = {"compiled_modules": wrapped.total(), "eager_modules": eager.total()}
+        return {
+            "peak_bytes": profiled.peak_bytes,
+            "fallbacks": causes + self.log.fallbacks(),
+            "figures": figures if wrapped else {},
+        }
+
+
+def serve(wire: Wire) -> None:
+    service = Service()
+    user_file = None
+    while request := wire.receive():
+        action = request.pop("do")
+        if "job" in request:
+            user_file = str(Path(request["job"]["source"]).resolve())
+        try:
+            reply = getattr(service, action)(**request)
+        except WrongAnswer as error:
+            reply = {"failure": "wrong", "reason": str(error)}
+        except Unsupported as error:
+            reply = {"failure": "unsupported", "reason": str(error)}
+        except InputError as error:
+            reply = {"failure": "input", "reason": str(error)}
+        except (Exception, SystemExit) as error:
+            reply = {"failure": "error", "reason": located(error, user_file)}
+        if service.log and action != "sample":
+            reply["counts"] = service.log.counts()
+        wire.send(reply)

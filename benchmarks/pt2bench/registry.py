@@ -1,0 +1,52 @@
+"""Finds scenarios: built-in ones by name, and users' by file."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pt2bench.errors import InputError, located, unknown
+from pt2bench.scenario import Scenario
+
+CORE = ("compile-granularity", "jagged-embedding", "gauc")
+BUILT_IN = (*CORE, "jagged-layout", "triton-build")
+
+
+def load_scenario(source: str) -> Scenario[Any]:
+    """The built-in scenario of that name, or the one defined in that `.py` file."""
+    if source in BUILT_IN:
+        return importlib.import_module(f"pt2bench.scenarios.{source.replace('-', '_')}").scenario
+    if not source.endswith(".py"):
+        raise unknown("scenario", source, BUILT_IN)
+    found = {value for value in vars(import_file(source)).values() if isinstance(value, Scenario)}
+    if len(found) != 1:
+        raise InputError(f"{source} must define one pt2bench.Scenario; it has {len(found)}")
+    scenario = found.pop()
+    if scenario.make_batches is None:
+        raise InputError(f"{source} has no @scenario.batches function")
+    if scenario.baseline_name is None:
+        raise InputError(f"{source} has no @scenario.baseline function")
+    return scenario
+
+
+def import_file(file: str) -> ModuleType:
+    """Import a user's file once, with its folder on the path as `python FILE` would have it."""
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise InputError(f"no such file: {file}")
+    name = "pt2bench_user_" + "".join(c if c.isalnum() else "_" for c in path.stem)
+    if name in sys.modules and sys.modules[name].__file__ == str(path):
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(path.parent))
+    try:
+        # Not through the bytecode cache, which misses an edit of equal size in the same second.
+        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise InputError(f"cannot import {file}: {located(error, str(path))}") from error
+    return module

@@ -1,0 +1,59 @@
+"""Rows as JSON, CSV and Markdown. Users' text stays text in each."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from tabulate import tabulate
+
+from pt2bench.report.findings import findings
+from pt2bench.report.table import by_case, cells, printable
+from pt2bench.results.rows import KEYS, Row
+
+FORMATS = ("table", "markdown", "csv", "json")
+
+
+def format_rows(rows: Sequence[Row], form: str) -> str:
+    """`rows` in any format but the terminal table."""
+    if form == "markdown":
+        return "\n\n".join(
+            _markdown_case(heading, group) for heading, group in by_case(rows).items()
+        )
+    return format_records([row.to_dict() for row in rows], KEYS, form)
+
+
+def format_records(records: Sequence[Mapping[str, Any]], keys: Sequence[str], form: str) -> str:
+    if form == "json":
+        return json.dumps(records, indent=1)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(keys)
+    writer.writerows([_csv_cell(record[key]) for key in keys] for record in records)
+    return text.getvalue().removesuffix("\n")
+
+
+def _csv_cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value  # Or a spreadsheet would run it as a formula.
+    return value
+
+
+def markdown_text(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]|~#!$])", r"\\\1", printable(text))
+    escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return escaped.replace("@", "@&#8203;")  # The zero-width space stops a GitHub mention.
+
+
+def markdown_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    escaped = [[markdown_text(cell) for cell in line] for line in lines]
+    return tabulate(escaped, headers, tablefmt="github", disable_numparse=True)
+
+
+def _markdown_case(heading: str, rows: Sequence[Row]) -> str:
+    notes = "\n".join(f"- {markdown_text(line)}" for line in findings(rows))
+    return f"### {markdown_text(heading)}\n\n{markdown_table(*cells(rows))}\n\n{notes}".rstrip()

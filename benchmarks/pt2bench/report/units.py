@@ -1,0 +1,25 @@
+"""Figures in human units, to three significant digits."""
+
+MISSING = "-"
+
+
+def three_digits(value: float) -> str:
+    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+
+
+def human_seconds(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= 0.9995 * size:
+            return f"{three_digits(seconds / size)} {unit}"
+    return f"{three_digits(seconds * 1e9)} ns"
+
+
+def human_bytes(count: float | None) -> str:
+    if count is None:
+        return MISSING
+    for unit, power in (("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >= 2**power:
+            return f"{three_digits(count / 2**power)} {unit}"
+    return f"{count:.0f} B"

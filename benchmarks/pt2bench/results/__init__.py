@@ -1,0 +1,1 @@
+"""The row schema and the store."""

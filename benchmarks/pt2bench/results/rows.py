@@ -1,0 +1,100 @@
+"""The row: what one variant did on one case. Its keys are a contract; see docs/results.md."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+FAILURES = ("wrong", "error", "timeout")
+STATUSES = ("ok", "fallback", "checked", "unsupported", *FAILURES)
+ABSOLUTE_PATH = re.compile(
+    r"(?<![\w.)\]/~])/(?:[^\s/:'\"(),]+(?: [^\s/:'\"(),]+)?/)+[^\s/:'\"(),]*"
+)
+
+
+@dataclass
+class Row:
+    scenario: str
+    case: str
+    params: dict[str, Any]
+    variant: str
+    status: str = "error"
+    reason: str | None = None
+    latency_s: float | None = None
+    latency_low_s: float | None = None
+    latency_high_s: float | None = None
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    compile_cold_s: float | None = None
+    compile_warm_s: float | None = None
+    graphs: int | None = None
+    recompiles: int | None = None
+    graph_breaks: int | None = None
+    recompile_reasons: list[str] = field(default_factory=list)
+    break_reasons: list[str] = field(default_factory=list)
+    peak_bytes: int | None = None
+    extra: dict[str, Any] = field(default_factory=dict)
+    scenario_version: int = 1
+    baseline: str | None = None
+    expected: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.scenario}/{self.case}/{self.variant}"
+
+    @property
+    def is_finding(self) -> bool:
+        """A failure that the variant did not declare."""
+        return self.status in FAILURES and self.status != self.expected
+
+    @property
+    def within_noise(self) -> bool:
+        if self.speedup_low is None or self.speedup_high is None:
+            return False
+        return self.variant != self.baseline and self.speedup_low <= 1 <= self.speedup_high
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Row":
+        row = cls(**{key: value for key, value in stored.items() if key in _TYPES})
+        for key, kinds in _TYPES.items():
+            if not isinstance(getattr(row, key), kinds):
+                raise ValueError(f"'{key}' is {getattr(row, key)!r}")
+        if stored.get("status") not in STATUSES:
+            raise ValueError(f"'status' is {stored.get('status')!r}")
+        return row
+
+    def without_paths(self) -> "Row":
+        """Fit to store: no folder that could name a user, and no NaN, which JSON lacks."""
+        texts = ("case", "params", "reason", "recompile_reasons", "break_reasons", "extra")
+        return dataclasses.replace(self, **{key: scrubbed(getattr(self, key)) for key in texts})
+
+
+def _runtime_type(annotation: Any) -> Any:
+    if annotation == float | None:
+        return float | int | None
+    return getattr(annotation, "__origin__", annotation)
+
+
+_TYPES = {column.name: _runtime_type(column.type) for column in dataclasses.fields(Row)}
+KEYS = tuple(_TYPES)
+
+
+def scrubbed(value: Any) -> Any:
+    if isinstance(value, str):
+        return ABSOLUTE_PATH.sub(lambda found: _short_path(found[0]), value)
+    if isinstance(value, dict):
+        return {key: scrubbed(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [scrubbed(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _short_path(path: str) -> str:
+    inside_package = re.search(r".*/(?:site|dist)-packages/(.+)", path)
+    return inside_package[1] if inside_package else path.rstrip("/").rpartition("/")[2]

@@ -1,0 +1,30 @@
+"""Raw samples in pyperf's format: a benchmark for each row, and a run for each process."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def pyperf_json(
+    samples: Mapping[str, Sequence[Sequence[float]]], manifest: Mapping[str, Any]
+) -> str:
+    import pyperf
+
+    # pyperf's own metadata would hold the host name and the interpreter's path.
+    shared = {
+        "unit": "second",
+        "timer": manifest["timer"],
+        "threads": manifest["threads"],
+        "cpu_model_name": manifest["hardware"]["cpu"],
+        **{f"{name}_version": version for name, version in manifest["versions"].items()},
+    }
+    benchmarks = []
+    for name, processes in samples.items():
+        metadata = {**shared, "name": " ".join(name.split())}
+        runs = [
+            pyperf.Run(values, metadata=metadata, collect_metadata=False) for values in processes
+        ]
+        benchmarks.append(pyperf.Benchmark(runs))
+    text = io.StringIO()
+    pyperf.BenchmarkSuite(benchmarks).dump(text)
+    return text.getvalue()

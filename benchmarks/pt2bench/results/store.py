@@ -1,0 +1,204 @@
+"""Runs on disk: `RESULTS/HARDWARE_KEY/RUN_ID/`. The format is in docs/results.md."""
+
+import contextlib
+import json
+import os
+import secrets
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pt2bench.errors import InputError, first_lines
+from pt2bench.results.rows import Row
+from pt2bench.results.samples import pyperf_json
+
+SCHEMA_VERSION = 1
+MANIFEST, ROWS, SAMPLES = "manifest.json", "rows.jsonl", "samples.json"
+TABLE, FINISHED = "table.txt", "finished.json"
+MANIFEST_TYPES = {
+    "created": str,
+    "versions": dict,
+    "hardware": dict,
+    "hardware_key": str,
+    "device": str,
+    "threads": int,
+    "timer": str,
+    "preset": str,
+}
+
+
+class DamagedRunWarning(UserWarning):
+    """A stored run, or a line of one, could not be read and was left out."""
+
+
+@dataclass
+class Run:
+    folder: Path
+    manifest: dict[str, Any]
+    rows: list[Row] = field(default_factory=list)
+    wall_s: dict[str, float] | None = None
+    """Where the time went; None for a run that was cut short."""
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+
+class RunWriter:
+    """Writes one new run. No other writer shares its folder, so none needs a lock."""
+
+    run: Run
+
+    def __init__(self, results: Path, render: Callable[[Run], str]) -> None:
+        self.results = results
+        self.render = render
+        self.samples: dict[str, Sequence[Sequence[float]]] = {}
+        self._unwritten: list[Row] = []
+        with self._storing():
+            results.mkdir(parents=True, exist_ok=True)
+        if not os.access(results, os.W_OK):
+            raise InputError(f"cannot store results in {results}: permission denied")
+
+    def begin(self, manifest: dict[str, Any]) -> None:
+        stamp = datetime.fromisoformat(manifest["created"]).strftime("%Y%m%dT%H%M%SZ")
+        folder = self.results / manifest["hardware_key"] / f"{stamp}-{secrets.token_hex(3)}"
+        self.run = Run(folder, manifest)
+
+    def append(self, row: Row, samples: Sequence[Sequence[float]]) -> None:
+        """Store a row now. If that fails, `flush` tries again and raises."""
+        self._unwritten.append(row)
+        if samples:
+            self.samples[row.name] = samples
+        with contextlib.suppress(OSError):
+            self._write_rows()
+
+    def _write_rows(self) -> None:
+        if not self.run.folder.exists():  # Only now, so a run without rows leaves nothing.
+            self.run.folder.mkdir(parents=True)
+        if not (self.run.folder / MANIFEST).exists():
+            write_whole(self.run.folder / MANIFEST, json.dumps(self.run.manifest, indent=1) + "\n")
+        while self._unwritten:
+            line = json.dumps(self._unwritten[0].to_dict(), allow_nan=False) + "\n"
+            _append_whole(self.run.folder / ROWS, line.encode())
+            self.run.rows.append(self._unwritten.pop(0))
+
+    def flush(self) -> None:
+        """Bring the samples and the table up to date with the rows."""
+        with self._storing():
+            self._write_rows()
+            if self.samples:
+                write_whole(self.run.folder / SAMPLES, pyperf_json(self.samples, self.run.manifest))
+            write_whole(self.run.folder / TABLE, self.render(self.run) + "\n")
+
+    def finish(self, wall_s: dict[str, float]) -> Run:
+        self.run.wall_s = wall_s
+        self.flush()
+        with self._storing():
+            write_whole(self.run.folder / FINISHED, json.dumps({"wall_s": wall_s}) + "\n")
+        return self.run
+
+    @contextlib.contextmanager
+    def _storing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"cannot store results in {self.results}: {error.strerror}. "
+                "Rows stored so far are intact."
+            ) from error
+
+
+def write_whole(file: Path, text: str) -> None:
+    """Replace `file` in one step: a reader sees the old text or the new, never a part."""
+    partial = file.with_name(f".{file.name}.{secrets.token_hex(4)}.partial")
+    try:
+        _append_whole(partial, text.encode(errors="backslashreplace"))
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _append_whole(file: Path, data: bytes) -> None:
+    with file.open("ab", buffering=0) as stream:
+        start = stream.tell()
+        try:
+            while data:
+                data = data[stream.write(data) :]
+            os.fsync(stream.fileno())
+        except OSError:
+            stream.truncate(start)
+            raise
+
+
+def read_run(folder: Path) -> Run:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["schema_version"] > SCHEMA_VERSION:
+            raise InputError(
+                f"run {folder} has schema version {manifest['schema_version']}, and this pt2bench "
+                f"reads up to {SCHEMA_VERSION}; upgrade pt2bench"
+            )
+        for key, kind in MANIFEST_TYPES.items():
+            if not isinstance(manifest[key], kind):
+                raise ValueError(f"'{key}' is {manifest[key]!r}")
+        lines = (folder / ROWS).read_bytes().splitlines()
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"run {folder} is damaged: {first_lines(error)}") from error
+    run = Run(folder, manifest)
+    intact = True
+    for number, line in enumerate(lines, 1):
+        try:
+            run.rows.append(Row.from_dict(json.loads(line)))
+        except (ValueError, TypeError, AttributeError) as error:
+            intact = False
+            _warn(f"{folder / ROWS}, line {number}, is damaged: {first_lines(error)}")
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        run.wall_s = json.loads((folder / FINISHED).read_bytes())["wall_s"] if intact else None
+    return run
+
+
+def run_folders(results: Path) -> list[Path]:
+    """Every run at or under `results`, oldest first to the second."""
+    if not results.is_dir():
+        raise InputError(f"no results folder at {results}")
+    walk = os.walk(results)
+    folders = [Path(folder) for folder, _, files in walk if MANIFEST in files or ROWS in files]
+    return sorted(folders, key=lambda folder: folder.name)
+
+
+def read_runs(results: Path) -> list[Run]:
+    """The runs that can be read, oldest first. Each of the others is named in a warning."""
+    runs = []
+    for folder in run_folders(results):
+        try:
+            runs.append(read_run(folder))
+        except InputError as error:
+            _warn(str(error))
+    return sorted(runs, key=lambda run: run.manifest["created"])
+
+
+def find_run(results: Path, name: str | None) -> Run:
+    """A run by folder, by id or a unique part of one; the latest without a name."""
+    if name and Path(name).is_dir():
+        results, name = Path(name), None
+    folders = run_folders(results)
+    if name and name != "latest":
+        folders = [folder for folder in folders if name in folder.name]
+        if len(folders) != 1:
+            raise InputError(f"{len(folders) or 'no'} runs in {results} match '{name}'")
+    if len(folders) == 1:
+        return read_run(folders[0])
+    for stamp in sorted({folder.name.partition("-")[0] for folder in folders}, reverse=True):
+        same_second = [folder for folder in folders if folder.name.partition("-")[0] == stamp]
+        if runs := [run for folder in same_second for run in read_runs(folder)]:
+            return max(runs, key=lambda run: run.manifest["created"])
+    raise InputError(f"no readable run in {results}; make one with `bench run`")
+
+
+def _warn(problem: str) -> None:
+    warnings.warn(f"{problem}; skipped", DamagedRunWarning, stacklevel=3)

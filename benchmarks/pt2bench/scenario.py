@@ -1,0 +1,174 @@
+"""The public API for writing a scenario: cases, a stream of batches, and variants."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+CaseT = TypeVar("CaseT")
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+Step = Callable[[Any], Any]
+"""Takes one batch and returns the answer: tensors and numbers, nested in any way."""
+
+Cases = Sequence[CaseT] | Mapping[str, CaseT]
+DEVICE_VARIABLE = "PT2BENCH_DEVICE"
+
+
+def current_device() -> str:
+    """The run's `--device`. The harness moves batches there; variants place their own state."""
+    return os.environ.get(DEVICE_VARIABLE, "cpu")
+
+
+def param(
+    default: Any,
+    help: str = "",
+    *,
+    choices: Sequence[str] = (),
+    minimum: float | None = None,
+    file: bool = False,
+    replaced_by: str | None = None,
+    derived: bool = False,
+) -> Any:
+    """A case field with help and bounds for its flag.
+
+    `file` marks a user's file, stored as its name and digest. `replaced_by` names the file field
+    that makes this one meaningless. A `derived` field has no flag: `Scenario.prepare` fills it.
+    """
+    metadata = {
+        "help": help,
+        "choices": choices,
+        "minimum": minimum,
+        "file": file,
+        "replaced_by": replaced_by,
+        "derived": derived,
+    }
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A step with an untimed second half, such as reading the weights that it updated."""
+
+    run: Step
+    answer: Callable[[Any], Any] = lambda output: output
+    """Turns the step's output into what is checked."""
+    figures: Callable[[Any], dict[str, Any]] = lambda answer: {}
+    """Turns the first batch's answer into entries of the row's `extra`."""
+    before: Callable[[], object] = lambda: None
+    """Runs before each checked step, to reset what the step accumulates."""
+
+    def __call__(self, batch: Any) -> Any:
+        return self.run(batch)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to do a scenario's work. The fields are the options of `Scenario.variant`."""
+
+    name: str
+    build: Callable[[Any], Step]
+    needs: tuple[str, ...] = ()
+    """Of `fbgemm`, `torchrec`, `triton`, `native` and `cuda`; a missing one is `unsupported`."""
+    compiled: bool = False
+    """The label promises compiled code, so eager execution is a `fallback`."""
+    max_recompiles: int | None = None
+    expect: str | Callable[[Any], str | None] | None = None
+    """The status of a known failure, or a function from the case to it."""
+    reference: Callable[[Any], Step] | None = None
+    """Replaces the scenario's reference, for a peer that defines the answer differently."""
+    eager_twin: str | None = None
+    """The variant that compiling must beat to pay for itself; the baseline by default."""
+    interpreted: Callable[[Any], Any] | None = None
+    """Without a GPU, run in Triton's interpreter on the case that this reduces it to, untimed."""
+    timed: bool = True
+
+
+class Scenario(Generic[CaseT]):
+    """Work to measure. Its methods are decorators that register the parts."""
+
+    def __init__(
+        self,
+        name: str,
+        case_type: type[CaseT],
+        *,
+        version: int = 1,
+        presets: Mapping[str, Cases[CaseT]] | None = None,
+        summary: str = "",
+    ) -> None:
+        if not dataclasses.is_dataclass(case_type):
+            raise TypeError(f"the case type of scenario '{name}' must be a dataclass")
+        self.name = name
+        self.case_type: type[CaseT] = case_type
+        self.version = version
+        self.presets = presets or {}
+        self.summary = summary
+        self.variants: dict[str, Variant] = {}
+        self.baseline_name: str | None = None
+        self.make_batches: Callable[[CaseT], Iterable[Any]] | None = None
+        self.make_reference: Callable[[CaseT], Step] | None = None
+        self.tolerance_of: Callable[[CaseT], float | Mapping[str, float] | None] = lambda case: None
+        self.bytes_of: Callable[[CaseT, Any], int] | None = None
+        self.footprint_of: Callable[[CaseT], int] = lambda case: 0
+        self.prepared: Callable[[CaseT], CaseT] = lambda case: case
+
+    def batches(self, function: FunctionT) -> FunctionT:
+        """`function(case)` yields the stream. torch, numpy and random are seeded before it."""
+        self.make_batches = function
+        return function
+
+    def reference(self, function: FunctionT) -> FunctionT:
+        """`function(case)` builds the step that gives the right answer; else the baseline does."""
+        self.make_reference = function
+        return function
+
+    def tolerance(self, function: FunctionT) -> FunctionT:
+        """`function(case)` gives the relative tolerance, or one for each key of a dict answer."""
+        self.tolerance_of = function
+        return function
+
+    def bytes_moved(self, function: FunctionT) -> FunctionT:
+        """`function(case, batch)` gives the bytes that a step must read and write."""
+        self.bytes_of = function
+        return function
+
+    def footprint(self, function: FunctionT) -> FunctionT:
+        """`function(case)` estimates one worker's bytes, so that an oversized case is refused."""
+        self.footprint_of = function
+        return function
+
+    def prepare(self, function: FunctionT) -> FunctionT:
+        """`function(case)` runs before anything starts: raise `InputError`, or return the case."""
+        self.prepared = function
+        return function
+
+    def variant(self, build: Callable[[CaseT], Step] | None = None, **options: Any) -> Any:
+        """Enter `build(case) -> Step`, bare or with the options of `Variant`."""
+        if build is None:
+            return lambda function: self.variant(function, **options)
+        name = _variant_name(build, options)
+        if name in self.variants:
+            raise ValueError(f"scenario '{self.name}' already has a variant '{name}'")
+        promises_compile = "compiled" in name or options.get("max_recompiles") is not None
+        self.variants[name] = Variant(
+            build=build, **{"compiled": promises_compile, **options, "name": name}
+        )
+        return build
+
+    def baseline(self, build: Callable[[CaseT], Step] | None = None, **options: Any) -> Any:
+        """Enter the variant that speed-ups are taken against."""
+        if build is None:
+            return lambda function: self.baseline(function, **options)
+        self.baseline_name = _variant_name(build, options)
+        return self.variant(build, **options)
+
+    def reference_for(self, variant: Variant) -> Callable[[CaseT], Step]:
+        own = variant.reference or self.make_reference
+        return own or self.variants[self.baseline_name or ""].build
+
+
+def _variant_name(build: Callable[..., Any], options: Mapping[str, Any]) -> str:
+    return options.get("name") or build.__name__.replace("_", "-")

@@ -1,0 +1,1 @@
+"""Built-in scenarios. They reach torch only through `workloads`, so listing them is quick."""

@@ -1,0 +1,38 @@
+"""Which releases of torch, fbgemm, torchrec and Triton go together, and how to get them."""
+
+MATCHED = {
+    "2.11": {"fbgemm": "1.6", "torchrec": "1.6", "triton": "3.6"},
+    "2.12": {"fbgemm": "1.7", "torchrec": "1.7", "triton": "3.7"},
+    "2.13": {"fbgemm": "1.8", "torchrec": "1.8", "triton": "3.7"},
+    "2.14": {"fbgemm": "1.9", "torchrec": "1.9", "triton": "3.8"},
+}
+DISTRIBUTIONS = {
+    "fbgemm": ("fbgemm-gpu", "fbgemm-gpu-cpu"),
+    "torchrec": ("torchrec",),
+    "triton": ("triton",),
+}
+MODULES = {
+    "fbgemm": ("fbgemm_gpu.split_table_batched_embeddings_ops_training",),
+    "torchrec": ("torchrec.metrics.gauc",),
+    "triton": ("triton",),
+}
+
+
+def mend(need: str, torch_version: str, *, cuda: bool = False) -> str:
+    """The sentence that tells a user how to get `need` beside this torch."""
+    matched = MATCHED.get(".".join(torch_version.split(".")[:2]), {})
+    pin = f"=={matched[need]}.*" if need in matched else ""
+    if need == "fbgemm":
+        wheel = "fbgemm-gpu" if cuda else "fbgemm-gpu-cpu"
+        return f"Mend: pip uninstall -y fbgemm-gpu fbgemm-gpu-cpu && pip install '{wheel}{pin}'"
+    if need == "torchrec":
+        # Without --no-deps, pip would overwrite the CPU fbgemm with the CUDA one.
+        return (
+            "Mend, once fbgemm works: pip install tensordict torchmetrics==1.0.3 pyre-extensions "
+            f"&& pip install --no-deps 'torchrec{pin}'"
+        )
+    if need in ("compiler", "native"):
+        return "Mend: install a C++17 compiler with OpenMP (apt install g++), or point CXX at one."
+    if need == "cuda":
+        return "Mend: use a machine with a GPU and a CUDA build of torch, or --device cpu."
+    return f"Mend: pip install '{need}{pin}'"

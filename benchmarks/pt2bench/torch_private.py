@@ -1,0 +1,139 @@
+"""Every private torch API that the harness touches. `tests/test_private_apis.py` pins them."""
+
+import contextlib
+import gc
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._inductor.config
+import torch._inductor.utils
+from torch._dynamo import utils as dynamo_utils
+from torch._dynamo.eval_frame import OptimizedModule, skip_code
+from torch.utils._pytree import tree_map_only
+
+COMPILED_REGION = "Torch-Compiled Region"
+
+
+@dataclass(frozen=True)
+class CompileAttempt:
+    """One frame that Dynamo tried to compile, or one lazily compiled backward graph."""
+
+    frame: str
+    start_s: float
+    end_s: float
+    recompile_reason: str | None
+    failure: str | None
+
+
+def start_counting_compiles() -> None:
+    # The default keeps 64 records, and torch._dynamo.reset() clears no counter.
+    dynamo_utils.set_compilation_metrics_limit(1_000_000)
+    dynamo_utils.clear_compilation_metrics()
+    dynamo_utils.counters.clear()
+
+
+def attempt_count() -> int:
+    return len(dynamo_utils.get_compilation_metrics())
+
+
+def compile_attempts() -> list[CompileAttempt]:
+    attempts = []
+    for record in dynamo_utils.get_compilation_metrics():
+        start = (record.start_time_us or 0) / 1e6
+        end = (record.end_time_us or 0) / 1e6
+        if record.is_runtime:  # Autotuning: its span also covers the kernels run in between.
+            end = start + (record.duration_us or 0) / 1e6
+        attempts.append(
+            CompileAttempt(
+                frame=f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})",
+                start_s=start,
+                end_s=end,
+                recompile_reason=record.recompile_reason if record.is_forward else None,
+                failure=(record.fail_reason or record.fail_type) if record.fail_type else None,
+            )
+        )
+    return attempts
+
+
+def graph_count() -> int:
+    return dynamo_utils.counters["stats"]["unique_graphs"]
+
+
+def cache_hits() -> int:
+    return dynamo_utils.counters["inductor"]["fxgraph_cache_hit"]
+
+
+def recompile_limit() -> int:
+    return torch._dynamo.config.recompile_limit
+
+
+def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
+    """Call `on_break(site, reason)`. The log is the only source that gives every break's line."""
+
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            pattern = r"in user code at (.+:\d+)\nGraph Break Reason: (.*)"
+            if found := re.search(pattern, record.getMessage(), re.DOTALL):
+                on_break(found[1], found[2])
+
+    log = torch._logging.getArtifactLogger("torch._dynamo.symbolic_convert", "graph_breaks")
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    log.addHandler(Listener())
+
+
+def compiled_modules() -> list[torch.nn.Module]:
+    """The live modules that were passed to `torch.compile`."""
+    return [
+        found._orig_mod for found in gc.get_objects() if issubclass(type(found), OptimizedModule)
+    ]
+
+
+def hide_from_dynamo(code: CodeType) -> None:
+    skip_code(code)
+
+
+def profiler_events(profile: torch.profiler.profile) -> list[Any]:
+    """Raw events in time order; `key_averages()` has no order, so it cannot give a peak."""
+    assert profile.profiler is not None and profile.profiler.kineto_results is not None
+    return sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+
+
+@contextlib.contextmanager
+def throwaway_compiles() -> Iterator[None]:
+    """Run the whole compiler on this thread, and forget what was compiled."""
+    with torch._inductor.config.patch(compile_threads=1, fx_graph_cache=False):
+        try:
+            yield
+        finally:
+            torch._dynamo.reset()
+
+
+def use_compile_cache(folder: Path) -> None:
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")
+    os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
+    torch._inductor.utils.clear_caches()
+
+
+def draw_random_numbers_as_eager_does() -> None:
+    torch._inductor.config.fallback_random = True
+
+
+def mark_unbacked(tensor: torch.Tensor, dim: int) -> None:
+    torch._dynamo.decorators.mark_unbacked(tensor, dim)
+
+
+def assume(condition: bool) -> None:
+    torch._check(condition)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
+    return tree_map_only(torch.Tensor, function, tree)

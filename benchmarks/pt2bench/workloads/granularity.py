@@ -1,0 +1,190 @@
+"""A model's step, with `torch.compile` around each Linear, each block, the whole, or nothing."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from pt2bench import torch_private
+from pt2bench.errors import InputError, Unsupported, located
+from pt2bench.measure.check import DTYPE_TOLERANCE, leaves
+from pt2bench.scenario import Step, current_device
+from pt2bench.workloads import llama, user_model
+
+if TYPE_CHECKING:
+    from pt2bench.scenarios.compile_granularity import Case
+
+LEAST_BATCHES = 2
+# Users' models are checked against their own eager run, so both sides carry rounding error.
+USER_FLOAT32_TOLERANCE = 1e-3
+
+
+class Checkpointed(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return checkpoint(self.block, *args, use_reentrant=False, **kwargs)
+
+
+def stream(case: Case) -> Iterator[Any]:
+    if case.model:
+        model, inputs = user_model.load(case.model)
+        user_model.find_blocks(model, case.block)  # A mistyped --block stops the run here.
+        yield from torch_private.map_tensors(lambda tensor: _cast(tensor, case), inputs)
+        return
+    for length in (case.seq_lens * LEAST_BATCHES)[: max(LEAST_BATCHES, len(case.seq_lens))]:
+        tokens = torch.randint(llama.SIZES[case.size].vocabulary, (case.batch, length + 1))
+        yield tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
+
+
+def _cast(tensor: Tensor, case: Case) -> Tensor:
+    if case.dtype and tensor.is_floating_point():
+        return tensor.detach().to(getattr(torch, case.dtype))
+    return tensor
+
+
+def tolerance(case: Case) -> float:
+    if case.tolerance is not None:
+        return case.tolerance
+    if not case.model:
+        return DTYPE_TOLERANCE[getattr(torch, case.dtype or "float32")]
+    dtypes = {parameter.dtype for parameter in _model(case).parameters()}
+    return max(USER_FLOAT32_TOLERANCE, *(DTYPE_TOLERANCE.get(dtype, 0) for dtype in dtypes), 0)
+
+
+def _model(case: Case) -> nn.Module:
+    model: nn.Module
+    if case.model:
+        model, _ = user_model.load(case.model)
+    else:
+        model = llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa)
+    if case.dtype:
+        model.to(getattr(torch, case.dtype))
+    return model.to(current_device()).train(case.mode == "train")
+
+
+def _replace(
+    model: nn.Module, parts: list[nn.Module], wrap: Callable[[Any], Any]
+) -> list[nn.Module]:
+    wrapped = {part: wrap(part) for part in parts}
+    for name, part in list(model.named_modules(remove_duplicate=False)):
+        if part in wrapped:
+            parent, _, attribute = name.rpartition(".")
+            setattr(model.get_submodule(parent), attribute, wrapped[part])
+    return list(wrapped.values())
+
+
+def _compiler(case: Case) -> Callable[[nn.Module], Any]:
+    options: dict[str, Any] = {
+        "backend": case.backend,
+        "fullgraph": case.fullgraph,
+        "dynamic": {"auto": None, "true": True, "false": False}[case.dynamic],
+    }
+    if case.compile_mode != "default":
+        options["mode"] = case.compile_mode
+    if case.isolate_recompiles:
+        if "isolate_recompiles" not in inspect.signature(torch.compile).parameters:
+            raise Unsupported(
+                "this torch cannot isolate recompiles. Mend: pip install 'torch>=2.13'"
+            )
+        options["isolate_recompiles"] = True
+    # Or dropout's masks could not be checked.
+    torch_private.draw_random_numbers_as_eager_does()
+    return lambda module: torch.compile(module, **options)
+
+
+def step_at(case: Case, granularity: str) -> Step:
+    model = _model(case)
+    state = _State(model)
+    blocks = user_model.find_blocks(model, case.block)
+    if not blocks and (case.checkpoint or granularity == "per-block"):
+        raise Unsupported("the model has no repeated blocks; name their class with --block")
+    if case.checkpoint:
+        blocks = _replace(model, blocks, Checkpointed)
+    if granularity == "per-linear":
+        if not (linears := [part for part in model.modules() if user_model.is_linear(part)]):
+            raise Unsupported("the model has no Linear")
+        if linears == [model]:
+            granularity = "whole"
+        else:
+            _replace(model, linears, _compiler(case))
+    if granularity == "per-block":
+        _replace(model, blocks, _compiler(case))
+    return _step(case, _compiler(case)(model) if granularity == "whole" else model, state)
+
+
+def reference(case: Case) -> Step:
+    """Our Llama in float64. A user's model as it is: it may not run in another dtype."""
+    model = _model(case) if case.model else _model(case).double()
+    step = _step(case, model, _State(model))
+    if not case.model:
+        return step
+
+    def blamed(batch: Any) -> Any:
+        try:
+            return step(batch)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:
+            file = inspect.unwrap(type(model).forward).__code__.co_filename
+            raise InputError(
+                f"{case.model} fails without compile: {located(error, file)}"
+            ) from error
+
+    return blamed
+
+
+class _State:
+    """A model's tensors, under the names that they had before any part was wrapped."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.statistics = {
+            name: b for name, b in model.named_buffers() if ".running_" in f".{name}"
+        }
+
+    def take_gradients(self) -> dict[str, Tensor | None]:
+        """Leaves none behind, or the next step would add to them and its peak would miss them."""
+        gradients = {name: parameter.grad for name, parameter in self.parameters.items()}
+        for parameter in self.parameters.values():
+            parameter.grad = None
+        return gradients
+
+
+def _step(case: Case, model: Callable[..., Any], state: _State) -> Step:
+    directions: dict[tuple[Any, ...], Tensor] = {}
+
+    def forward(batch: Any) -> Any:
+        if not case.model:
+            return model(batch[0])
+        return model(**batch) if isinstance(batch, Mapping) else model(*batch)
+
+    def direction(output: Tensor) -> Tensor:
+        """A fixed random gradient: a plain sum would give zeros behind a normalisation."""
+        key = (output.shape, output.dtype)
+        if key not in directions:
+            drawn = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
+            directions[key] = drawn.to(output) if output.dim() else torch.ones_like(output)
+        return directions[key]
+
+    def train(batch: Any) -> dict[str, Any]:
+        output = forward(batch)
+        if case.model:
+            roots = [x for _, x in leaves(output) if isinstance(x, Tensor) and x.requires_grad]
+            if not roots:
+                raise InputError(f"no output of {case.model} needs a gradient; use --mode infer")
+            torch.autograd.backward(roots, [direction(root) for root in roots])
+        else:
+            logits = output.flatten(0, 1).to(torch.promote_types(output.dtype, torch.float32))
+            F.cross_entropy(logits, batch[1].flatten()).backward()
+        return {"output": output, "gradient": state.take_gradients(), "buffer": state.statistics}
+
+    return train if case.mode == "train" else torch.no_grad()(forward)
