@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pt2bench_kernels import checks
+from pt2bench_kernels.huge_pages import use_huge_pages
 from pt2bench_kernels.pooled import is_mean
 from pt2bench_kernels.tables import tables_of
 
@@ -33,6 +34,7 @@ class TableBatchedEmbeddingBag(nn.Module):
         device: torch.device | str | None = None,
         backend: str = "auto",
         initialize: bool = True,
+        huge_pages: bool = True,
     ) -> None:
         super().__init__()
         if optimizer not in (None, "sgd", "adagrad"):
@@ -48,6 +50,8 @@ class TableBatchedEmbeddingBag(nn.Module):
         layout = tables_of(self.rows, self.dims)
         weights = torch.empty(layout.elements, dtype=dtype, device=device)
         checks.require_dtype("the tables", weights, checks.TABLE_DTYPES)
+        if huge_pages:
+            use_huge_pages(weights)
         for table, following in zip(layout.each, layout.each[1:], strict=False):
             weights[table.start + table.rows * table.dim : following.start] = 0
         if optimizer is None:

@@ -40,6 +40,11 @@ class Case:
     zipf: float = param(0.0, "slope of id popularity; 0 is uniform", minimum=0, replaced_by="data")
     pooling: str = param("sum", "of a bag's rows", choices=("sum", "mean", "weighted"))
     dtype: str = param("float32", "of the tables", choices=("float32", "bfloat16", "float16"))
+    pages: str = param(
+        "own",
+        "of CPU tables: each library's own choice (native asks for huge ones), or one size for all",
+        choices=("own", "small", "huge"),
+    )
     batches: int = param(3, "in the stream", minimum=1, replaced_by="data")
     seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
     backend: str = "inductor"

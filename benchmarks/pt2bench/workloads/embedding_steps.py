@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from pt2bench.scenario import Observed, Step, current_device
 from pt2bench.workloads import bags, draws
 from pt2bench_kernels import TableBatchedEmbeddingBag
+from pt2bench_kernels.huge_pages import use_huge_pages
 
 if TYPE_CHECKING:
     from pt2bench.scenarios.jagged_embedding import Case
@@ -87,6 +89,8 @@ def _fill(tables: Sequence[Tensor]) -> None:
 
 def _observed(case: Case, step: Step, tables: Sequence[Tensor]) -> Observed:
     """Checks every row of every table after an update, through its product with a fixed vector."""
+    for table in tables if case.pages == "huge" else ():
+        use_huge_pages(table)
     _fill(tables)
     probe = torch.rand(case.dim, generator=torch.Generator().manual_seed(1)) + 0.5
     probe = probe.to(tables[0].device)
@@ -111,6 +115,7 @@ def _mode(case: Case) -> str:
 
 def float64(case: Case) -> Step:
     """The definition: gather, scale and add in float64, and round only to store a row."""
+    case = replace(case, pages="huge")  # They fill sooner, and the reference is not timed.
     tables = _plain_tables(case)
     momenta = [table.new_zeros(len(table), dtype=torch.float64) for table in tables]
 
@@ -181,6 +186,7 @@ def kernel(case: Case, backend: str) -> Step:
         device=current_device(),
         backend=backend,
         initialize=False,
+        huge_pages=case.pages != "small",
     )
     return _observed(case, _fused_step(module), module.tables())
 

@@ -45,11 +45,14 @@ template <class Index> bool ids_valid(const Index* ids, int64_t first, int64_t l
   return signs >= 0;
 }
 
+// The CPU's own prefetcher follows on from there, and asking for more only fills the miss queue.
+constexpr int64_t PREFETCHED_BYTES = 4 * CACHE_LINE;
+
 // Takes an integer, because the row may belong to an id that has not been validated yet.
 INLINE void prefetch_row(uintptr_t address, int64_t bytes) {
-  uintptr_t end = address + bytes;
+  uintptr_t end = address + std::min(bytes, PREFETCHED_BYTES);
   for (address &= -uintptr_t(CACHE_LINE); address < end; address += CACHE_LINE)
-    __builtin_prefetch((const void*)address, 0, 2);
+    __builtin_prefetch((const void*)address);
 }
 
 // Sums `VECTORS` vectors from `column` on, in registers. See `sum_rows`.

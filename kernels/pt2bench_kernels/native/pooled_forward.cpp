@@ -32,6 +32,7 @@ void pool_bags(const Lookup& lookup, const Table& table, const Weight* weights, 
   for (int64_t bag = first_bag; bag < last_bag; ++bag) {
     int64_t first = offsets[bag], last = offsets[bag + 1];
     float factor = mean && last > first ? 1.0f / (last - first) : 1.0f;
+    prefetch_row(uintptr_t(out) + (bag + 2) * width * sizeof(float), dim * sizeof(float));
     sum_rows(rows, first, last, dim, factor, out + bag * width);
   }
 }

@@ -9,7 +9,7 @@
 
 namespace {
 
-constexpr int64_t BYTES_AHEAD = 4096;
+constexpr int64_t BYTES_AHEAD = 8192;
 constexpr int64_t ENTRIES_PER_PIECE = 1024;
 constexpr int MOST_RADIX_BITS = 11;
 
@@ -189,8 +189,9 @@ extern "C" int64_t pooled_update(const Lookup& lookup, float* momentum, const fl
     {
       std::vector<float> sum(lookup.widest);
       // Each thread sorts one table; then all share the rows, so a big table is no bottleneck.
-      for (int64_t base = 0; base < lookup.table_count; base += slots) {
-        int64_t tables = std::min(slots, lookup.table_count - base), pieces = 0;
+      // Last tables first: the forward pass left their rows in cache.
+      for (int64_t left = lookup.table_count; left > 0; left -= slots) {
+        int64_t tables = std::min(slots, left), base = left - tables, pieces = 0;
 #pragma omp for schedule(static, 1)
         for (int64_t slot = 0; slot < tables; ++slot)
           wave[slot] = sort_table(lookup, base + slot, ids, offsets, gradient, scratch + scratch_bytes / slots * slot);
