@@ -16,6 +16,7 @@ Step = Callable[[Any], Any]
 
 Cases = Sequence[CaseT] | Mapping[str, CaseT]
 DEVICE_VARIABLE = "PT2BENCH_DEVICE"
+OTHER_TREE_VARIABLE = "PT2BENCH_OTHER_TREE"
 
 
 def current_device() -> str:

@@ -11,6 +11,8 @@ DISTRIBUTIONS = {
     "torchrec": ("torchrec",),
     "triton": ("triton",),
 }
+# Later torchmetrics cannot compute torchrec's metrics.
+TORCHREC_NEEDS = ("tensordict", "torchmetrics==1.0.3", "tqdm", "pyre-extensions")
 MODULES = {
     "fbgemm": ("fbgemm_gpu.split_table_batched_embeddings_ops_training",),
     "torchrec": ("torchrec.metrics.gauc",),
@@ -28,7 +30,7 @@ def mend(need: str, torch_version: str, *, cuda: bool = False) -> str:
     if need == "torchrec":
         # Without --no-deps, pip would overwrite the CPU fbgemm with the CUDA one.
         return (
-            "Mend, once fbgemm works: pip install tensordict torchmetrics==1.0.3 pyre-extensions "
+            f"Mend, once fbgemm works: pip install {' '.join(TORCHREC_NEEDS)} "
             f"&& pip install --no-deps 'torchrec{pin}'"
         )
     if need in ("compiler", "native"):

@@ -46,14 +46,18 @@ def attempt_count() -> int:
 
 def compile_attempts() -> list[CompileAttempt]:
     attempts = []
+    frames: dict[str, str] = {}
     for record in dynamo_utils.get_compilation_metrics():
+        # The record of an attempt that hit the limit has the frame's number, but not its name.
+        named = f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})"
+        frame = frames.setdefault(str(record.compile_id).rpartition("/")[0], named)
         start = (record.start_time_us or 0) / 1e6
         end = (record.end_time_us or 0) / 1e6
         if record.is_runtime:  # Autotuning: its span also covers the kernels run in between.
             end = start + (record.duration_us or 0) / 1e6
         attempts.append(
             CompileAttempt(
-                frame=f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})",
+                frame=named if record.co_name else frame,
                 start_s=start,
                 end_s=end,
                 recompile_reason=record.recompile_reason if record.is_forward else None,

@@ -15,6 +15,15 @@ COMMANDS = {
     "list": "scenarios, with their variants and cases",
     "doctor": "what this machine can run, and the mend for the rest",
     "show": "a stored run, the latest by default",
+    "compare": "two stored runs: exact figures, and suspects among the times",
+    "ab": "two git refs, folders or interpreters, live and in interleaved pairs",
+    "history": "each row across runs, with its change points",
+    "nightly": "run, store, compare with the accepted baseline, and confirm suspects",
+    "accept": "make a run the nightly baseline, with a reason",
+    "notify": "open, update or close one GitHub issue from nightly verdicts",
+    "report": "one HTML file that works offline",
+    "export": "stored runs as asv history, or one run's samples as pyperf JSON",
+    "calibrate": "how often the paired rule is wrong on this machine",
 }
 
 

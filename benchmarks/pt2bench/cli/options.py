@@ -1,6 +1,7 @@
 """The options that commands share, and scenarios' own flags."""
 
 import argparse
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -8,7 +9,7 @@ from typing import NoReturn
 from pt2bench.cases import BOOLEANS, Parameter, as_text, parameters
 from pt2bench.cli import COMMANDS
 from pt2bench.errors import InputError, unknown
-from pt2bench.measure.plan import Request
+from pt2bench.measure.plan import BUDGET_SECONDS, Request
 from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.report.formats import FORMATS
 
@@ -29,9 +30,16 @@ class Parser(argparse.ArgumentParser):
                 raise unknown("flag", flag, self._option_string_actions)
         return self.parse_intermixed_args(argv)
 
-    def add_results(self) -> None:
+    def add_results(self, help: str = "default: results") -> None:
+        self.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help=help)
+
+    def add_budget(self) -> None:
         self.add_argument(
-            "--results", type=Path, default=Path("results"), metavar="DIR", help="default: results"
+            "--budget",
+            type=_above_zero,
+            default=BUDGET_SECONDS,
+            metavar="SECONDS",
+            help="of pairs for each row, before it is inconclusive; default: %(default).0f",
         )
 
     def add_format(self) -> None:
@@ -94,6 +102,13 @@ class Parser(argparse.ArgumentParser):
                     help=_help(parameter),
                 )
         return flags
+
+
+def _above_zero(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"takes a number above 0, not '{text}'")
 
 
 def _metavar(parameter: Parameter) -> str:

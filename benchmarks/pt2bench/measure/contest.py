@@ -3,19 +3,16 @@
 import contextlib
 import math
 import random
-import statistics
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from pt2bench.measure.entrant import Entrant, References
 from pt2bench.measure.lab import Lab
 from pt2bench.measure.plan import Effort, PlannedCase
 from pt2bench.measure.processes import Failure
 from pt2bench.results.rows import Row
-from pt2bench.verdicts.intervals import median_interval, ratio_interval
+from pt2bench.verdicts.intervals import ratio_interval
 
 Samples = list[list[float]]
 
@@ -62,10 +59,7 @@ class Contest:
         self.running: list[Entrant] = []
 
     def run(self, on_generation: Callable[[], object] = lambda: None) -> None:
-        with tempfile.TemporaryDirectory(
-            dir=self.lab.scratch, ignore_cleanup_errors=True
-        ) as folder:
-            references = References(self.lab, Path(folder), self.effort.timeout)
+        with References(self.lab, self.effort.timeout) as references:
             entered = [Entrant(self.planned, v, references) for v in self.planned.variants]
             self.running = list(entered)
             try:
@@ -96,28 +90,31 @@ class Contest:
         entrant.start()
         self.clock.move(entrant.compile_seconds[-1] or 0.0, "checking", "compiling")
         if not entrant.timed:
-            interpreted = "run in Triton's interpreter on a reduced case; time it on a GPU"
-            self._retire(entrant, "checked", interpreted if entrant.interpreted else None)
+            entrant.row.status = "checked"
+            if entrant.interpreted:
+                entrant.row.reason = (
+                    "run in Triton's interpreter on a reduced case; time it on a GPU"
+                )
+            self._retire(entrant)
 
     def _each(self, action: Callable[[Entrant], None]) -> None:
         for entrant in random.sample(self.running, len(self.running)):
             try:
                 action(entrant)
             except Failure as failure:
-                # What a wrong or failed variant said about its own work is no figure either.
-                entrant.row.extra, entrant.row.peak_bytes = {}, None
-                self._retire(entrant, failure.status, failure.reason)
+                entrant.fail(failure)
+                self._retire(entrant)
 
-    def _retire(self, entrant: Entrant, status: str, reason: str | None) -> None:
+    def _retire(self, entrant: Entrant) -> None:
         entrant.close()
         self.running.remove(entrant)
-        entrant.row.status, entrant.row.reason = status, reason
         self.on_row(entrant.row, [])
 
     def _score(self) -> None:
         by_name = {entrant.variant.name: entrant for entrant in self.running}
         for entrant in self.running:
-            self._fill_own_figures(entrant)
+            entrant.conclude()
+            self._add_rates(entrant)
         baseline = by_name.get(self.planned.scenario.baseline_name or "")
         for entrant in self.running:
             row = entrant.row
@@ -129,17 +126,9 @@ class Contest:
                 row.extra |= _payback(twin, entrant)
             self.on_row(row, entrant.samples)
 
-    def _fill_own_figures(self, entrant: Entrant) -> None:
+    def _add_rates(self, entrant: Entrant) -> None:
         row = entrant.row
-        row.status = "fallback" if entrant.fallbacks else "ok"
-        row.reason = "; ".join(entrant.fallbacks) or None
-        row.latency_s, row.latency_low_s, row.latency_high_s = median_interval(_medians(entrant))
-        row.compile_cold_s, *later = entrant.compile_seconds
-        warm = [seconds for seconds in later if seconds is not None]
-        row.compile_warm_s = statistics.median(warm) if warm else None
-        if entrant.voided:
-            row.extra["voided_samples"] = entrant.voided
-        if entrant.bytes_moved:
+        if entrant.bytes_moved and row.latency_s:
             with self.clock.charge("measuring"):
                 bandwidth = self.lab.bandwidth()
             rate = entrant.bytes_moved / row.latency_s
@@ -150,12 +139,8 @@ class Contest:
             }
 
 
-def _medians(entrant: Entrant) -> list[float]:
-    return [statistics.median(samples) for samples in entrant.samples]
-
-
 def _speedup(over: Entrant, entrant: Entrant) -> tuple[float, float, float]:
-    return ratio_interval(_medians(over), _medians(entrant))
+    return ratio_interval(over.medians, entrant.medians)
 
 
 def _payback(eager: Entrant, compiled: Entrant) -> dict[str, object]:

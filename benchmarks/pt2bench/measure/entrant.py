@@ -1,6 +1,9 @@
 """One variant of one case, through its successive worker processes."""
 
 import dataclasses
+import shutil
+import statistics
+import tempfile
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -12,17 +15,24 @@ from pt2bench.measure.processes import Failure, Worker
 from pt2bench.measure.wire import Message
 from pt2bench.results.rows import Row
 from pt2bench.scenario import Variant
+from pt2bench.verdicts.intervals import median_interval
 
 
 class References:
     """The streams and right answers of one case, shared by the variants that agree on them."""
 
-    def __init__(self, lab: Lab, folder: Path, timeout: float) -> None:
+    def __init__(self, lab: Lab, timeout: float) -> None:
         self.lab = lab
-        self.folder = folder
+        self.folder = Path(tempfile.mkdtemp(dir=lab.scratch))
         self.timeout = timeout
         self._streams: dict[str, str] = {}
         self._recorded: dict[Hashable, Message | Failure] = {}
+
+    def __enter__(self) -> "References":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def stream(self, case: Any) -> str:
         return self._streams.setdefault(repr(case), str(self.folder / f"{len(self._streams)}.pt"))
@@ -92,6 +102,11 @@ class Entrant:
         job = {
             "source": self.planned.source,
             "fields": dataclasses.asdict(self.case),
+            "at_default": [
+                field.name
+                for field in dataclasses.fields(self.case)
+                if getattr(self.case, field.name) == field.default
+            ],
             "variant": self.variant.name,
             "stream": self.references.stream(self.case),
         }
@@ -103,6 +118,7 @@ class Entrant:
         position = list(self.planned.scenario.variants).index(self.variant.name)
         cache = str(self.references.folder / f"cache-{position}")
         reply = self._call("start", job=job, answers=answers["file"], cache=cache, timed=self.timed)
+        self.row.scenario_version = reply["scenario_version"]
         self.compile_seconds.append(reply["compile_s"])
         if len(self.compile_seconds) > 1 and reply["compile_s"]:
             self.row.extra["warm_cache_hits"] = reply["cache_hits"]
@@ -122,6 +138,30 @@ class Entrant:
         if not self.samples[-1]:
             raise Failure("error", "it keeps compiling after warm-up, so no sample was valid")
         self.close()
+
+    def fail(self, failure: Failure) -> None:
+        self.close()
+        self.row.status, self.row.reason = failure.status, failure.reason
+        # What a wrong or failed variant said about its own work is no figure either.
+        self.row.extra, self.row.peak_bytes = {}, None
+
+    @property
+    def medians(self) -> list[float]:
+        return [statistics.median(samples) for samples in self.samples]
+
+    def conclude(self) -> None:
+        """Fill in the row of a variant that every process checked and timed."""
+        row = self.row
+        row.status = "fallback" if self.fallbacks else "ok"
+        row.reason = "; ".join(self.fallbacks) or None
+        row.latency_s = statistics.median(self.medians)
+        if len(self.medians) > 1:
+            _, row.latency_low_s, row.latency_high_s = median_interval(self.medians)
+        row.compile_cold_s, *later = self.compile_seconds
+        warm = [seconds for seconds in later if seconds is not None]
+        row.compile_warm_s = statistics.median(warm) if warm else None
+        if self.voided:
+            row.extra["voided_samples"] = self.voided
 
     def close(self) -> None:
         if self.worker:

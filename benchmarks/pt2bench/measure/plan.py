@@ -1,6 +1,5 @@
 """What a run will measure, worked out and validated before any process starts."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +9,7 @@ import psutil
 from pt2bench import cases
 from pt2bench.cases import NamedCase
 from pt2bench.errors import InputError, unknown
+from pt2bench.machine import available_memory, usable_cpus
 from pt2bench.registry import CORE, load_scenario
 from pt2bench.report.units import human_bytes
 from pt2bench.scenario import Scenario, Variant
@@ -29,6 +29,7 @@ PRESETS = {
     "quick": Effort(processes=3, seconds=0.5, least_rounds=4, timeout=600),
     "full": Effort(processes=5, seconds=1.0, least_rounds=4, timeout=7200),
 }
+BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,6 @@ class PlannedCase:
     scenario: Scenario[Any]
     named: NamedCase
     variants: Sequence[Variant]
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def make_plan(request: Request) -> list[PlannedCase]:
@@ -136,7 +133,7 @@ def _refuse_if_too_big(planned: PlannedCase, device: str) -> None:
     # Timed variants are alive together, so that their rounds can interleave.
     alive = sum(variant.timed and not variant.interpreted for variant in planned.variants)
     needed = planned.scenario.footprint_of(planned.named.case) * max(alive, 1)
-    available = psutil.virtual_memory().available
+    available = available_memory()
     if device == "cpu" and needed > available:
         raise InputError(
             f"{planned.scenario.name} '{planned.named.name}' needs about {human_bytes(needed)} for "

@@ -22,6 +22,8 @@ from pt2bench.measure.wire import Message, Wire
 
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 
 
 class Server:
@@ -76,9 +78,21 @@ def _become_worker(descriptor: int, log: str) -> None:
         os.dup2(stream.fileno(), 1)
         os.dup2(stream.fileno(), 2)
     faulthandler.enable()
+    _steady_the_allocator()
     from pt2bench.measure.worker import serve
 
     serve(Wire(socket.socket(fileno=descriptor)))
+
+
+def _steady_the_allocator() -> None:
+    """Fix glibc's two moving thresholds where a long job's would end up at best.
+
+    Left alone, they make one process fault its temporaries in on every step and spare another,
+    which set identical code up to twofold apart.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _tie_to_parent(death_signal: int) -> None:

@@ -34,7 +34,7 @@ def run_session(
     ):
         with clock.charge("toolchain"):
             set_up(lab, plan)
-            writer.begin(make_manifest(request, lab.ask("describe")))
+            writer.begin(make_manifest(request, lab.ask("describe"), results))
         for _, cases in itertools.groupby(plan, key=lambda planned: planned.source):
             rows: list[Row] = []
 

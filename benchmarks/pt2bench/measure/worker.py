@@ -1,8 +1,11 @@
 """What runs inside a worker process. Each public method of `Service` is one request."""
 
+import dataclasses
 import gc
 import math
+import os
 import statistics
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -16,7 +19,7 @@ from pt2bench.measure import compiles, memory, timing, toolchain
 from pt2bench.measure.reference import PASSES, Reference, answer_of, load_stream, seed
 from pt2bench.measure.wire import Message, Wire
 from pt2bench.registry import load_scenario
-from pt2bench.scenario import Observed, Step, current_device
+from pt2bench.scenario import OTHER_TREE_VARIABLE, Observed, Step, current_device
 
 MOST_WARM_UP_PASSES = 12
 SAMPLE_SECONDS = 0.008
@@ -31,9 +34,17 @@ class WrongAnswer(Exception):
 class Job:
     """One variant on one case."""
 
-    def __init__(self, source: str, fields: Message, variant: str, stream: str) -> None:
+    def __init__(
+        self, source: str, fields: Message, at_default: list[str], variant: str, stream: str
+    ) -> None:
         self.scenario = load_scenario(source)
-        self.case = restore_case(self.scenario, fields)
+        # Under `bench ab`, this may be an older copy of the scenario than the one that planned.
+        unknown = fields.keys() - {
+            field.name for field in dataclasses.fields(self.scenario.case_type)
+        }
+        if lacking := (unknown - set(at_default)) | ({variant} - self.scenario.variants.keys()):
+            raise Unsupported(f"this side's scenario has no {', '.join(sorted(lacking))}")
+        self.case = restore_case(self.scenario, {k: fields[k] for k in fields.keys() - unknown})
         self.variant = self.scenario.variants[variant]
         self.batches = load_stream(self.scenario, self.case, Path(stream))
         if current_device() != "cpu":
@@ -131,7 +142,9 @@ class Service:
             self.trial.settle()
         else:
             self.trial.checked_pass()
+        _refuse_code_from_the_other_tree()
         return {
+            "scenario_version": work.scenario.version,
             "compile_s": self.log.seconds(),
             "cache_hits": torch_private.cache_hits(),
             "figures": self.trial.figures,
@@ -180,6 +193,19 @@ class Service:
             "fallbacks": causes + self.log.fallbacks(),
             "figures": figures if wrapped else {},
         }
+
+
+def _refuse_code_from_the_other_tree() -> None:
+    """An editable install can make an old commit import today's code, and so equal it."""
+    other, _, own = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)
+    innocent = tuple(folder + os.sep for folder in (own, sys.prefix, sys.base_prefix))
+    for name, module in list(sys.modules.items()) if other else ():
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        if file.startswith(other + os.sep) and not file.startswith(innocent):
+            raise InputError(
+                f"module '{name}' was imported from the working tree, not from the side being "
+                "measured; import it by a path relative to the repository's root or its src/"
+            )
 
 
 def serve(wire: Wire) -> None:

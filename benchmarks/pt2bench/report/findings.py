@@ -5,14 +5,12 @@ from collections.abc import Iterator, Sequence
 from pt2bench.report.units import three_digits
 from pt2bench.results.rows import Row
 
-MOST_REASONS = 2
 
-
-def findings(rows: Sequence[Row]) -> list[str]:
+def findings(rows: Sequence[Row], most_reasons: int = 2) -> list[str]:
     lines = [*_winner(rows), *_payback(rows), *_bandwidth(rows), *_gauc(rows)]
     by_cause: dict[str, list[str]] = {}
     for row in rows:
-        for cause in _causes(row):
+        for cause in _causes(row, most_reasons):
             by_cause.setdefault(cause, []).append(row.variant)
     return lines + [f"{', '.join(variants)}: {cause}" for cause, variants in by_cause.items()]
 
@@ -76,15 +74,15 @@ def _gauc(rows: Sequence[Row]) -> Iterator[str]:
         yield f"GAUC: {'; '.join(parts)}."
 
 
-def _causes(row: Row) -> Iterator[str]:
+def _causes(row: Row, most_reasons: int) -> Iterator[str]:
     if row.reason:
         yield f"{row.status}{', as declared' * (row.status == row.expected)}: {row.reason}"
     if row.expected and row.status not in (row.expected, "unsupported"):
         yield f"declared as {row.expected}, but now {row.status}"
     for verb, reasons in (("recompiled", row.recompile_reasons), ("broke", row.break_reasons)):
         distinct = list(dict.fromkeys(reasons))
-        for number, reason in enumerate(distinct[:MOST_REASONS], 1):
-            more = len(distinct) - MOST_REASONS if number == MOST_REASONS else 0
+        for number, reason in enumerate(distinct[:most_reasons], 1):
+            more = len(distinct) - most_reasons if number == most_reasons else 0
             yield f"{verb} at {reason}" + f" (and {more} more)" * (more > 0)
     if note := row.extra.get("note"):
         yield str(note)

@@ -23,3 +23,12 @@ def human_bytes(count: float | None) -> str:
         if count >= 2**power:
             return f"{three_digits(count / 2**power)} {unit}"
     return f"{count:.0f} B"
+
+
+def human_figure(metric: str, value: object) -> str:
+    """In the unit that the metric's name implies."""
+    if isinstance(value, list):
+        return str(len(value))
+    if isinstance(value, int | float) and metric.endswith(("_s", "_bytes")):
+        return human_seconds(value) if metric.endswith("_s") else human_bytes(value)
+    return MISSING if value is None else f"{value:g}" if isinstance(value, float) else str(value)

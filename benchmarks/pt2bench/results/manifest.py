@@ -6,7 +6,6 @@ import json
 import os
 import platform
 import re
-import subprocess
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from pt2bench import git
 from pt2bench.measure.plan import Request
 from pt2bench.results.rows import scrubbed
 from pt2bench.results.store import SCHEMA_VERSION
@@ -22,14 +22,14 @@ from pt2bench.results.store import SCHEMA_VERSION
 TIMERS = {"cpu": "perf_counter", "cuda": "cuda-events"}
 
 
-def make_manifest(request: Request, stack: Mapping[str, Any]) -> dict[str, Any]:
+def make_manifest(request: Request, stack: Mapping[str, Any], results: Path) -> dict[str, Any]:
     hardware = describe_hardware(stack["gpu"])
     asked = asdict(request) | {"flags": dict(request.flags)}
     return {
         "schema_version": SCHEMA_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="microseconds"),
-        "commit": _git("rev-parse", "HEAD"),
-        "dirty": bool(_git("status", "--porcelain", "--untracked-files=no")),
+        "commit": git.commit_of("HEAD"),
+        "dirty": git.is_dirty(results),
         "versions": stack["versions"],
         "hardware": hardware,
         "hardware_key": hardware_key(hardware),
@@ -69,11 +69,3 @@ def hardware_key(hardware: Mapping[str, Any]) -> str:
         r"[a-z0-9]+", re.sub(r"\(.*?\)", "", hardware["gpu"] or hardware["cpu"]).lower()
     )
     return "-".join([*words[:4], f"{hardware['cpus']}cpu", digest])
-
-
-def _git(*arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return done.stdout.strip()

@@ -18,6 +18,7 @@ from pt2bench.results.samples import pyperf_json
 SCHEMA_VERSION = 1
 MANIFEST, ROWS, SAMPLES = "manifest.json", "rows.jsonl", "samples.json"
 TABLE, FINISHED = "table.txt", "finished.json"
+NIGHTLY, NIGHTLY_SUMMARY = "nightly.json", "nightly.md"
 MANIFEST_TYPES = {
     "created": str,
     "versions": dict,
@@ -144,6 +145,7 @@ def read_run(folder: Path) -> Run:
         for key, kind in MANIFEST_TYPES.items():
             if not isinstance(manifest[key], kind):
                 raise ValueError(f"'{key}' is {manifest[key]!r}")
+        datetime.fromisoformat(manifest["created"])
         lines = (folder / ROWS).read_bytes().splitlines()
     except InputError:
         raise

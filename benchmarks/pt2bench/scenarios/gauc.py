@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import psutil
-
 from pt2bench import Scenario, Step, Unsupported, current_device, param, workloads
+from pt2bench.machine import available_memory
 from pt2bench.report.units import human_bytes
 
 BYTES_PER_PADDED_SLOT = 80  # torchrec's peak, measured.
@@ -75,7 +74,7 @@ def require_room_to_pad(case: Case) -> None:
         * {"fixed": 1, "even": 1.5, "skewed": workloads.draws.LONGEST_OVER_MEAN}[case.lengths]
     )
     needed = BYTES_PER_PADDED_SLOT * (case.file_slots or case.groups * longest * case.tasks)
-    if current_device() == "cpu" and needed > (free := psutil.virtual_memory().available):
+    if current_device() == "cpu" and needed > (free := available_memory()):
         raise Unsupported(
             f"padding every group to the longest needs about {human_bytes(needed)}, and "
             f"{human_bytes(free)} is free; use a padding-free variant"

@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from pt2bench.errors import InputError
+from pt2bench.machine import available_memory
 from pt2bench.report.units import human_bytes
 
 MEMORY_PER_BYTE = 5  # The text, a cleaned copy, the parsed cells and the arrays made from them.
@@ -43,7 +42,7 @@ def kind_of(path: str) -> str:
 
 
 def refuse_if_too_big(path: str, needed: int) -> None:
-    if needed > (free := psutil.virtual_memory().available):
+    if needed > (free := available_memory()):
         raise InputError(
             f"reading {path} needs about {human_bytes(needed)} or more, and {human_bytes(free)} "
             "is free; pass a sample of it"

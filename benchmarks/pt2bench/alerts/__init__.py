@@ -1,0 +1,1 @@
+"""The nightly job: baselines, confirmation, notification, and the calibration of its rule."""

@@ -1,0 +1,116 @@
+"""Each row's figures across runs, and the runs at which they changed."""
+
+import itertools
+import json
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pt2bench.results.rows import Row
+from pt2bench.results.store import Run
+from pt2bench.verdicts import compare
+
+LEAST_POINTS = 3
+STEP_SIZES = {"latency_s": compare.SUSPECT_RATIO, "compile_cold_s": compare.COMPILE_SUSPECT_RATIO}
+
+
+@dataclass(frozen=True)
+class Step:
+    index: int
+    """The first point at the new level."""
+    before: float
+    after: float
+
+
+def change_points(values: Sequence[float], least: float = compare.SUSPECT_RATIO) -> list[Step]:
+    """Lasting steps of at least the ratio `least` in positive values, by asv's robust detector."""
+    from asv.step_detect import detect_steps
+
+    if len(values) < 2 * LEAST_POINTS:
+        return []
+    segments = detect_steps([math.log(value) for value in values])
+    levels = [
+        (first, statistics.median(values[first:last]))
+        for first, last, *_ in segments
+        if last - first >= LEAST_POINTS  # A shorter one is a blip.
+    ]
+    return [
+        Step(index, before, after)
+        for (_, before), (index, after) in itertools.pairwise(levels)
+        if max(after / before, before / after) >= least
+    ]
+
+
+@dataclass(frozen=True)
+class Change:
+    index: int
+    run: str
+    metric: str
+    before: Any
+    after: Any
+    worse: bool
+    changed: list[str]
+    """What differs from the run before: the commit, torch, Triton, fbgemm."""
+
+
+@dataclass
+class Series:
+    """One row under one set of conditions, oldest run first."""
+
+    runs: list[Run] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def conditions(self) -> str:
+        manifest = self.runs[-1].manifest
+        return f"{manifest['hardware_key']}, {manifest['device']}, {manifest['threads']} thread(s)"
+
+    def changes(self) -> list[Change]:
+        return sorted([*self._steps(), *self._exact_changes()], key=lambda change: change.index)
+
+    def _steps(self) -> Iterator[Change]:
+        for metric, least in STEP_SIZES.items():
+            timed = [at for at, row in enumerate(self.rows) if getattr(row, metric)]
+            for step in change_points([getattr(self.rows[at], metric) for at in timed], least):
+                previous, at = timed[step.index - 1], timed[step.index]
+                yield self._change(
+                    previous, at, metric, step.before, step.after, step.after > step.before
+                )
+
+    def _exact_changes(self) -> Iterator[Change]:
+        facts = list(map(_exact_facts, self.rows))
+        for at in range(1, len(facts)):
+            if facts[at - 1] == facts[at]:
+                continue
+            for found in compare.exact_verdicts(self.rows[at - 1], self.rows[at]):
+                if found.verdict != "unchanged":
+                    worse = found.verdict == "regression"
+                    yield self._change(at - 1, at, found.metric, found.base, found.head, worse)
+
+    def _change(
+        self, previous: int, at: int, metric: str, before: Any, after: Any, worse: bool
+    ) -> Change:
+        changed = compare.what_changed(self.runs[previous].manifest, self.runs[at].manifest)
+        return Change(at, self.runs[at].id, metric, before, after, worse, changed)
+
+
+def _exact_facts(row: Row) -> list[Any]:
+    own = [row.status, row.peak_bytes, *(getattr(row, metric) for metric in compare.COUNTS)]
+    return own + [row.extra.get(key) for key in (*compare.EXACT_EXTRAS, "not_pipelined")]
+
+
+def series_of(runs: Iterable[Run]) -> list[Series]:
+    """Rows that may not be compared, by their conditions, version or parameters, never share one."""
+    by_name: dict[str, list[Series]] = {}
+    for run in runs:
+        conditions = json.dumps([run.manifest[key] for key in compare.CONDITIONS])
+        for row in run.rows:
+            rivals = by_name.setdefault(conditions + row.name, [])
+            fitting = (one for one in rivals if not compare.different_work(one.rows[-1], row))
+            if (series := next(fitting, None)) is None:
+                rivals.append(series := Series())
+            series.runs.append(run)
+            series.rows.append(row)
+    return [series for rivals in by_name.values() for series in rivals]
