@@ -1,11 +1,12 @@
 PYTHON ?= python3
-# cpu or cuda
+# cpu or cuda for the pinned stack; newest for the newest matched CPU stack.
 STACK ?= cpu
 RESULTS ?= results
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(STACK)
+TORCHREC := $(if $(filter newest,$(STACK)),1.9,1.8)
 
-.PHONY: bench test history install
+.PHONY: bench test history site install
 
 bench: install
 	$(BIN)/bench run compile-granularity jagged-embedding gauc --preset quick --results $(RESULTS)
@@ -20,10 +21,19 @@ history: install
 	$(BIN)/bench export --results $(RESULTS) --asv .asv/history
 	$(BIN)/asv publish --config .asv/history/asv.conf.json
 
+# For each folder under RESULTS: asv's site, with the offline report beside its index.
+site: install
+	set -e; for folder in $(RESULTS)/*/; do \
+	  name=$$(basename "$$folder"); \
+	  $(BIN)/bench export --results "$$folder" --asv ".asv/$$name"; \
+	  $(BIN)/asv publish --config ".asv/$$name/asv.conf.json" --html-dir "$(CURDIR)/site/$$name"; \
+	  $(BIN)/bench report --results "$$folder" --output "site/$$name/report.html"; \
+	done
+
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[$(STACK),dev]'
-	$(BIN)/python -m pip install --quiet --no-deps 'torchrec==1.8.*'
-	touch $@
+	$(BIN)/python -m pip install --quiet --no-deps 'torchrec==$(TORCHREC).*'
+	rm -f .venv/installed-* && touch $@

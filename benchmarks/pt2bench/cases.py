@@ -109,9 +109,14 @@ def expand(scenario: Scenario[Any], preset: str, flags: Mapping[str, Any]) -> li
     cases: dict[str, NamedCase] = {}
     for (label, base), *values in itertools.product(bases, *sweeps.values()):
         case = dataclasses.replace(base, **dict(zip(sweeps, values, strict=True)))
-        name = _case_name(label, case, base, known)
         case = scenario.prepared(case)
+        # Named for what the preset and the flags chose, not for what `prepare` worked out.
+        chosen = dataclasses.replace(base, **{key: getattr(case, key) for key in sweeps})
+        name = _case_name(label, chosen, base, known)
         cases.setdefault(repr(case), NamedCase(name, case, stored_params(case, known)))
+    # Rows are found by name, so two files called alike, from two folders, cannot share a run.
+    if len({named.name for named in cases.values()}) < len(cases):
+        raise InputError(f"two cases of '{scenario.name}' would have the same name")
     return list(cases.values())
 
 

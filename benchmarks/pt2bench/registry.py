@@ -11,7 +11,7 @@ from pt2bench.errors import InputError, located, unknown
 from pt2bench.scenario import Scenario
 
 CORE = ("compile-granularity", "jagged-embedding", "gauc")
-BUILT_IN = (*CORE, "jagged-layout", "triton-build")
+BUILT_IN = (*CORE, "jagged-layout", "triton-build", "kjt-compile", "compile-path", "pipeline")
 
 
 def load_scenario(source: str) -> Scenario[Any]:

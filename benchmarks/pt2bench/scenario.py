@@ -15,6 +15,7 @@ Step = Callable[[Any], Any]
 """Takes one batch and returns the answer: tensors and numbers, nested in any way."""
 
 Cases = Sequence[CaseT] | Mapping[str, CaseT]
+SCRATCH_VARIABLE = "PT2BENCH_SCRATCH"
 DEVICE_VARIABLE = "PT2BENCH_DEVICE"
 OTHER_TREE_VARIABLE = "PT2BENCH_OTHER_TREE"
 
@@ -22,6 +23,15 @@ OTHER_TREE_VARIABLE = "PT2BENCH_OTHER_TREE"
 def current_device() -> str:
     """The run's `--device`. The harness moves batches there; variants place their own state."""
     return os.environ.get(DEVICE_VARIABLE, "cpu")
+
+
+def torchrun_world_size() -> int | None:
+    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
+
+
+def default_world_size() -> int:
+    """For a case's `world_size` field, which makes the harness run it on that many ranks."""
+    return torchrun_world_size() or 2
 
 
 def param(
@@ -86,6 +96,8 @@ class Variant:
     interpreted: Callable[[Any], Any] | None = None
     """Without a GPU, run in Triton's interpreter on the case that this reduces it to, untimed."""
     timed: bool = True
+    only_if: Callable[[Any], bool] = lambda case: True
+    """Whether it has a row for a case."""
 
 
 class Scenario(Generic[CaseT]):

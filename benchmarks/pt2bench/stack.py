@@ -15,7 +15,7 @@ DISTRIBUTIONS = {
 TORCHREC_NEEDS = ("tensordict", "torchmetrics==1.0.3", "tqdm", "pyre-extensions")
 MODULES = {
     "fbgemm": ("fbgemm_gpu.split_table_batched_embeddings_ops_training",),
-    "torchrec": ("torchrec.metrics.gauc",),
+    "torchrec": ("torchrec.metrics.gauc", "torchrec.distributed.train_pipeline"),
     "triton": ("triton",),
 }
 

@@ -16,9 +16,10 @@ import torch._dynamo
 import torch._inductor.config
 import torch._inductor.utils
 from torch._dynamo import utils as dynamo_utils
-from torch._dynamo.eval_frame import OptimizedModule, skip_code
+from torch._dynamo.eval_frame import DisableContext, OptimizedModule, skip_code
 from torch.utils._pytree import tree_map_only
 
+TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep
 COMPILED_REGION = "Torch-Compiled Region"
 
 
@@ -49,7 +50,7 @@ def compile_attempts() -> list[CompileAttempt]:
     frames: dict[str, str] = {}
     for record in dynamo_utils.get_compilation_metrics():
         # The record of an attempt that hit the limit has the frame's number, but not its name.
-        named = f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})"
+        named = _frame_name(record)
         frame = frames.setdefault(str(record.compile_id).rpartition("/")[0], named)
         start = (record.start_time_us or 0) / 1e6
         end = (record.end_time_us or 0) / 1e6
@@ -65,6 +66,16 @@ def compile_attempts() -> list[CompileAttempt]:
             )
         )
     return attempts
+
+
+def _frame_name(record: Any) -> str:
+    """For one of torch's own frames, such as a Linear's, the user's line that called it."""
+    if str(record.co_filename).startswith(TORCH_FOLDER):
+        for entry in reversed(record.stack_trace or []):
+            found = re.fullmatch(r"Line: (\d+), Name: (.+), Filename: (.+)", entry)
+            if found and "/torch/" not in f"/{found[3]}":
+                return f"{found[3]}:{found[1]} (a call in {found[2]})"
+    return f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})"
 
 
 def graph_count() -> int:
@@ -96,9 +107,9 @@ def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
 
 def compiled_modules() -> list[torch.nn.Module]:
     """The live modules that were passed to `torch.compile`."""
-    return [
-        found._orig_mod for found in gc.get_objects() if issubclass(type(found), OptimizedModule)
-    ]
+    wrappers = (found for found in gc.get_objects() if issubclass(type(found), OptimizedModule))
+    # `torch.compiler.disable` uses the same wrapper.
+    return [one._orig_mod for one in wrappers if not isinstance(one.dynamo_ctx, DisableContext)]
 
 
 def hide_from_dynamo(code: CodeType) -> None:
@@ -129,6 +140,21 @@ def use_compile_cache(folder: Path) -> None:
 
 def draw_random_numbers_as_eager_does() -> None:
     torch._inductor.config.fallback_random = True
+
+
+def treat_kjt_sizes_as_unbacked() -> bool:
+    """Set the flag that came with torchrec's PR 2178; False if it is gone."""
+    flag = "force_unspec_int_unbacked_size_like_on_torchrec_kjt"
+    if exists := hasattr(torch._dynamo.config, flag):
+        setattr(torch._dynamo.config, flag, True)
+    return exists
+
+
+def write_torch_trace(folder: Path) -> None:
+    """What TORCH_TRACE does, for a process that has already imported torch."""
+    os.environ["TORCH_TRACE"] = str(folder)
+    torch._logging._internal.LOG_TRACE_HANDLER = None
+    torch._logging._init_logs()
 
 
 def mark_unbacked(tensor: torch.Tensor, dim: int) -> None:

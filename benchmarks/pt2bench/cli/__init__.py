@@ -15,6 +15,7 @@ COMMANDS = {
     "list": "scenarios, with their variants and cases",
     "doctor": "what this machine can run, and the mend for the rest",
     "show": "a stored run, the latest by default",
+    "merge": "join the runs of --shard into one",
     "compare": "two stored runs: exact figures, and suspects among the times",
     "ab": "two git refs, folders or interpreters, live and in interleaved pairs",
     "history": "each row across runs, with its change points",

@@ -29,9 +29,9 @@ def main(argv: Sequence[str]) -> int:
     lines = [[human_figure(key, record[key]) for key in keys] for record in records]
     print(markdown_table(keys, lines) if options.format == "markdown" else fitted(keys, lines, 1))
     legend = (
-        "The verdict columns count live trials; `other` is inconclusive or improvement. `resampled` "
-        f"counts alarms in {RESAMPLED_RUNS} draws from the recorded pairs: a draw is a whole run of "
-        f"{options.rows} rows at 0%, and one row otherwise."
+        "The verdict columns count live trials; `other` is inconclusive or improvement. "
+        f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded pairs: a draw is "
+        f"a whole run of {options.rows} rows at 0%, and one row otherwise."
     )
     print("\n" + wrapped(legend))
     return 0

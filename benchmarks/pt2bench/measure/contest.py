@@ -3,9 +3,12 @@
 import contextlib
 import math
 import random
+import re
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from pt2bench.measure.entrant import Entrant, References
 from pt2bench.measure.lab import Lab
@@ -49,16 +52,19 @@ class Contest:
         planned: PlannedCase,
         effort: Effort,
         clock: WallClock,
-        on_row: Callable[[Row, Samples], None],
+        profiles: Path | None = None,
     ) -> None:
         self.lab = lab
         self.planned = planned
         self.effort = effort
         self.clock = clock
-        self.on_row = on_row
+        self.profiles = profiles
         self.running: list[Entrant] = []
 
-    def run(self, on_generation: Callable[[], object] = lambda: None) -> None:
+    def run(
+        self, on_row: Callable[[Row, Samples], None], on_generation: Callable[[], object]
+    ) -> None:
+        self.on_row = on_row
         with References(self.lab, self.effort.timeout) as references:
             entered = [Entrant(self.planned, v, references) for v in self.planned.variants]
             self.running = list(entered)
@@ -69,7 +75,17 @@ class Contest:
             finally:
                 for entrant in entered:
                     entrant.close()
-        self._score()
+            self._score()
+            for entrant in self.running if self.profiles else ():
+                self._save_profile(entrant)
+
+    def _save_profile(self, entrant: Entrant) -> None:
+        assert self.profiles is not None
+        try:
+            with self.clock.charge("profiling"):
+                entrant.save_profile(self.profiles / re.sub(r"[^\w=-]+", "_", entrant.row.name))
+        except Failure as failure:
+            warnings.warn(f"no profile of {entrant.row.name}: {failure.reason}", stacklevel=1)
 
     def _generation(self) -> None:
         # In random order too: the first to allocate may get better-placed memory.

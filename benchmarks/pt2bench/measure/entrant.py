@@ -1,17 +1,18 @@
 """One variant of one case, through its successive worker processes."""
 
+import contextlib
 import dataclasses
 import shutil
 import statistics
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
 from pt2bench.cases import parameters, stored_params
 from pt2bench.measure.lab import Lab
 from pt2bench.measure.plan import PlannedCase
-from pt2bench.measure.processes import Failure, Worker
+from pt2bench.measure.processes import Callee, Failure
 from pt2bench.measure.wire import Message
 from pt2bench.results.rows import Row
 from pt2bench.scenario import Variant
@@ -34,15 +35,19 @@ class References:
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def stream(self, case: Any) -> str:
-        return self._streams.setdefault(repr(case), str(self.folder / f"{len(self._streams)}.pt"))
+    def place(self, name: str) -> str:
+        """Relative to the scratch folder, which is another on each machine."""
+        return f"{self.folder.name}/{name}"
 
-    def answers(self, job: Message, reference: Hashable) -> Message:
+    def stream(self, case: Any) -> str:
+        return self._streams.setdefault(repr(case), self.place(f"stream-{len(self._streams)}"))
+
+    def answers(self, job: Message, reference: Hashable, spawn: Callable[[], Callee]) -> Message:
         key = (job["stream"], reference)
         if key not in self._recorded:
-            file = str(self.folder / f"answers-{len(self._recorded)}.pt")
+            file = self.place(f"answers-{len(self._recorded)}")
             try:
-                with self.lab.worker(self.timeout) as worker:
+                with contextlib.closing(spawn()) as worker:
                     reply = worker.call("record_reference", job=job, answers=file)
                 self._recorded[key] = {**reply, "file": file}
             except Failure as failure:
@@ -70,7 +75,7 @@ class Entrant:
         self.references = references
         self.lab = references.lab
         self.case = planned.named.case
-        self.worker: Worker | None = None
+        self.worker: Callee | None = None
         self.samples: list[list[float]] = []
         self.compile_seconds: list[float | None] = []
         self.bytes_moved: float | None = None
@@ -94,8 +99,8 @@ class Entrant:
             changed = {k: v for k, v in reduced.items() if v != planned.named.params.get(k)}
             self.row.extra["reduced_params"] = changed
 
-    def start(self) -> None:
-        """Fork a fresh worker, and have it build, compile and check the step."""
+    def _fork(self) -> Message:
+        """Fork a fresh worker, and give the arguments that tell it its job."""
         needs = needs_of(self.planned, self.variant, self.lab.device)
         if problem := self.lab.problem(needs):
             raise Failure("unsupported", problem)
@@ -110,18 +115,38 @@ class Entrant:
             "variant": self.variant.name,
             "stream": self.references.stream(self.case),
         }
-        answers = self.references.answers(job, self.planned.scenario.reference_for(self.variant))
+        reference = self.planned.scenario.reference_for(self.variant)
+        answers = self.references.answers(job, reference, self._spawn)
         self.bytes_moved = answers["bytes_moved"]
-        self.worker = self.lab.worker(self.references.timeout, interpreted=self.interpreted)
+        self.worker = self._spawn(self.interpreted)
         if self.variant.compiled and self.lab.device != "cpu":
             self.worker.call("warm_up", backend=getattr(self.case, "backend", "inductor"))
         position = list(self.planned.scenario.variants).index(self.variant.name)
-        cache = str(self.references.folder / f"cache-{position}")
-        reply = self._call("start", job=job, answers=answers["file"], cache=cache, timed=self.timed)
+        cache = self.references.place(f"cache-{position}")
+        return {"job": job, "answers": answers["file"], "cache": cache}
+
+    def _spawn(self, interpreted: bool = False) -> Callee:
+        if self.planned.ranks:
+            return self.lab.ranks(self.planned.ranks, self.references.timeout)
+        return self.lab.worker(self.references.timeout, interpreted=interpreted)
+
+    def save_profile(self, folder: Path) -> None:
+        """From one more process, so that tracing touches no figure."""
+        try:
+            arguments = self._fork()
+            assert self.worker is not None
+            self.worker.call("profile", **arguments, folder=str(folder.resolve()))
+        finally:
+            self.close()
+
+    def start(self) -> None:
+        """Fork a fresh worker, and have it build, compile and check the step."""
+        reply = self._call("start", **self._fork(), timed=self.timed)
         self.row.scenario_version = reply["scenario_version"]
         self.compile_seconds.append(reply["compile_s"])
-        if len(self.compile_seconds) > 1 and reply["compile_s"]:
-            self.row.extra["warm_cache_hits"] = reply["cache_hits"]
+        if reply["compile_s"]:
+            state = "warm" if len(self.compile_seconds) > 1 else "cold"
+            self.row.extra[f"{state}_cache_hits"] = reply["cache_hits"]
         self.samples.append([])
 
     def sample(self) -> None:

@@ -4,14 +4,14 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pt2bench import stack
-from pt2bench.measure.processes import SET_UP_SECONDS, Failure, ForkServer, Worker
+from pt2bench.measure.processes import SET_UP_SECONDS, Callee, Failure, ForkServer, Worker
 from pt2bench.measure.wire import Message
-from pt2bench.scenario import DEVICE_VARIABLE
+from pt2bench.scenario import DEVICE_VARIABLE, SCRATCH_VARIABLE
 
 # Any of these would let a cold compile find earlier work, or a warm one lose it.
 CACHE_VARIABLES = (
@@ -40,13 +40,15 @@ class Lab:
         self.cwd = cwd or Path.cwd()
         self.scratch = Path(tempfile.mkdtemp(prefix="pt2bench-"))
         self._environment = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
-        self._environment |= {DEVICE_VARIABLE: device, **(environment or {})}
+        self._environment |= {DEVICE_VARIABLE: device, SCRATCH_VARIABLE: str(self.scratch)}
+        self._environment |= environment or {}
         if device == "cpu":
             self._environment["CUDA_VISIBLE_DEVICES"] = ""
         self._servers: dict[bool, ForkServer] = {}
         self._problems: dict[str, str | None] = {}
         self._set_up: list[tuple[str, Message]] = []
         self._bandwidth: float | None = None
+        self.cluster_worker: Callable[[float], Callee] | None = None
 
     def _server(self, interpreted: bool = False) -> ForkServer:
         """Triton reads TRITON_INTERPRET on import, so its interpreter has a server of its own."""
@@ -71,6 +73,20 @@ class Lab:
     def worker(self, timeout: float = SET_UP_SECONDS, *, interpreted: bool = False) -> Worker:
         worker = Worker(self._server(interpreted), timeout)
         worker.call("configure", threads=self.threads)
+        return worker
+
+    def ranks(self, count: int, timeout: float) -> Callee:
+        """A worker that stands for `count` ranks, which share this machine's threads."""
+        if self.cluster_worker:
+            return self.cluster_worker(timeout)
+        worker = Worker(self._server(), timeout)
+        try:
+            worker.call("launch", count=count)
+            worker.call("configure", threads=max(1, self.threads // count))
+            worker.call("join")
+        except BaseException:
+            worker.close()
+            raise
         return worker
 
     def ask(self, action: str, **arguments: Any) -> Message:

@@ -1,5 +1,6 @@
 """What a run will measure, worked out and validated before any process starts."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +13,7 @@ from pt2bench.errors import InputError, unknown
 from pt2bench.machine import available_memory, usable_cpus
 from pt2bench.registry import CORE, load_scenario
 from pt2bench.report.units import human_bytes
-from pt2bench.scenario import Scenario, Variant
+from pt2bench.scenario import Scenario, Variant, torchrun_world_size
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ PRESETS = {
     "quick": Effort(processes=3, seconds=0.5, least_rounds=4, timeout=600),
     "full": Effort(processes=5, seconds=1.0, least_rounds=4, timeout=7200),
 }
+WORKER_BYTES = 150 << 20
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
 
@@ -45,10 +47,15 @@ class Request:
     threads: int | None = None
     timeout: float | None = None
     processes: int | None = None
+    profile: bool = False
+    shard: Sequence[int] | None = None
+    """(I, N): every Nth case, from the Ith."""
 
     @property
     def thread_count(self) -> int:
-        return self.threads or min(usable_cpus(), psutil.cpu_count(logical=False) or 1)
+        cores = min(usable_cpus(), psutil.cpu_count(logical=False) or 1)
+        sharing = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_world_size() else 1
+        return self.threads or max(1, cores // sharing)
 
     @property
     def effort(self) -> Effort:
@@ -67,10 +74,16 @@ class PlannedCase:
     named: NamedCase
     variants: Sequence[Variant]
 
+    @property
+    def ranks(self) -> int | None:
+        return getattr(self.named.case, "world_size", None)
+
 
 def make_plan(request: Request) -> list[PlannedCase]:
     _validate_options(request)
     scenarios = {source: load_scenario(source) for source in request.scenarios or _default(request)}
+    if len({scenario.name for scenario in scenarios.values()}) < len(scenarios):
+        raise InputError("two of these scenarios have the same name")
     flags = {name for scenario in scenarios.values() for name in cases.parameters(scenario)}
     for name in request.flags.keys() - flags:
         if name != "backend":
@@ -81,12 +94,21 @@ def make_plan(request: Request) -> list[PlannedCase]:
     plan = []
     for source, scenario in scenarios.items():
         wanted = request.variants or scenario.variants
-        if chosen := [variant for variant in scenario.variants.values() if variant.name in wanted]:
-            expanded = cases.expand(scenario, request.preset, request.flags)
-            plan += [PlannedCase(source, scenario, named, chosen) for named in expanded]
+        chosen = [variant for variant in scenario.variants.values() if variant.name in wanted]
+        for named in cases.expand(scenario, request.preset, request.flags) if chosen else ():
+            if fitting := [variant for variant in chosen if variant.only_if(named.case)]:
+                plan.append(PlannedCase(source, scenario, named, fitting))
+    if not plan:
+        raise InputError(f"no case has the variant {' or '.join(request.variants)}")
     plan = _narrowed(plan, request.cases)
+    if request.shard:
+        plan = plan[request.shard[0] - 1 :: request.shard[1]]
     for planned in plan:
         _refuse_if_too_big(planned, request.device)
+        if planned.ranks and torchrun_world_size() not in (None, planned.ranks):
+            raise InputError(
+                f"torchrun started {torchrun_world_size()} ranks; leave out --world-size"
+            )
     return plan
 
 
@@ -133,6 +155,7 @@ def _refuse_if_too_big(planned: PlannedCase, device: str) -> None:
     # Timed variants are alive together, so that their rounds can interleave.
     alive = sum(variant.timed and not variant.interpreted for variant in planned.variants)
     needed = planned.scenario.footprint_of(planned.named.case) * max(alive, 1)
+    needed += WORKER_BYTES * alive * (planned.ranks or 0) * (not torchrun_world_size())
     available = available_memory()
     if device == "cpu" and needed > available:
         raise InputError(

@@ -9,7 +9,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import psutil
 
@@ -28,6 +28,22 @@ class Failure(Exception):
         self.status = status
         self.reason = reason
         self.counts = counts or {}
+
+
+class Callee(Protocol):
+    """A worker, or one on each rank of a cluster."""
+
+    def call(self, action: str, **arguments: Any) -> Message: ...
+
+    def close(self) -> None: ...
+
+
+def accepted(reply: Message) -> Message:
+    if reply.get("failure") == "input":
+        raise InputError(reply["reason"])
+    if "failure" in reply:
+        raise Failure(reply["failure"], reply["reason"], reply.get("counts"))
+    return reply
 
 
 class ForkServer:
@@ -104,11 +120,7 @@ class Worker:
             raise Failure("error", self._cause_of_death()) from None
         self._signal(signal.SIGSTOP)
         self.seconds_used += time.monotonic() - start
-        if reply.get("failure") == "input":
-            raise InputError(reply["reason"])
-        if "failure" in reply:
-            raise Failure(reply["failure"], reply["reason"], reply.get("counts"))
-        return reply
+        return accepted(reply)
 
     def _wait(self, deadline: float) -> Message:
         while (left := deadline - time.monotonic()) > 0:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pt2bench.errors import InputError
-from pt2bench.measure import check
+from pt2bench.measure import check, ranks
 from pt2bench.scenario import Observed, Scenario, Step
 
 # After a recompile, other code serves the first batches than did the first time round.
@@ -36,7 +36,7 @@ def load_stream(scenario: Scenario[Any], case: Any, file: Path) -> list[Any]:
     if file.exists():
         return torch.load(file, weights_only=False)
     assert scenario.make_batches is not None
-    seed()
+    seed(ranks.rank())
     batches = list(scenario.make_batches(case))
     if not batches:
         raise InputError(f"scenario '{scenario.name}' yielded no batches")
@@ -66,7 +66,7 @@ class Reference:
             check.mismatch(again, first, sizes, 1e-12) is None
             for (first, sizes), (again, _) in zip(passes[0], passes[-1], strict=True)
         )
-        torch.save(passes[:1] if repeats else passes, file)
+        torch.save(passes if ranks.largest(not repeats) else passes[:1], file)
 
     def covers(self, pass_number: int) -> bool:
         """A step without state can be checked at any time; one with state only at the start."""

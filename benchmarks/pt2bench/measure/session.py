@@ -1,13 +1,16 @@
 """A whole run: every planned case measured, stored as it finishes, and handed on."""
 
+import contextlib
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
 
 from pt2bench.errors import InputError
+from pt2bench.measure import resume
+from pt2bench.measure.cluster import Cluster
 from pt2bench.measure.contest import Contest, Samples, WallClock
 from pt2bench.measure.entrant import needs_of
 from pt2bench.measure.lab import Lab
@@ -16,42 +19,81 @@ from pt2bench.measure.processes import Failure
 from pt2bench.report.table import render_run
 from pt2bench.results.manifest import make_manifest
 from pt2bench.results.rows import Row
-from pt2bench.results.store import Run, RunWriter
+from pt2bench.results.store import PROFILES, Run, RunWriter
+from pt2bench.scenario import torchrun_world_size
 
 
 def run_session(
     request: Request,
     results: Path,
     on_scenario: Callable[[Sequence[Row]], None] = lambda rows: None,
+    *,
+    resuming: bool = False,
 ) -> Run:
     """Measure and store. `on_scenario` gets each scenario's rows, also when it is cut short."""
     clock = WallClock()
+    earlier, request = resume.interrupted_run(request, results) if resuming else (None, request)
     plan = make_plan(request)
     writer = RunWriter(results, render=render_run)
-    with (
-        Lab(request.device, request.thread_count) as lab,
-        _progress(len(plan) * request.effort.processes) as bar,
-    ):
+    with contextlib.ExitStack() as stack:
+        stack.callback(writer.release)
+        bar = stack.enter_context(_progress(len(plan) * request.effort.processes))
         with clock.charge("toolchain"):
-            set_up(lab, plan)
-            writer.begin(make_manifest(request, lab.ask("describe"), results))
-        for _, cases in itertools.groupby(plan, key=lambda planned: planned.source):
-            rows: list[Row] = []
-
-            def keep(row: Row, samples: Samples, rows: list[Row] = rows) -> None:
-                rows.append(row.without_paths())
-                writer.append(rows[-1], samples)
-
+            lab = stack.enter_context(_lab_for(request, plan))
+            manifest = make_manifest(request, lab.ask("describe"), results)
+        if earlier:
+            resume.require_unchanged(earlier, manifest)
+            writer.reopen(earlier)
+        else:
+            writer.begin(manifest)
+        profiles = writer.run.folder / PROFILES if request.profile else None
+        for name, cases in itertools.groupby(plan, key=lambda planned: planned.scenario.name):
             try:
                 for planned in cases:
-                    _announce(bar, f"{planned.scenario.name}: {planned.named.name}")
-                    Contest(lab, planned, request.effort, clock, keep).run(bar.update)
-                    writer.flush()
+                    _announce(bar, f"{name}: {planned.named.name}")
+                    _measure(Contest(lab, planned, request.effort, clock, profiles), writer, bar)
             finally:
-                if rows:
+                if rows := [row for row in writer.rows if row.scenario == name]:
                     with tqdm.external_write_mode():
                         on_scenario(rows)
     return writer.finish(clock.split())
+
+
+def _measure(contest: Contest, writer: RunWriter, bar: tqdm) -> None:
+    planned = contest.planned
+    stored = {
+        row.variant
+        for row in writer.rows
+        if (row.scenario, row.case) == (planned.scenario.name, planned.named.name)
+    }
+
+    def keep(row: Row, samples: Samples) -> None:
+        if row.variant not in stored:
+            writer.append(row.without_paths(), samples)
+
+    if all(variant.name in stored for variant in planned.variants):
+        bar.update(contest.effort.processes)
+    else:  # All of them, even on resuming: a speed-up needs its baseline timed beside it.
+        contest.run(keep, bar.update)
+        writer.flush()
+
+
+def follow_session(request: Request) -> None:
+    """What a rank other than 0 does under `torchrun`."""
+    with Lab(request.device, request.thread_count) as lab:
+        set_up(lab, make_plan(request))
+        Cluster(lab).follow()
+
+
+@contextlib.contextmanager
+def _lab_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[Lab]:
+    with Lab(request.device, request.thread_count) as lab:
+        set_up(lab, plan)
+        cluster = Cluster(lab) if torchrun_world_size() else None
+        lab.cluster_worker = cluster.worker if cluster else None
+        yield lab
+        if cluster:  # After a failure here, torchrun itself ends the other ranks.
+            cluster.dismiss()
 
 
 def set_up(lab: Lab, plan: Sequence[PlannedCase]) -> None:

@@ -15,11 +15,11 @@ import torch
 from pt2bench import torch_private
 from pt2bench.cases import restore_case
 from pt2bench.errors import InputError, Unsupported, located
-from pt2bench.measure import compiles, memory, timing, toolchain
+from pt2bench.measure import compiles, memory, ranks, timing, toolchain
 from pt2bench.measure.reference import PASSES, Reference, answer_of, load_stream, seed
 from pt2bench.measure.wire import Message, Wire
 from pt2bench.registry import load_scenario
-from pt2bench.scenario import OTHER_TREE_VARIABLE, Observed, Step, current_device
+from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, Observed, Step, current_device
 
 MOST_WARM_UP_PASSES = 12
 SAMPLE_SECONDS = 0.008
@@ -29,6 +29,13 @@ REWARM_BELOW_SECONDS = 0.05
 
 class WrongAnswer(Exception):
     pass
+
+
+def _own(place: str) -> Path:
+    """This rank's copy of a file or folder in the scratch space."""
+    path = Path(os.environ[SCRATCH_VARIABLE], f"{place}-rank{ranks.rank()}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 class Job:
@@ -46,7 +53,7 @@ class Job:
             raise Unsupported(f"this side's scenario has no {', '.join(sorted(lacking))}")
         self.case = restore_case(self.scenario, {k: fields[k] for k in fields.keys() - unknown})
         self.variant = self.scenario.variants[variant]
-        self.batches = load_stream(self.scenario, self.case, Path(stream))
+        self.batches = load_stream(self.scenario, self.case, _own(stream))
         if current_device() != "cpu":
             self.batches = torch_private.map_tensors(
                 lambda tensor: tensor.to(current_device()), self.batches
@@ -85,7 +92,7 @@ class Trial:
     @property
     def settled(self) -> bool:
         """Nothing has been compiled since the start of the last checked pass."""
-        return torch_private.attempt_count() == self.checked_attempts
+        return not ranks.largest(torch_private.attempt_count() != self.checked_attempts)
 
     def settle(self) -> None:
         for _ in range(MOST_WARM_UP_PASSES):
@@ -96,6 +103,7 @@ class Trial:
             self.checked_pass()
 
     def timed(self, passes: int) -> float | None:
+        ranks.largest(0)  # Start together.
         seconds = timing.seconds_per_step(self.run, self.job.batches, passes, current_device())
         self.passes_run += passes
         return seconds if self.settled else None
@@ -109,6 +117,14 @@ class Service:
 
     def configure(self, threads: int) -> Message:
         torch.set_num_threads(threads)
+        return {}
+
+    def join(self, store: str, rank: int, size: int) -> Message:
+        ranks.join(torch.distributed.FileStore(store, size), rank, size, local_rank=rank)
+        return {}
+
+    def join_under_torchrun(self, prefix: str) -> Message:
+        ranks.join_under_torchrun(prefix)
         return {}
 
     def probe(self, need: str) -> Message:
@@ -127,7 +143,7 @@ class Service:
         work = Job(**job)
         seed()
         step = work.scenario.reference_for(work.variant)(work.case)
-        Reference.record(step, work.batches, Path(answers))
+        Reference.record(step, work.batches, _own(answers))
         if (bytes_of := work.scenario.bytes_of) is None:
             return {"bytes_moved": None}
         return {"bytes_moved": statistics.mean(bytes_of(work.case, b) for b in work.batches)}
@@ -135,9 +151,9 @@ class Service:
     def start(self, job: Message, answers: str, cache: str, timed: bool) -> Message:
         """Build the step and check it, which also compiles it and warms it up."""
         work = Job(**job)
-        torch_private.use_compile_cache(Path(cache))
+        torch_private.use_compile_cache(_own(cache))
         self.log = compiles.CompileLog()
-        self.trial = Trial(work, Reference(Path(answers)))
+        self.trial = Trial(work, Reference(_own(answers)))
         if timed:
             self.trial.settle()
         else:
@@ -150,6 +166,15 @@ class Service:
             "figures": self.trial.figures,
         }
 
+    def profile(self, job: Message, answers: str, cache: str, folder: str) -> Message:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        torch_private.write_torch_trace(Path(folder) / "torch_trace")
+        self.start(job, answers, cache, timed=True)
+        with torch.profiler.profile(record_shapes=True) as profile:
+            self.trial.timed(1)
+        profile.export_chrome_trace(f"{folder}/rank{ranks.rank()}.trace.json")
+        return {}
+
     def sample(self) -> Message:
         """Seconds per step, or None when a compile voided the sample."""
         trial = self.trial
@@ -159,7 +184,7 @@ class Service:
             gc.collect()
             start = time.perf_counter()
             seconds = trial.timed(1)
-            elapsed = time.perf_counter() - start
+            elapsed = ranks.largest(time.perf_counter() - start)
             self.passes_per_sample = math.ceil(SAMPLE_SECONDS / elapsed)
             self.rewarm = elapsed / len(trial.job.batches) < REWARM_BELOW_SECONDS
         if self.rewarm:
@@ -210,9 +235,18 @@ def _refuse_code_from_the_other_tree() -> None:
 
 def serve(wire: Wire) -> None:
     service = Service()
-    user_file = None
+    user_file = local_ranks = None
     while request := wire.receive():
+        if local_ranks:
+            wire.send(local_ranks.call(request))
+            continue
         action = request.pop("do")
+        if action == "launch":
+            local_ranks = ranks.LocalRanks(
+                request["count"], Path(os.environ[SCRATCH_VARIABLE]), serve
+            )
+            wire.send({})
+            continue
         if "job" in request:
             user_file = str(Path(request["job"]["source"]).resolve())
         try:

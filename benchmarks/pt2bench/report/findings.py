@@ -8,11 +8,39 @@ from pt2bench.results.rows import Row
 
 def findings(rows: Sequence[Row], most_reasons: int = 2) -> list[str]:
     lines = [*_winner(rows), *_payback(rows), *_bandwidth(rows), *_gauc(rows)]
+    if rows[0].params.get("model"):  # The user can mend their own code, so show every place.
+        most_reasons = max(most_reasons, 10)
     by_cause: dict[str, list[str]] = {}
     for row in rows:
         for cause in _causes(row, most_reasons):
             by_cause.setdefault(cause, []).append(row.variant)
-    return lines + [f"{', '.join(variants)}: {cause}" for cause, variants in by_cause.items()]
+    return (
+        lines
+        + [f"{', '.join(variants)}: {cause}" for cause, variants in by_cause.items()]
+        + _advice(rows)
+    )
+
+
+def _advice(rows: Sequence[Row]) -> list[str]:
+    """For a user's own model. Among granularities too close to call, the cheapest to compile."""
+    eager = next((row for row in rows if row.variant == row.baseline and row.latency_s), None)
+    if not (eager and eager.params.get("model")):
+        return []
+    gains = [row for row in rows if row.status == "ok" and (row.speedup_low or 0) > 1]
+    if not gains:
+        return ["Advice: stay eager; no granularity was measurably faster and fully compiled."]
+    fastest = min(gains, key=lambda row: row.latency_s or 0)
+    close = [row for row in gains if row is fastest or _too_close(fastest, row)]
+    best = min(close, key=lambda row: row.compile_cold_s or 0)
+    advice = (
+        f"Advice: use {best.variant}, {three_digits(best.speedup or 0)}× eager. It pays back after "
+        f"{best.extra.get('payback_steps')} steps; stay eager for shorter jobs."
+    )
+    if best.recompiles:
+        advice += " If its recompiles come from changing shapes, try --dynamic true."
+    if best.graph_breaks:
+        advice += " Removing the breaks above would give it larger graphs."
+    return [advice]
 
 
 def _winner(rows: Sequence[Row]) -> Iterator[str]:

@@ -24,7 +24,6 @@ TIMERS = {"cpu": "perf_counter", "cuda": "cuda-events"}
 
 def make_manifest(request: Request, stack: Mapping[str, Any], results: Path) -> dict[str, Any]:
     hardware = describe_hardware(stack["gpu"])
-    asked = asdict(request) | {"flags": dict(request.flags)}
     return {
         "schema_version": SCHEMA_VERSION,
         "created": datetime.now(UTC).isoformat(timespec="microseconds"),
@@ -37,8 +36,12 @@ def make_manifest(request: Request, stack: Mapping[str, Any], results: Path) -> 
         "threads": request.thread_count,
         "timer": TIMERS[request.device],
         "preset": request.preset,
-        "request": scrubbed(json.loads(json.dumps(asked, default=str))),
+        "request": stored_request(request),
     }
+
+
+def stored_request(request: Request) -> dict[str, Any]:
+    return scrubbed(json.loads(json.dumps(asdict(request), default=str)))
 
 
 def describe_hardware(gpu: str | None) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 
@@ -20,7 +21,7 @@ def pyperf_json(
     }
     benchmarks = []
     for name, processes in samples.items():
-        metadata = {**shared, "name": " ".join(name.split())}
+        metadata = {**shared, "name": name.replace("\n", " ")}
         runs = [
             pyperf.Run(values, metadata=metadata, collect_metadata=False) for values in processes
         ]
@@ -28,3 +29,10 @@ def pyperf_json(
     text = io.StringIO()
     pyperf.BenchmarkSuite(benchmarks).dump(text)
     return text.getvalue()
+
+
+def read_samples(file: Path) -> dict[str, list[list[float]]]:
+    import pyperf
+
+    suite = pyperf.BenchmarkSuite.load(str(file)) if file.exists() else []
+    return {bench.get_name(): [list(run.values) for run in bench.get_runs()] for bench in suite}

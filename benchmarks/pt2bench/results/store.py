@@ -1,6 +1,7 @@
 """Runs on disk: `RESULTS/HARDWARE_KEY/RUN_ID/`. The format is in docs/results.md."""
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -13,11 +14,12 @@ from typing import Any
 
 from pt2bench.errors import InputError, first_lines
 from pt2bench.results.rows import Row
-from pt2bench.results.samples import pyperf_json
+from pt2bench.results.samples import pyperf_json, read_samples
 
 SCHEMA_VERSION = 1
 MANIFEST, ROWS, SAMPLES = "manifest.json", "rows.jsonl", "samples.json"
 TABLE, FINISHED = "table.txt", "finished.json"
+PROFILES = "profiles"
 NIGHTLY, NIGHTLY_SUMMARY = "nightly.json", "nightly.md"
 MANIFEST_TYPES = {
     "created": str,
@@ -49,7 +51,7 @@ class Run:
 
 
 class RunWriter:
-    """Writes one new run. No other writer shares its folder, so none needs a lock."""
+    """Writes one run. Each has a folder of its own, so runs can share a results folder."""
 
     run: Run
 
@@ -58,6 +60,7 @@ class RunWriter:
         self.render = render
         self.samples: dict[str, Sequence[Sequence[float]]] = {}
         self._unwritten: list[Row] = []
+        self._lock: int | None = None
         with self._storing():
             results.mkdir(parents=True, exist_ok=True)
         if not os.access(results, os.W_OK):
@@ -68,6 +71,35 @@ class RunWriter:
         folder = self.results / manifest["hardware_key"] / f"{stamp}-{secrets.token_hex(3)}"
         self.run = Run(folder, manifest)
 
+    def reopen(self, run: Run) -> None:
+        """Continue an interrupted run."""
+        self.run = run
+        self._claim()
+        with self._storing():
+            self.samples |= read_samples(run.folder / SAMPLES)
+            # A kill in mid-write can leave part of a line, which the next row must not join.
+            os.truncate(run.folder / ROWS, (run.folder / ROWS).read_bytes().rfind(b"\n") + 1)
+        self.run = read_run(run.folder)
+
+    def _claim(self) -> None:
+        """Mark the run as being written, for as long as this process lives."""
+        self._lock = os.open(self.run.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"run {self.run.id} is still running") from None
+        except OSError:
+            pass  # Some network file systems have no locks.
+
+    def release(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.run.rows + self._unwritten
+
     def append(self, row: Row, samples: Sequence[Sequence[float]]) -> None:
         """Store a row now. If that fails, `flush` tries again and raises."""
         self._unwritten.append(row)
@@ -77,10 +109,13 @@ class RunWriter:
             self._write_rows()
 
     def _write_rows(self) -> None:
-        if not self.run.folder.exists():  # Only now, so a run without rows leaves nothing.
-            self.run.folder.mkdir(parents=True)
-        if not (self.run.folder / MANIFEST).exists():
+        if not (
+            self.run.folder / ROWS
+        ).exists():  # Only now: a run that never began leaves nothing.
+            self.run.folder.mkdir(parents=True, exist_ok=True)
             write_whole(self.run.folder / MANIFEST, json.dumps(self.run.manifest, indent=1) + "\n")
+            (self.run.folder / ROWS).touch()
+            self._claim()
         while self._unwritten:
             line = json.dumps(self._unwritten[0].to_dict(), allow_nan=False) + "\n"
             _append_whole(self.run.folder / ROWS, line.encode())
@@ -181,7 +216,9 @@ def read_runs(results: Path) -> list[Run]:
             runs.append(read_run(folder))
         except InputError as error:
             _warn(str(error))
-    return sorted(runs, key=lambda run: run.manifest["created"])
+    merged = {shard for run in runs for shard in run.manifest.get("merged_from", ())}
+    whole = [run for run in runs if run.id not in merged]  # Or their rows would count twice.
+    return sorted(whole, key=lambda run: run.manifest["created"])
 
 
 def find_run(results: Path, name: str | None) -> Run:
@@ -198,7 +235,9 @@ def find_run(results: Path, name: str | None) -> Run:
     for stamp in sorted({folder.name.partition("-")[0] for folder in folders}, reverse=True):
         same_second = [folder for folder in folders if folder.name.partition("-")[0] == stamp]
         if runs := [run for folder in same_second for run in read_runs(folder)]:
-            return max(runs, key=lambda run: run.manifest["created"])
+            return max(
+                runs, key=lambda run: (run.manifest["created"], "merged_from" in run.manifest)
+            )
     raise InputError(f"no readable run in {results}; make one with `bench run`")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pt2bench import InputError, Scenario, Step, param, workloads
+from pt2bench.scenario import default_world_size
 
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
@@ -29,6 +30,8 @@ class Case:
     fullgraph: bool = param(False, "make a graph break an error")
     isolate_recompiles: bool = param(False, "a recompile limit for each compiled module")
     compile_mode: str = param("default", "torch.compile's mode", choices=COMPILE_MODES)
+    fsdp: bool = param(False, "shard each block with FSDP2's fully_shard")
+    world_size: int | None = param(None, "ranks, with --fsdp; default: 2", minimum=1)
     backend: str = "inductor"
     tolerance: float | None = param(None, "of the check; default: fitted to the dtype", minimum=0)
 
@@ -51,6 +54,7 @@ scenario = Scenario(
             "llama-gqa": OVER_THE_LIMIT,
             "llama-gqa dynamic=true": replace(OVER_THE_LIMIT, dynamic="true"),
             "llama-gqa isolate_recompiles=true": replace(OVER_THE_LIMIT, isolate_recompiles=True),
+            "llama mode=train fsdp=true": replace(TRAIN, fsdp=True),
             "titan-debug": TITAN,
             "titan-debug mode=train": replace(TITAN, mode="train"),
             "titan-debug mode=train checkpoint=true": replace(TITAN, mode="train", checkpoint=True),
@@ -61,6 +65,12 @@ scenario = Scenario(
 
 @scenario.prepare
 def prepare(case: Case) -> Case:
+    if case.fsdp:
+        case = replace(case, world_size=case.world_size or default_world_size())
+    elif (case.world_size or 1) > 1:
+        raise InputError("compile-granularity takes --world-size only with --fsdp")
+    else:
+        case = replace(case, world_size=None)
     if case.model is None:
         return replace(case, dtype=case.dtype or "float32")
     source, colon, factory = case.model.rpartition(":")

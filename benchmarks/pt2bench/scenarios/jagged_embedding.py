@@ -135,8 +135,13 @@ def float64(case: Case) -> Step:
 
 @scenario.tolerance
 def tolerance(case: Case) -> float:
-    """For 16-bit tables, two units in the last place: ATen rounds its output to them."""
-    return {"float32": 1e-4, "float16": 2**-9, "bfloat16": 2**-6}[case.dtype]
+    """For 16-bit tables, in units of the last place.
+
+    Two, because ATen rounds its output to them; and two more for an update, because fbgemm rounds
+    the gradient to them, and the difference builds up in the weights over the stream.
+    """
+    units = 2 if case.step == "forward" else 4
+    return {"float32": 1e-4, "float16": units * 2**-10, "bfloat16": units * 2**-7}[case.dtype]
 
 
 @scenario.bytes_moved

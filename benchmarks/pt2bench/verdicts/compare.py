@@ -194,7 +194,7 @@ def time_verdicts(base: Row, head: Row) -> Iterator[Verdict]:
         if ratio > limit:
             reason = "suspect"
         elif metric == "latency_s" and (base.speedup or 0) > limit * (head.speedup or float("inf")):
-            # A machine that is faster tonight hides a slowdown, but not from the ratio within a run.
+            # A machine that is faster tonight hides a slowdown, but not from a ratio.
             reason = f"suspect: it lost ground to {head.baseline}"
         verdict = "inconclusive" if reason or ratio < 1 / limit else "unchanged"
         figures = {"ratio": ratio, "base": before, "head": after}

@@ -102,7 +102,7 @@ def _exact_facts(row: Row) -> list[Any]:
 
 
 def series_of(runs: Iterable[Run]) -> list[Series]:
-    """Rows that may not be compared, by their conditions, version or parameters, never share one."""
+    """Rows of different conditions, versions or parameters never share a series."""
     by_name: dict[str, list[Series]] = {}
     for run in runs:
         conditions = json.dumps([run.manifest[key] for key in compare.CONDITIONS])

@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from pt2bench.workloads import gauc_steps as gauc_steps
     from pt2bench.workloads import granularity as granularity
     from pt2bench.workloads import groups as groups
+    from pt2bench.workloads import kjt_operations as kjt_operations
+    from pt2bench.workloads import kjt_steps as kjt_steps
     from pt2bench.workloads import layout_steps as layout_steps
+    from pt2bench.workloads import pipelines as pipelines
+    from pt2bench.workloads import sparse_features as sparse_features
     from pt2bench.workloads import triton_builds as triton_builds
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
@@ -14,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from pt2bench import torch_private
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.measure.check import DTYPE_TOLERANCE, leaves
-from pt2bench.scenario import Step, current_device
+from pt2bench.scenario import Observed, Step, current_device
 from pt2bench.workloads import llama, user_model
 
 if TYPE_CHECKING:
@@ -117,14 +118,48 @@ def step_at(case: Case, granularity: str) -> Step:
         else:
             _replace(model, linears, _compiler(case))
     if granularity == "per-block":
-        _replace(model, blocks, _compiler(case))
-    return _step(case, _compiler(case)(model) if granularity == "whole" else model, state)
+        blocks = _replace(model, blocks, _compiler(case))
+    if case.fsdp:
+        _shard([*blocks, model])
+    step = _step(case, _compiler(case)(model) if granularity == "whole" else model, state)
+    return _with_gradients(case, step, lambda gradient: gradient.full_tensor())
+
+
+def _shard(modules: list[nn.Module]) -> None:
+    """After compiling the parts, as torchtitan does, so that FSDP's hooks stay outside them."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = init_device_mesh(current_device(), (dist.get_world_size(),))
+    for module in modules:
+        fully_shard(module, mesh=mesh)
+
+
+def _mean_over_ranks(gradient: Tensor) -> Tensor:
+    dist.all_reduce(gradient := gradient.contiguous())
+    return gradient / dist.get_world_size()
+
+
+def _with_gradients(case: Case, step: Step, whole: Callable[[Any], Tensor]) -> Step:
+    """Under FSDP, what is checked is each whole gradient, averaged over the ranks."""
+
+    def answer(output: dict[str, Any]) -> dict[str, Any]:
+        gradients = {
+            name: None if g is None else whole(g) for name, g in output["gradient"].items()
+        }
+        return output | {"gradient": gradients}
+
+    return Observed(step, answer) if case.fsdp and case.mode == "train" else step
 
 
 def reference(case: Case) -> Step:
-    """Our Llama in float64. A user's model as it is: it may not run in another dtype."""
+    """Unsharded. Our Llama in float64; a user's model as it is, as it may run no other way."""
     model = _model(case) if case.model else _model(case).double()
     step = _step(case, model, _State(model))
+    return _with_gradients(case, _blaming_the_user(case, model, step), _mean_over_ranks)
+
+
+def _blaming_the_user(case: Case, model: nn.Module, step: Step) -> Step:
     if not case.model:
         return step
 
@@ -146,16 +181,22 @@ class _State:
     """A model's tensors, under the names that they had before any part was wrapped."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        # By owner, because FSDP replaces the parameters themselves.
+        self.owners = {
+            name: (model.get_submodule(name.rpartition(".")[0]), name.rpartition(".")[2])
+            for name, parameter in model.named_parameters()
+            if parameter.requires_grad
+        }
         self.statistics = {
             name: b for name, b in model.named_buffers() if ".running_" in f".{name}"
         }
 
     def take_gradients(self) -> dict[str, Tensor | None]:
         """Leaves none behind, or the next step would add to them and its peak would miss them."""
-        gradients = {name: parameter.grad for name, parameter in self.parameters.items()}
-        for parameter in self.parameters.values():
-            parameter.grad = None
+        gradients = {}
+        for name, (owner, attribute) in self.owners.items():
+            parameter = getattr(owner, attribute)
+            gradients[name], parameter.grad = parameter.grad, None
         return gradients
 
 

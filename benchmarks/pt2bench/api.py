@@ -1,0 +1,49 @@
+"""`bench run` as a Python call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def run(
+    *scenarios: str | os.PathLike[str],
+    preset: str = "quick",
+    variants: Sequence[str] = (),
+    cases: Sequence[str] = (),
+    results: str | os.PathLike[str] = "results",
+    device: str = "cpu",
+    threads: int | None = None,
+    timeout: float | None = None,
+    processes: int | None = None,
+    profile: bool = False,
+    resume: bool = False,
+    **parameters: Any,
+) -> pd.DataFrame:
+    """Measure scenarios, given by name or file, store the run, and return its rows.
+
+    `parameters` are the scenarios' own, and a list sweeps. Bad input raises `InputError`.
+    """
+    # Here, because workers import this package under interpreters that have only torch.
+    from pt2bench.measure.plan import Request
+    from pt2bench.measure.session import run_session
+    from pt2bench.results.frames import to_frame
+
+    request = Request(
+        scenarios=[os.fspath(scenario) for scenario in scenarios],
+        preset=preset,
+        variants=[variants] if isinstance(variants, str) else list(variants),
+        flags={name: value for name, value in parameters.items() if value is not None},
+        cases=[cases] if isinstance(cases, str) else list(cases),
+        device=device,
+        threads=threads,
+        timeout=timeout,
+        processes=processes,
+        profile=profile,
+    )
+    return to_frame([run_session(request, Path(results), resuming=resume)])

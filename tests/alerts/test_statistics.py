@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+import scipy.stats
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pt2bench.verdicts import sequential
+from pt2bench.verdicts.history import change_points
+from pt2bench.verdicts.intervals import log_interval, median_interval
+from support import bench
+
+
+@given(st.lists(st.floats(0.5, 2), min_size=3, max_size=20, unique=True))
+def test_the_interval_is_students(values):
+    theirs = scipy.stats.ttest_1samp(np.log(values), 0).confidence_interval()
+    assert log_interval(values) == pytest.approx(np.exp(theirs))
+
+
+def test_intervals_cover_the_truth_95_times_in_100():
+    draws = np.random.default_rng(0).lognormal(0, 0.1, (2000, 3))
+    covered = sum(low <= 1 <= high for _, low, high in map(median_interval, draws))
+    assert 1870 <= covered <= 1930
+
+
+def verdicts(ratio, spread, count, rows):
+    draws = ratio * np.random.default_rng(1).lognormal(0, spread, (count, 64))
+    return [sequential.replay(list(ratios), rows).verdict for ratios in draws]
+
+
+def test_early_stopping_keeps_false_alarms_rare_even_in_wild_noise():
+    assert verdicts(1.0, 0.3, 1000, rows=1).count("regression") <= 10
+
+
+def test_real_changes_are_found_and_quiet_rows_end_unchanged():
+    assert verdicts(1.1, 0.04, 200, rows=50).count("regression") >= 190
+    assert set(verdicts(0.8, 0.04, 50, rows=50)) == {"improvement"}
+    assert set(verdicts(1.0, 0.02, 50, rows=50)) == {"unchanged"}
+
+
+def test_more_rows_demand_more_evidence_and_three_pairs_are_never_enough():
+    ratios = [1.09, 1.11, 1.10, 1.10]
+    assert sequential.decide(ratios, rows=1).verdict == "regression"
+    assert sequential.decide(ratios, rows=500).verdict == "inconclusive"
+    assert sequential.decide([2.0] * 3, rows=1).verdict == "inconclusive"
+
+
+@given(st.integers(0, 999), st.integers(8, 50))
+def test_a_step_is_found_and_a_blip_is_not(seed, at):
+    values = np.random.default_rng(seed).lognormal(0, 0.01, 60)
+    values[3] *= 2
+    assert change_points(list(values)) == []
+    values[at:] *= 1.2
+    assert [step.index for step in change_points(list(values))] == [at]
+
+
+def test_real_histories(public_data):
+    for file, expected in (("otava_tigerbeetle.csv", [15, 71]), ("pyperf_telco.json", [])):
+        done = bench("history", "--series", public_data / file, "--format", "json")
+        assert [step["index"] for step in json.loads(done.stdout)] == expected
+
+
+def test_calibration_counts_its_trials():
+    done = bench("calibrate", "--trials", "1", "--rows", "2", "--budget", "0.1", "--format", "json")
+    *timed, recompile = json.loads(done.stdout)
+    assert [row["extra %"] for row in timed] == [0, 10, 20] * 2
+    assert all(row["regression"] + row["unchanged"] + row["other"] == 1 for row in timed)
+    assert all(row["pairs"] >= 1 for row in timed) and recompile["regression"] == 1

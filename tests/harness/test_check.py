@@ -1,0 +1,58 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+from pt2bench.measure import check
+
+
+@dataclass
+class Pair:
+    first: object
+    second: object
+
+
+def mismatch(got, want, tolerance=None):
+    expected = check.flatten(want)
+    return check.mismatch(check.flatten(got), expected, check.typical_sizes(expected), tolerance)
+
+
+def test_nested_answers_are_compared_leaf_by_leaf():
+    def answer(value):
+        return {"a": Pair([torch.ones(2), None], {"b": (np.ones(2), value, "text")})}
+
+    assert mismatch(answer(0.5), answer(0.5)) is None
+    assert mismatch(answer(0.6), answer(0.5)).startswith("a.second.b.1 is off by up to 0.1")
+
+
+@pytest.mark.parametrize(
+    ("got", "want", "cause"),
+    [
+        (torch.ones(1), torch.ones(3), "shape"),
+        ({"a": 1}, {"a": 1, "b": 2}, "b is missing"),
+        (None, torch.ones(1), "NoneType"),
+        (torch.tensor([2**60 + 1]), torch.tensor([2**60]), "differs in 1 of 1"),
+        (torch.tensor([1.0]), torch.tensor([torch.inf]), "off by"),
+        (torch.zeros(9), torch.full((9,), 1e-12), "off by"),
+        (torch.tensor([1.001]).half(), torch.tensor([1.0]), "off by"),
+    ],
+)
+def test_differences_are_named(got, want, cause):
+    assert cause in mismatch(got, want)
+
+
+def test_one_element_in_a_million_is_found():
+    want = torch.randn(10**6, dtype=torch.float64)
+    got = want.float()
+    assert mismatch(got, want) is None
+    got[-1] += 0.01
+    assert "in 1 of 1000000" in mismatch(got, want)
+
+
+def test_the_tolerance_follows_the_dtype_and_noise_around_zero_passes():
+    ones = torch.ones(3)
+    assert mismatch(ones.bfloat16() * 1.01, ones.bfloat16()) is None
+    assert mismatch(ones * 1.01, ones)
+    assert mismatch({"g": [ones, ones * 1e-8]}, {"g": [ones, ones * 1e-17]}) is None
+    assert mismatch(ones * torch.nan, ones * torch.nan) is None

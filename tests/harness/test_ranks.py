@@ -1,0 +1,65 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pt2bench
+from pt2bench.measure.replies import merge
+from support import PLANTED, SMALL, by_variant, marked_processes, run_rows, statuses
+
+OPTIONS = [PLANTED / "ranks.py", "--timeout", "8"]
+
+
+def assert_the_worst_rank_counts(rows):
+    assert statuses(rows) == {
+        "fine": "ok",
+        "slow-and-big": "ok",
+        "wrong": "wrong",
+        "dies": "error",
+        "hangs": "timeout",
+    }
+    assert rows["slow-and-big"]["latency_s"] >= 0.01
+    assert rows["slow-and-big"]["peak_bytes"] >= 1 << 20
+    assert rows["wrong"]["reason"].startswith("rank 1: ")
+    assert rows["dies"]["reason"].startswith("rank 1: ") and "SIGKILL" in rows["dies"]["reason"]
+
+
+def test_local_ranks(tmp_path):
+    rows = run_rows(tmp_path, *OPTIONS, env={"MARK": str(tmp_path)}, status=1)
+    assert_the_worst_rank_counts(by_variant(rows))
+    assert not marked_processes(str(tmp_path))
+
+
+def test_two_torchrun_agents_on_loopback(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    agents = []
+    for node in "01":
+        command = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--nnodes=2",
+            f"--node-rank={node}",
+        ]
+        command += ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
+        command += ["-m", "pt2bench", "--", "run", *OPTIONS, *SMALL, "--format", "json"]
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "MARK": str(tmp_path)}
+        command += ["--results", tmp_path / node]
+        agents.append(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True))
+    first, second = (agent.communicate(timeout=300)[0] for agent in agents)
+    assert_the_worst_rank_counts(by_variant(json.loads(first)))
+    assert len(pt2bench.load_results(tmp_path / "0")) == 5
+    assert not second and not (tmp_path / "1").exists()
+    assert not marked_processes(str(tmp_path))
+
+
+def test_each_count_is_its_own_worst_ranks():
+    def reply(graphs, recompiles, breaks):
+        reasons = {"recompile_reasons": recompiles, "break_reasons": breaks}
+        sizes = {"graphs": graphs, "recompiles": len(recompiles), "graph_breaks": len(breaks)}
+        return {"counts": sizes | reasons}
+
+    merged = merge({0: reply(5, [], ["b"]), 1: reply(3, ["r1", "r2"], [])})
+    assert merged == reply(5, ["r1", "r2"], ["b"])

@@ -1,0 +1,62 @@
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+USE = """
+import sys, torch, pt2bench_kernels as k
+for dtype in (torch.float32, torch.float16, torch.bfloat16):
+    weight = torch.arange(76).view(4, 19).to(dtype).requires_grad_()
+    pooled = k.embedding_bag(weight, torch.tensor([1, 3, 1]), torch.tensor([0, 3]))
+    pooled.sum().backward()
+    assert torch.equal(pooled[0], weight[[1, 3, 1]].float().sum(0).to(dtype))
+    assert weight.grad[:, -1].tolist() == [0, 2, 0, 1]
+assert k.gauc(torch.tensor([0.5, 0.5, 0.9]), torch.tensor([0, 1, 1]), torch.tensor([3])) == 0.75
+assert "pt2bench" not in sys.modules
+"""
+
+
+def start(**environment):
+    command = [sys.executable, "-W", "always", "-c", USE]
+    return subprocess.Popen(
+        command, env=os.environ | environment, stderr=subprocess.PIPE, text=True
+    )
+
+
+def fallback_warnings(process):
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    return errors.count("is using its slower torch forms")
+
+
+def test_without_a_compiler_the_torch_forms_serve_and_say_so_once():
+    assert fallback_warnings(start(CXX="no-such-compiler")) == 1
+
+
+def test_racing_builds_and_a_damaged_cache_with_the_narrowest_vectors(tmp_path):
+    # 16-byte vectors and no F16C is the code that Arm takes too.
+    portable = "-O1 -march=x86-64" if platform.machine() == "x86_64" else "-O1"
+    environment = {"PT2BENCH_KERNELS_CACHE": str(tmp_path), "PT2BENCH_KERNELS_CXXFLAGS": portable}
+    assert [fallback_warnings(one) for one in [start(**environment), start(**environment)]] == [
+        0,
+        0,
+    ]
+    for library in tmp_path.glob("*/*.so"):
+        library.write_bytes(library.read_bytes()[:5000])
+    assert fallback_warnings(start(**environment)) == 0
+
+
+@pytest.mark.parametrize(
+    "compiler", [["g++", "-march=skylake-avx512"], ["aarch64-linux-gnu-g++"]], ids=["avx512", "arm"]
+)
+def test_the_source_compiles_for_other_cpus(compiler):
+    if platform.machine() != "x86_64" or not shutil.which(compiler[0]):
+        pytest.skip(f"needs {compiler[0]} on x86")
+    sources = (ROOT / "kernels/pt2bench_kernels/native").glob("*.cpp")
+    command = [*compiler, "-std=c++17", "-fopenmp", "-fsyntax-only", *sources]
+    assert subprocess.run(command).returncode == 0

@@ -1,0 +1,109 @@
+"""The kernels as torch operators: opcheck, and one graph whatever the lengths."""
+
+import copy
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import pt2bench_kernels as kernels
+from kernel_support import random_bags
+from pt2bench.workloads import gauc_steps
+
+
+def operator_inputs():
+    ids, offsets = random_bags(0, [8, 8], 3)
+    lookup = (ids, offsets, torch.rand(len(ids)), [8, 8], [4, 4], False, "auto")
+    weights, gradient = torch.randn(64), torch.randn(3, 8)
+    scores, labels = torch.rand(2, len(ids)), torch.randint(2, (2, len(ids)))
+
+    def leaf(*shape):
+        return torch.randn(shape, requires_grad=True)
+
+    return {
+        "pooled_lookup": (leaf(64), ids, offsets, leaf(len(ids)), *lookup[3:]),
+        "pooled_update_": (weights, torch.zeros(16), gradient, torch.tensor(0.1), 1e-8, *lookup),
+        "pooled_weight_gradient": (weights, gradient, *lookup),
+        "pooled_sample_gradient": (weights, gradient, *lookup),
+        "jagged_to_padded": (leaf(len(ids), 2), offsets, 3, 0.0, "auto"),
+        "padded_to_jagged": (leaf(6, 3, 2), offsets, len(ids), "auto"),
+        "gauc_sums": (scores, labels, offsets.diff(), None, "equal", "auto"),
+        "order_in_groups": (scores, torch.repeat_interleave(offsets.diff())),
+    }
+
+
+@pytest.mark.parametrize("name", operator_inputs())
+def test_opcheck(name):
+    outcome = torch.library.opcheck(getattr(torch.ops.pt2bench, name), operator_inputs()[name])
+    assert set(outcome.values()) == {"SUCCESS"}
+
+
+@pytest.fixture
+def compile_counted():
+    torch._dynamo.reset()
+
+    def compile_with(function, backend):
+        counter = CompileCounterWithBackend(backend)
+        return torch.compile(function, backend=counter, fullgraph=True, dynamic=True), counter
+
+    return compile_with
+
+
+def test_every_function_in_one_graph(compile_counted):
+    def everything(weight, ids, offsets, labels):
+        padded = kernels.embedding_sequence(weight, ids, offsets, 4)
+        rows = kernels.padded_to_jagged(padded, offsets, ids.shape[0])
+        pooled = kernels.embedding_bag(weight, ids, offsets, per_sample_weights=rows[:, 0])
+        return pooled, kernels.gauc(rows[:, 1], labels, offsets.diff())
+
+    compiled, counter = compile_counted(everything, "aot_eager")
+    weight = torch.randn(50, 6, requires_grad=True)
+    for batch in (7, 12, 30_000):
+        ids, offsets = random_bags(batch, [50], batch)
+        got, want = (f(weight, ids, offsets, ids % 2) for f in (compiled, everything))
+        torch.testing.assert_close(got, want)
+        torch.testing.assert_close(*(torch.autograd.grad(x[0].sum(), weight) for x in (got, want)))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize(("optimizer", "backend"), [("sgd", "aot_eager"), ("adagrad", "inductor")])
+def test_the_fused_update_survives_compile_and_a_schedule(compile_counted, optimizer, backend):
+    eager = kernels.TableBatchedEmbeddingBag([(9000, 8), (20, 4)], optimizer=optimizer)
+    module, start = copy.deepcopy(eager), eager.weights.clone()
+    compiled, counter = compile_counted(module, backend)
+    for batch in (5, 9, 14):
+        inputs = random_bags(batch, [9000, 20], batch)
+        eager.learning_rate = module.learning_rate = 1 / batch
+        with torch.profiler.profile(profile_memory=True) as profile:
+            compiled(*inputs).square().sum().backward()
+        eager(*inputs).square().sum().backward()
+    assert torch.equal(module.weights, eager.weights) and not torch.equal(start, eager.weights)
+    assert counter.frame_count == 1
+    if backend == "inductor":  # The update is in place, with no copy of the tables.
+        assert max(event.cpu_memory_usage for event in profile.events()) < start.nbytes
+
+
+def test_jagged_compiled_meets_no_size_guard():
+    class Case:
+        backend, weighting = CompileCounterWithBackend("inductor"), "equal"
+
+    torch._dynamo.reset()
+    step = gauc_steps.jagged_compiled(Case)
+    for lengths in ([5, 9, 3], [40_000, 7], [6], [2] * 5000):
+        scores, labels = torch.rand(1, sum(lengths)), torch.arange(sum(lengths))[None] % 2.0
+        batch = (scores, labels, torch.tensor(lengths), None)
+        torch.testing.assert_close(step(batch), kernels.gauc(*batch))
+    assert Case.backend.frame_count == 1
+
+
+@pytest.mark.gpu
+def test_nothing_waits_for_the_gpu():
+    module = kernels.TableBatchedEmbeddingBag([(50, 8)], optimizer="adagrad", device="cuda")
+    ids, offsets = random_bags(0, [50], 9, device="cuda")
+    values = []
+    for mode in ("default", "error"):  # The first round tunes and copies the layout.
+        torch.cuda.set_sync_debug_mode(mode)
+        module(ids, offsets).sum().backward()
+        values.append(kernels.gauc(ids.float(), ids % 2, offsets.diff()))
+    torch.cuda.set_sync_debug_mode("default")
+    assert torch.equal(*values)

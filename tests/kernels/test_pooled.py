@@ -1,0 +1,207 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel_support import BACKENDS, DTYPES, device_of, random_bags, rounding
+from pt2bench_kernels import TableBatchedEmbeddingBag, embedding_bag
+
+DIMS = st.sampled_from([1, 3, 4, 8, 13, 16, 40, 128, 131, 300])
+POOLINGS = st.sampled_from(["sum", "mean", "weighted"])
+ID_TYPES = st.sampled_from([torch.int32, torch.int64])
+
+
+def aten(weight, ids, offsets, mode, scales):
+    options = {"mode": mode, "per_sample_weights": scales, "include_last_offset": True}
+    return F.embedding_bag(ids.long(), weight, offsets.long(), **options)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@settings(max_examples=25)
+@given(st.integers(0, 99), DIMS, POOLINGS, st.sampled_from(DTYPES), ID_TYPES)
+def test_values_and_gradients_match_aten_in_float64(backend, seed, dim, pooling, dtype, id_type):
+    ids, offsets = random_bags(seed, [11], 5, id_type=id_type, device=device_of(backend))
+    mode = "mean" if pooling == "mean" else "sum"
+    leaves = [torch.randn(11, dim).to(ids.device, dtype).requires_grad_(), None]
+    if pooling == "weighted":
+        leaves[1] = torch.randn(len(ids), device=ids.device, requires_grad=True)
+    exact = [None if x is None else x.detach().double().requires_grad_() for x in leaves]
+    got = embedding_bag(
+        leaves[0], ids, offsets, mode=mode, per_sample_weights=leaves[1], backend=backend
+    )
+    want = aten(exact[0], ids, offsets, mode, exact[1])
+    gradient = torch.randn_like(got)
+    got.backward(gradient)
+    want.backward(gradient.double())
+    assert got.dtype == dtype
+    torch.testing.assert_close(got.double(), want, **rounding(dtype))
+    for leaf, reference in zip(leaves, exact, strict=True):
+        if leaf is not None:
+            torch.testing.assert_close(leaf.grad.double(), reference.grad, **rounding(leaf.dtype))
+
+
+def fbgemm_module(tables, mode, optimizer):
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as tbe
+
+    return tbe.SplitTableBatchedEmbeddingBagsCodegen(
+        [(rows, dim, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU) for rows, dim in tables],
+        optimizer=tbe.OptimType["EXACT_SGD" if optimizer == "sgd" else "EXACT_ROWWISE_ADAGRAD"],
+        learning_rate=0.1,
+        pooling_mode=tbe.PoolingMode[mode.upper()],
+    )
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad"])
+@pytest.mark.parametrize("pooling", ["sum", "mean", "weighted"])
+def test_repeated_ids_update_as_fbgemm_does(backend, optimizer, pooling):
+    pytest.importorskip("fbgemm_gpu")
+    tables, device = [(2, 8), (50, 36), (3000, 4)], device_of(backend)
+    mode = "mean" if pooling == "mean" else "sum"
+    theirs = fbgemm_module(tables, mode, optimizer)
+    ours = TableBatchedEmbeddingBag(
+        tables, mode=mode, optimizer=optimizer, learning_rate=0.1, backend=backend, device=device
+    )
+    for their_table, table in zip(theirs.split_embedding_weights(), ours.tables(), strict=True):
+        their_table.copy_(table)
+    for seed in range(2):
+        batch = 12 if backend == "triton" else 700
+        inputs = random_bags(seed, [rows for rows, _ in tables], batch, longest=14)
+        inputs += (torch.rand(len(inputs[0])),) if pooling == "weighted" else ()
+        got, want = ours(*(x.to(device) for x in inputs)), theirs(*inputs)
+        torch.testing.assert_close(got.cpu(), want, rtol=1e-4, atol=1e-3)
+        gradient = torch.randn_like(want)
+        got.backward(gradient.to(device))
+        want.backward(gradient)
+    for their_table, table in zip(theirs.split_embedding_weights(), ours.tables(), strict=True):
+        torch.testing.assert_close(table.cpu(), their_table, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_adagrad_on_odd_dims_follows_its_definition(backend, dtype):
+    tables, device = [(5, 1), (7, 19)], device_of(backend)
+    module = TableBatchedEmbeddingBag(
+        tables, optimizer="adagrad", learning_rate=0.5, dtype=dtype, backend=backend, device=device
+    )
+    exact = [table.double().requires_grad_() for table in module.tables()]
+    ids, offsets = random_bags(0, [5, 7], 6, device=device)
+    pooled = module(ids, offsets)
+    pooled.backward(gradient := torch.randn_like(pooled))
+    for number, part in enumerate(gradient.double().split([1, 19], 1)):
+        own = offsets[6 * number : 6 * number + 7]
+        aten(exact[number], ids[own[0] : own[-1]], own - own[0], "sum", None).backward(part)
+        change = exact[number].grad
+        want = exact[number] - 0.5 * change / (change.square().mean(1, True).sqrt() + 1e-8)
+        torch.testing.assert_close(module.tables()[number].double(), want, **rounding(dtype))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_hot_id_gets_its_whole_gradient(backend):
+    device = device_of(backend)
+    counts = torch.tensor([5, 2200, 70, 0], device=device)
+    ids = torch.repeat_interleave(counts)[torch.randperm(2275, device=device)]
+    weight = torch.zeros(4, 4, device=device, requires_grad=True)
+    offsets = torch.arange(0, 2276, 25, device=device)
+    embedding_bag(weight, ids, offsets, backend=backend).sum().backward()
+    assert torch.equal(weight.grad, counts[:, None].expand(4, 4).float())
+
+
+def test_the_update_is_bit_identical_at_any_thread_count():
+    inputs, results, before = random_bags(0, [9, 5000, 300], 2000), [], torch.get_num_threads()
+    for threads in (1, 2, 5):
+        torch.manual_seed(0)
+        module = TableBatchedEmbeddingBag([(9, 32), (5000, 32), (300, 32)], optimizer="adagrad")
+        torch.set_num_threads(threads)
+        module(*inputs).backward(torch.randn(2000, 96))
+        results.append(module.weights)
+    torch.set_num_threads(before)
+    assert torch.equal(results[0], results[1]) and torch.equal(results[0], results[2])
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_half_tables_are_summed_in_float32(backend):
+    weight = torch.tensor([[256.0], [1.0], [-256.0]], device=device_of(backend)).bfloat16()
+    ids, offsets = (torch.tensor(x, device=weight.device) for x in ([0, 1, 2], [0, 3]))
+    assert embedding_bag(weight, ids, offsets, backend=backend).item() == 1
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_strided_inputs_empty_bags_and_an_empty_batch(backend):
+    device = device_of(backend)
+    weight = torch.randn(6, 9, device=device).T.requires_grad_()
+    ids = torch.arange(8, device=device)[::2]
+    offsets = torch.tensor([0, 9, 0, 9, 4, 9], device=device)[::2]
+    pooled = embedding_bag(weight, ids, offsets, mode="mean", backend=backend)
+    torch.testing.assert_close(pooled, torch.stack([0 * weight[0], weight[ids].mean(0)]))
+    nothing = embedding_bag(weight, ids[:0], offsets[:1], backend=backend)
+    nothing.sum().backward()
+    assert nothing.shape == (0, 6) and not weight.grad.any()
+
+
+@pytest.mark.parametrize("backend", BACKENDS[:2])
+def test_the_last_row_of_a_table_beyond_two_to_the_31(backend):
+    rows, device = 2**24 + 3, device_of(backend)
+    options = {"dtype": torch.float16, "initialize": False, "device": device}  # Never touched.
+    module = TableBatchedEmbeddingBag(
+        [(rows, 128)], optimizer="sgd", learning_rate=1, backend=backend, **options
+    )
+    module.tables()[0][-1] = 3
+    inputs = (torch.tensor(x, dtype=torch.int32, device=device) for x in ([rows - 1], [0, 1]))
+    pooled = module(*inputs)
+    pooled.sum().backward()
+    assert (pooled == 3).all() and (module.tables()[0][-1] == 2).all()
+
+
+BAD_BAGS = [
+    ([0, 1, 2, 4], [0, 2, 4], "out of range"),
+    ([0, -1, 2, 3], [0, 2, 4], "negative"),
+    ([0, 1, 2, 2**62], [0, 2, 4], "out of range"),
+    ([0, 1, 2, 3], [0, 9, 4], "decrease"),
+    ([0, 1, 2, 3], [0, 2, 3], "end at"),
+    ([0, 1, 2, 3], [0, 2, 2**40], "end at"),
+    ([0, 1, 2, 3], [-5, 2, 4], "start at 0"),
+    ([0, 1, 2, 3], [0], "end at"),
+]
+
+
+@pytest.mark.parametrize("backend", [b for b in BACKENDS if device_of(b) == "cpu"])
+@pytest.mark.parametrize(("ids", "offsets", "cause"), BAD_BAGS)
+def test_bad_bags_are_named_and_change_nothing(backend, ids, offsets, cause):
+    module = TableBatchedEmbeddingBag([(9, 4), (4, 4)], optimizer="adagrad", backend=backend)
+    before, bags = module.weights.clone(), (torch.tensor(ids), torch.tensor(offsets))
+    with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
+        module(*bags)
+    state = (module.weights, module.momentum, torch.ones(len(offsets) // 2, 8), torch.tensor(1.0))
+    with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
+        torch.ops.pt2bench.pooled_update_(*state, 1e-8, *bags, None, [9, 4], [4, 4], False, backend)
+    assert torch.equal(module.weights, before) and not module.momentum.any()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"weight": torch.ones(4, 2).double()}, "dtype"),
+        ({"weight": torch.ones(4)}, "rows, dim"),
+        ({"indices": torch.ones(2)}, "indices must have dtype"),
+        ({"offsets": torch.tensor([0, 2]).int()}, "like indices"),
+        ({"indices": torch.ones(2, dtype=torch.long, device="meta")}, "one device"),
+        ({"per_sample_weights": torch.ones(3)}, "shape"),
+        ({"per_sample_weights": torch.ones(2).half()}, "dtype"),
+        ({"per_sample_weights": torch.ones(2), "mode": "mean"}, "need mode 'sum'"),
+        ({"mode": "max"}, "mode"),
+        ({"backend": "fpga"}, "backend"),
+    ],
+)
+def test_mismatched_arguments_are_named(change, cause):
+    bag = {"indices": torch.tensor([0, 1]), "offsets": torch.tensor([0, 2])}
+    with pytest.raises((TypeError, ValueError), match=cause):
+        embedding_bag(**{"weight": torch.ones(4, 2), **bag, **change})
+
+
+def test_converting_the_module_leaves_the_momentum_exact():
+    module = TableBatchedEmbeddingBag([(3, 4)], optimizer="adagrad")
+    module.momentum.fill_(1e-10)
+    assert module.half().weights.dtype == torch.float16
+    assert torch.equal(module.momentum, torch.full((3,), 1e-10))

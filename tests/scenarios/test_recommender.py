@@ -1,0 +1,135 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from pt2bench import Unsupported
+from pt2bench.measure import check
+from pt2bench.scenarios import gauc, jagged_embedding
+from pt2bench.workloads import draws, embedding_steps
+from support import by_variant, run_rows, statuses
+
+QUICKLY = ("--backend", "aot_eager")
+
+
+def test_embedding_steps_through_the_command(tmp_path):
+    rows = run_rows(tmp_path, "jagged-embedding", "--step", "forward,adagrad", *QUICKLY)
+    for step in ("forward", "adagrad"):
+        own = by_variant(rows, step=step)
+        timed = dict.fromkeys(("fbgemm", "aten", "compiled", "native"), "ok")
+        assert statuses(own) == timed | {"triton": "checked"}
+        assert own["triton"]["latency_s"] is None
+        extra = own["native"]["extra"]
+        assert extra["bandwidth_share"] == extra["bytes_per_s"] / extra["bandwidth_bytes_per_s"]
+
+
+def first_mismatch(case, step):
+    reference = embedding_steps.float64(case)
+    for batch in embedding_steps.stream(case):
+        got, want = (check.flatten(one.answer(one(batch))) for one in (step, reference))
+        tolerance = jagged_embedding.tolerance(case)
+        if problem := check.mismatch(got, want, check.typical_sizes(want), tolerance):
+            return problem
+    return None
+
+
+SMALL_CASE = jagged_embedding.Case(
+    tables=2, rows=1500, dim=12, batch=40, lengths="skewed", zipf=1.1
+)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("pooling", ["sum", "mean", "weighted"])
+@pytest.mark.parametrize("step", ["sgd", "adagrad"])
+def test_every_option_passes_its_check_and_a_lost_update_does_not(
+    step, pooling, dtype, monkeypatch
+):
+    case = dataclasses.replace(SMALL_CASE, step=step, pooling=pooling, dtype=dtype)
+    for build in (jagged_embedding.aten, jagged_embedding.native):
+        assert first_mismatch(case, build(case)) is None
+    monkeypatch.setattr(embedding_steps, "_aten_update", lambda *_: None)
+    assert first_mismatch(case, jagged_embedding.aten(case)).startswith("weights")
+
+
+def test_bytes_moved_by_hand():
+    case = jagged_embedding.Case(tables=2, rows=1, dim=4, batch=3, bag=5, step="sgd")
+    forward = 30 * (16 + 8) + 7 * 8 + 6 * 16
+    batch = next(embedding_steps.stream(case))
+    assert embedding_steps.bytes_moved(case, batch) == forward + 6 * 16 + 2 * 2 * 16
+
+
+@pytest.mark.parametrize(("slope", "rows"), [(0.5, 1000), (0.9, 3_000_000), (1.0, 50), (1.5, 1000)])
+def test_zipf_follows_its_law(slope, rows):
+    ranks = draws.zipf_ranks(np.random.default_rng(0), 200_000, rows, slope)
+    law = np.cumsum(np.arange(1, rows + 1) ** -slope)
+    for rank in (0, 9, rows // 2, rows - 1):
+        assert (ranks <= rank).mean() == pytest.approx(law[rank] / law[-1], abs=0.004)
+
+
+def test_gauc_variants_run_as_labelled(tmp_path):
+    rows = by_variant(run_rows(tmp_path, "gauc", "--tasks", "2", "--weighted", *QUICKLY))
+    odd = {"torchrec-compiled": "fallback", "triton": "checked"}
+    assert statuses(rows) == dict.fromkeys(gauc.scenario.variants, "ok") | odd
+    assert rows["torchrec-compiled"]["graphs"] == 0 and rows["padded-compiled"]["graph_breaks"] == 1
+    for name in ("padded-mended", "jagged-compiled"):
+        assert (rows[name]["graphs"], rows[name]["graph_breaks"]) == (1, 0)
+
+
+def test_only_padding_is_refused_when_it_would_not_fit():
+    case = gauc.Case(data="huge.csv", file_slots=10**13)
+    with pytest.raises(Unsupported, match="needs about"):
+        gauc.padded(case)
+    assert callable(gauc.jagged(case))
+
+
+def test_movietweetings(tmp_path, public_data):
+    data = ("--data", public_data / "movietweetings_scored.csv")
+    variants = ("--variant", "jagged", "--variant", "native", "--variant", "torchrec")
+    rows = run_rows(
+        tmp_path, "gauc", *data, *variants, "--weighting", "equal,impressions,positives"
+    )
+    known = {"equal": 0.7964199512, "impressions": 0.8071773081, "positives": 0.8034594972}
+    for weighting, value in known.items():
+        for name in ("jagged", "native"):
+            got = by_variant(rows, weighting=weighting)[name]["extra"]["gauc"]
+            assert got == pytest.approx(value, abs=1e-10)
+    theirs = by_variant(rows, weighting="equal")["torchrec"]
+    assert theirs["status"] == "ok" and "ties" in theirs["extra"]["note"]
+    assert by_variant(rows, weighting="positives")["torchrec"]["status"] == "unsupported"
+
+
+def test_movietweetings_as_bags(tmp_path, public_data):
+    data = ("--data", public_data / "movietweetings_100k_ratings.dat")
+    rows = run_rows(
+        tmp_path, "jagged-embedding", *data, "--variant", "fbgemm", "--variant", "native"
+    )
+    assert statuses(by_variant(rows)) == {"fbgemm": "ok", "native": "ok"}
+
+
+def test_layout_steps(tmp_path):
+    rows = run_rows(tmp_path, "jagged-layout", "--step", "backward,lookup")
+    for step in ("backward", "lookup"):
+        timed = dict.fromkeys(("fbgemm", "torch", "native"), "ok")
+        assert statuses(by_variant(rows, step=step)) == timed | {"triton": "checked"}
+
+
+def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path):
+    rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16")
+    assert len(rows) == 3 * 8 and {row["status"] for row in rows} == {"checked"}
+    for row in rows:
+        assert row["extra"]["spill_bytes"] == 0 < row["extra"]["registers"], row
+        if row["variant"] in ("pooled-lookup", "update-rows", "copy-bags"):
+            assert row["extra"]["load_bytes"] == 16, row
+
+
+def test_the_build_figures_can_get_worse(tmp_path):
+    options = ("--target", "sm_80", "--dim", "16383", "--variant", "update-rows")
+    (row,) = run_rows(tmp_path, "triton-build", *options)
+    assert row["extra"]["spill_bytes"] > 0 and row["extra"]["load_bytes"] < 16
+
+
+@pytest.mark.gpu
+def test_the_scenarios_on_a_gpu(tmp_path):
+    options = ("--device", "cuda", "--variant", "triton")
+    rows = run_rows(tmp_path, "jagged-embedding", "jagged-layout", "gauc", *options)
+    assert len(rows) == 3 and all(row["status"] == "ok" and row["latency_s"] for row in rows)

@@ -1,0 +1,48 @@
+import pytest
+
+from support import by_variant, run_rows, statuses
+
+pytest.importorskip("torchrec")
+
+
+def test_unbacked_lengths_spare_the_recompile_on_inductor(tmp_path):
+    variants = ("--variant", "fullgraph-unbacked", "--backend", "inductor")
+    (row,) = run_rows(tmp_path, "kjt-compile", *variants)
+    assert (row["status"], row["graphs"], row["recompiles"]) == ("ok", 1, 0)
+
+
+def test_the_dynamo_flag_changes_nothing(tmp_path):
+    variants = ("--variant", "fullgraph", "--variant", "fullgraph-flag")
+    assert [row["recompiles"] for row in run_rows(tmp_path, "kjt-compile", *variants)] == [1, 1]
+
+
+def test_sharded_fullgraph_needs_the_patch(tmp_path):
+    variants = ("--variant", "fullgraph-unbacked", "--variant", "fullgraph-patched")
+    rows = run_rows(
+        tmp_path, "kjt-compile", "--sharded", "--variable-batch", "false,true", *variants
+    )
+    for variable_batch in (False, True):
+        own = by_variant(rows, variable_batch=variable_batch, world_size=2)
+        assert statuses(own) == {"fullgraph-unbacked": "error", "fullgraph-patched": "ok"}
+        assert own["fullgraph-patched"]["recompiles"] <= variable_batch
+
+
+def test_the_three_paths_agree_except_on_an_empty_batch(tmp_path):
+    rows = run_rows(tmp_path, "compile-path", "--backend", "aot_eager")
+    assert set(statuses(by_variant(rows, batch=8)).values()) == {"ok"}
+    empty = by_variant(rows, batch=0)
+    assert empty["eager"]["status"] == "ok"
+    assert (
+        empty["eager-compile-path"]["status"] == empty["eager-compile-path"]["expected"] == "error"
+    )
+
+
+def test_the_modules_left_out_of_the_pipeline(tmp_path):
+    rows = by_variant(run_rows(tmp_path, "pipeline"))
+    assert set(statuses(rows).values()) == {"ok"}
+    without, with_postproc = (
+        rows[name]["extra"] for name in ("sparse-dist", "sparse-dist-postproc")
+    )
+    assert without["not_pipelined"] == ["module", "function"]
+    assert with_postproc["not_pipelined"] == ["function"]
+    assert "pipeline_postproc is off" in without["not_pipelined_reasons"]["module"]

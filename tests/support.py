@@ -1,0 +1,103 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import psutil
+
+from pt2bench.report.table import render_run
+from pt2bench.results.rows import Row
+from pt2bench.results.store import SCHEMA_VERSION, RunWriter
+
+ROOT = Path(__file__).parents[1]
+PLANTED = ROOT / "tests" / "planted"
+BENCH = [sys.executable, "-m", "pt2bench"]
+# One thread, because two test processes share two cores.
+SMALL = ["--preset", "smoke", "--processes", "2", "--threads", "1"]
+
+
+def bench(*arguments, cwd=None, env=None, status=0):
+    done = subprocess.run(
+        [*BENCH, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=os.environ | (env or {}),
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def run_rows(results, *arguments, **options):
+    done = bench("run", *SMALL, "--results", results, "--format", "json", *arguments, **options)
+    return json.loads(done.stdout)
+
+
+def by_variant(rows, **params):
+    chosen = [row for row in rows if params.items() <= row["params"].items()]
+    assert len({row["variant"] for row in chosen}) == len(chosen) > 0
+    return {row["variant"]: row for row in chosen}
+
+
+def statuses(rows):
+    return {name: row["status"] for name, row in rows.items()}
+
+
+def git(repo, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *arguments], cwd=repo, text=True).strip()
+
+
+def commit_all(repo):
+    git(repo, "add", "--all")
+    git(repo, "commit", "--quiet", "--allow-empty", "-m", "change")
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+
+
+def marked_processes(mark):
+    """Those that inherited the environment variable MARK=mark."""
+    found = psutil.process_iter(["environ"])
+    return [process for process in found if (process.info["environ"] or {}).get("MARK") == mark]
+
+
+def make_row(variant="eager", **fields):
+    usual = {"status": "ok", "latency_s": 0.01, "graphs": 1, "recompiles": 0, "graph_breaks": 0}
+    names = {"scenario": "demo", "case": "default", "params": {"n": 1}, "peak_bytes": 1000}
+    return Row(variant=variant, **names | usual | fields)
+
+
+def make_manifest(day=0, **fields):
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "created": (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)).isoformat(),
+        "commit": "a" * 40,
+        "dirty": False,
+        "versions": {"python": "3.11.7", "torch": "2.13.0"},
+        "hardware": {"cpu": "Test CPU", "gpu": None},
+        "hardware_key": "test-cpu",
+        "device": "cpu",
+        "threads": 2,
+        "timer": "perf_counter",
+        "preset": "quick",
+        "request": {},
+    } | fields
+
+
+def store_run(results, rows, day=0, **manifest):
+    writer = RunWriter(Path(results), render_run)
+    writer.begin(make_manifest(day, **manifest))
+    for row in rows:
+        writer.append(row, [[row.latency_s] * 3] * 2 if row.latency_s else [])
+    run = writer.finish({"total": 1.0})
+    writer.release()
+    return run
