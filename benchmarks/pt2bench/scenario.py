@@ -60,6 +60,10 @@ def param(
     return dataclasses.field(default=default, metadata=metadata)
 
 
+class Normwise(float):
+    """A tolerance on a tensor as a whole, for answers whose error does not follow each element."""
+
+
 @dataclass(frozen=True)
 class Observed:
     """A step with an untimed second half, such as reading the weights that it updated."""

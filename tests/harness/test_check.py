@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from pt2bench.measure import check
+from pt2bench.scenario import Normwise
 
 
 @dataclass
@@ -56,3 +57,11 @@ def test_the_tolerance_follows_the_dtype_and_noise_around_zero_passes():
     assert mismatch(ones * 1.01, ones)
     assert mismatch({"g": [ones, ones * 1e-8]}, {"g": [ones, ones * 1e-17]}) is None
     assert mismatch(ones * torch.nan, ones * torch.nan) is None
+
+
+def test_a_normwise_tolerance_catches_a_spike_and_a_bias():
+    want, tolerance = torch.linspace(-1, 1, 1001), Normwise(0.08)
+    assert mismatch(want + 0.06 * (want == 0), want, tolerance) is None
+    assert "off by up to" in mismatch(want + 0.1 * (want == 0), want, tolerance)
+    assert "of its norm" in mismatch(want * 1.05, want, tolerance)
+    assert mismatch(want * torch.nan, want, tolerance)

@@ -4,10 +4,11 @@ import copy
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 
 import pt2bench_kernels as kernels
 from kernel_support import random_bags
+from pt2bench import torch_private
+from pt2bench.scenarios.gauc import Case
 from pt2bench.workloads import gauc_steps
 
 
@@ -38,39 +39,38 @@ def test_opcheck(name):
     assert set(outcome.values()) == {"SUCCESS"}
 
 
-@pytest.fixture
-def compile_counted():
+@pytest.fixture(autouse=True)
+def fresh_compiler():
     torch._dynamo.reset()
-
-    def compile_with(function, backend):
-        counter = CompileCounterWithBackend(backend)
-        return torch.compile(function, backend=counter, fullgraph=True, dynamic=True), counter
-
-    return compile_with
+    torch_private.start_counting_compiles()
 
 
-def test_every_function_in_one_graph(compile_counted):
+def one_graph(function, backend):
+    return torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
+
+
+def test_every_function_in_one_graph():
     def everything(weight, ids, offsets, labels):
         padded = kernels.embedding_sequence(weight, ids, offsets, 4)
         rows = kernels.padded_to_jagged(padded, offsets, ids.shape[0])
         pooled = kernels.embedding_bag(weight, ids, offsets, per_sample_weights=rows[:, 0])
         return pooled, kernels.gauc(rows[:, 1], labels, offsets.diff())
 
-    compiled, counter = compile_counted(everything, "aot_eager")
+    compiled = one_graph(everything, "aot_eager")
     weight = torch.randn(50, 6, requires_grad=True)
     for batch in (7, 12, 30_000):
         ids, offsets = random_bags(batch, [50], batch)
         got, want = (f(weight, ids, offsets, ids % 2) for f in (compiled, everything))
         torch.testing.assert_close(got, want)
         torch.testing.assert_close(*(torch.autograd.grad(x[0].sum(), weight) for x in (got, want)))
-    assert counter.frame_count == 1
+    assert torch_private.graph_count() == 1
 
 
 @pytest.mark.parametrize(("optimizer", "backend"), [("sgd", "aot_eager"), ("adagrad", "inductor")])
-def test_the_fused_update_survives_compile_and_a_schedule(compile_counted, optimizer, backend):
+def test_the_fused_update_survives_compile_and_a_schedule(optimizer, backend):
     eager = kernels.TableBatchedEmbeddingBag([(9000, 8), (20, 4)], optimizer=optimizer)
     module, start = copy.deepcopy(eager), eager.weights.clone()
-    compiled, counter = compile_counted(module, backend)
+    compiled = one_graph(module, backend)
     for batch in (5, 9, 14):
         inputs = random_bags(batch, [9000, 20], batch)
         eager.learning_rate = module.learning_rate = 1 / batch
@@ -78,22 +78,18 @@ def test_the_fused_update_survives_compile_and_a_schedule(compile_counted, optim
             compiled(*inputs).square().sum().backward()
         eager(*inputs).square().sum().backward()
     assert torch.equal(module.weights, eager.weights) and not torch.equal(start, eager.weights)
-    assert counter.frame_count == 1
+    assert torch_private.graph_count() == 1
     if backend == "inductor":  # The update is in place, with no copy of the tables.
         assert max(event.cpu_memory_usage for event in profile.events()) < start.nbytes
 
 
 def test_jagged_compiled_meets_no_size_guard():
-    class Case:
-        backend, weighting = CompileCounterWithBackend("inductor"), "equal"
-
-    torch._dynamo.reset()
-    step = gauc_steps.jagged_compiled(Case)
+    step = gauc_steps.jagged_compiled(Case())
     for lengths in ([5, 9, 3], [40_000, 7], [6], [2] * 5000):
         scores, labels = torch.rand(1, sum(lengths)), torch.arange(sum(lengths))[None] % 2.0
         batch = (scores, labels, torch.tensor(lengths), None)
         torch.testing.assert_close(step(batch), kernels.gauc(*batch))
-    assert Case.backend.frame_count == 1
+    assert torch_private.graph_count() == 1
 
 
 @pytest.mark.gpu

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from pt2bench.scenario import Normwise
+
 Answer = dict[tuple[str, ...], Any]
 Tolerance = float | Mapping[str, float] | None
 
@@ -87,7 +89,8 @@ def mismatch(
             problem = f"differs in {wrong} of {want.numel()} elements" if wrong else None
         else:
             relative = _tolerance(tolerance, path, got, want)
-            problem = _numeric_mismatch(got, want, relative, sizes[path])
+            compare = _normwise_mismatch if isinstance(relative, Normwise) else _numeric_mismatch
+            problem = compare(got, want, relative, sizes[path])
         if problem:
             return f"{_name(path)} {problem}"
     return None
@@ -131,6 +134,25 @@ def _numeric_mismatch(
         f"is off by up to {worst[0]:.3g} (got {worst[1]:.7g}, expected {worst[2]:.7g}) in "
         f"{wrong} of {want.numel()} elements, at a tolerance of {tolerance:g}"
     )
+
+
+def _normwise_mismatch(
+    got: torch.Tensor, want: torch.Tensor, tolerance: float, size: float
+) -> str | None:
+    """No error above `tolerance` of the largest element, nor above half of it in the 2-norm."""
+    finite = want.isfinite()
+    if not finite.any():
+        return _numeric_mismatch(got, want, tolerance, size)
+    scale = want[finite].abs().double()
+    if problem := _numeric_mismatch(got, want, tolerance, max(float(scale.max()), size)):
+        return problem
+    error = (got[finite] - want[finite]).abs().double().norm()
+    relative = float(
+        error / scale.norm().clamp(min=size * int(scale.count_nonzero()) ** 0.5 + 1e-300)
+    )
+    if relative > tolerance / 2 and error > tolerance * size:
+        return f"is off by {relative:.3g} of its norm, at a tolerance of {tolerance / 2:g}"
+    return None
 
 
 def _is_inexact(leaf: Any) -> bool:

@@ -52,7 +52,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "registers": _extra("registers"),
     "spills": _extra("spill_bytes", human_bytes),
     "shared": _extra("shared_bytes", human_bytes),
-    "widest load": _extra("load_bytes", human_bytes),
+    "row loads": _extra("load_bytes", human_bytes),
 }
 LEGEND = (
     "cold, warm: compile time with empty and filled caches. g/r/b: graphs, recompiles, graph "

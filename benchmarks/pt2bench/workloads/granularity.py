@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from pt2bench import torch_private
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.measure.check import DTYPE_TOLERANCE, leaves
-from pt2bench.scenario import Observed, Step, current_device
+from pt2bench.scenario import Normwise, Observed, Step, current_device
 from pt2bench.workloads import llama, user_model
 
 if TYPE_CHECKING:
@@ -53,12 +53,17 @@ def _cast(tensor: Tensor, case: Case) -> Tensor:
 
 
 def tolerance(case: Case) -> float:
+    """Norm-wise, except for our own Llama in float32.
+
+    A gradient's element is a sum whose terms cancel, so in 16 bits its error follows the tensor's
+    scale and not its own; a ReLU that flips on a rounding error does the same in float32.
+    """
+    if not case.model and case.dtype == "float32":
+        return DTYPE_TOLERANCE[torch.float32] if case.tolerance is None else case.tolerance
     if case.tolerance is not None:
-        return case.tolerance
-    if not case.model:
-        return DTYPE_TOLERANCE[getattr(torch, case.dtype or "float32")]
+        return Normwise(case.tolerance)
     dtypes = {parameter.dtype for parameter in _model(case).parameters()}
-    return max(USER_FLOAT32_TOLERANCE, *(DTYPE_TOLERANCE.get(dtype, 0) for dtype in dtypes), 0)
+    return Normwise(max([USER_FLOAT32_TOLERANCE, *(DTYPE_TOLERANCE.get(one, 0) for one in dtypes)]))
 
 
 def _model(case: Case) -> nn.Module:
@@ -225,7 +230,8 @@ def _step(case: Case, model: Callable[..., Any], state: _State) -> Step:
             torch.autograd.backward(roots, [direction(root) for root in roots])
         else:
             logits = output.flatten(0, 1).to(torch.promote_types(output.dtype, torch.float32))
-            F.cross_entropy(logits, batch[1].flatten()).backward()
+            # A sum, because the gradients of a mean would underflow in float16.
+            F.cross_entropy(logits, batch[1].flatten(), reduction="sum").backward()
         return {"output": output, "gradient": state.take_gradients(), "buffer": state.statistics}
 
     return train if case.mode == "train" else torch.no_grad()(forward)

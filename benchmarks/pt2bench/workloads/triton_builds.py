@@ -62,7 +62,7 @@ def step_of(case: Case, kernel: str) -> Step:
             "registers": max(build.registers for build in builds),
             "spill_bytes": max(build.spill_bytes for build in builds),
             "shared_bytes": max(build.shared_bytes for build in builds),
-            "load_bytes": min(build.load_bytes for build in builds),
+            "load_bytes": min(filter(None, (build.load_bytes for build in builds)), default=None),
         }
 
     return Observed(build_all, figures=figures)

@@ -12,6 +12,8 @@ import torch
 import triton
 from torch import Tensor
 
+# With no stated limit, ptxas spills a register or two to reach a round number.
+NVIDIA_OPTIONS = {"maxnreg": 255}
 WIDEST_LOAD = 8  # Elements: 16 bytes of a 16-bit table.
 
 
@@ -65,7 +67,8 @@ def launch(
         kernel[grid](**arguments, **choices[0])
         return
     with torch.cuda.device(device):
-        (_autotuned(kernel, tuning) if tuning else kernel)[grid](**arguments)
+        options = {} if torch.version.hip else NVIDIA_OPTIONS
+        (_autotuned(kernel, tuning) if tuning else kernel)[grid](**arguments, **options)
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pt2bench_kernels.gpu.guards import BAD_OFFSETS, assert_flags, flags_for
 from pt2bench_kernels.gpu.launch import Tuning, alignment, launch
+from pt2bench_kernels.gpu.rows import load_rows
 
 TUNING = Tuning.of(
     ("row_size",),
@@ -44,10 +45,10 @@ def copy_bags_kernel(
     in_both = in_padded & (element < rows * row)
     in_values, slot = values + first * row + element, padded + bag * length * row + element
     if padding is not None:
-        kept = tl.load(in_values, mask=in_both, other=0)
+        kept = load_rows(in_values, in_both)
         tl.store(slot, tl.where(in_both, kept, tl.load(padding)), mask=in_padded)
     else:
-        tl.store(in_values, tl.load(slot, mask=in_both, other=0), mask=in_both)
+        tl.store(in_values, load_rows(slot, in_both), mask=in_both)
 
 
 def _copy(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor | None) -> None:

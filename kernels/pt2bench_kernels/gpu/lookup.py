@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pt2bench_kernels.gpu.guards import BAD_ID, BAD_OFFSETS, assert_flags, clear_if_any, flags_for
 from pt2bench_kernels.gpu.launch import Tuning, alignment, launch
+from pt2bench_kernels.gpu.rows import load_rows
 from pt2bench_kernels.tables import Bags
 
 WIDEST_BLOCK = 256
@@ -49,23 +50,24 @@ def pooled_lookup_kernel(
     first = tl.load(offsets + table * batch + bag, mask=bag < batch, other=0).to(tl.int64)
     last = tl.load(offsets + table * batch + bag + 1, mask=bag < batch, other=0).to(tl.int64)
     length = tl.where((first >= 0) & (first <= last) & (last <= id_count), last - first, 0)
-    longest = tl.where(tl.program_id(1) * COLUMNS < dim, tl.max(length), 0)
+    left = tl.where(tl.program_id(1) * COLUMNS < dim, tl.max(length), 0)
+    ends_at = left - length  # A bag is done once `left` has come down to this.
     total = tl.zeros((BAGS, COLUMNS), tl.float32)
     bad = tl.zeros((BAGS, 1), tl.int1)
-    done = tl.zeros((), tl.int64)
-    while done < longest:
+    while left > 0:
+        ahead = tl.maximum(tl.minimum(left - ends_at, UNROLL), 0).to(tl.int32)
         for step in tl.static_range(UNROLL):  # Several rows in flight hide the memory's latency.
-            active = done + step < length
-            row = tl.load(indices + first + done + step, mask=active, other=0).to(tl.int64)
-            inside = (row >= 0) & (row < rows)
+            active = step < ahead
+            row = tl.load(indices + first + step, mask=active, other=0).to(tl.int64)
+            inside = row.to(tl.uint64) < rows.to(tl.uint64)  # A negative id becomes huge.
             bad |= active & ~inside
             mask = active & inside & (columns < dim)
-            values = tl.load(weights + start + row * dim + columns, mask=mask, other=0.0)
-            values = values.to(tl.float32)
+            values = load_rows(weights + start + row * dim + columns, mask).to(tl.float32)
             if scales is not None:
-                values *= tl.load(scales + first + done + step, mask=active, other=0.0)
+                values *= tl.load(scales + first + step, mask=active, other=0.0)
             total += values
-        done += UNROLL
+        first += UNROLL
+        left -= UNROLL
     if MEAN:
         total /= tl.maximum(length, 1).to(tl.float32)
     target = pooled + bag * (width // ALIGN * ALIGN) + column + columns
@@ -82,7 +84,7 @@ def pooled_lookup(weights: Tensor, bags: Bags) -> Tensor:
     per_warp = max(1, WIDEST_WARP * per_load // columns)
     choices = [
         {"BAGS": per_warp * warps, "UNROLL": unroll, "num_warps": warps}
-        for warps, unroll in ((4, 4), (4, 2), (2, 4), (1, 4), (1, 8))
+        for warps, unroll in ((4, 4), (4, 2), (2, 4), (1, 4), (1, 6))
     ]
     launch(
         pooled_lookup_kernel,

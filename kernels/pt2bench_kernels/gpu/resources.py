@@ -12,7 +12,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from pt2bench_kernels.gpu.launch import Launch
+from pt2bench_kernels.gpu.launch import NVIDIA_OPTIONS, Launch
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -29,15 +29,16 @@ class Build:
     registers: int
     spill_bytes: int
     shared_bytes: int
-    load_bytes: int
-    """The widest load from global memory."""
+    load_bytes: int | None
+    """The narrowest load of a row; None if the kernel loads no rows."""
 
 
 def build(launch: Launch, target: str) -> Build:
     options = {"num_warps": launch.arguments.get("num_warps", 4)}
+    amd = TARGETS[target].backend == "hip"
+    options |= {} if amd else NVIDIA_OPTIONS
     compiled = triton.compile(_source(launch), target=TARGETS[target], options=options)
-    read = _read_amd if TARGETS[target].backend == "hip" else _read_nvidia
-    return read(compiled)
+    return _read_amd(compiled) if amd else _read_nvidia(compiled)
 
 
 def _source(launch: Launch) -> ASTSource:
@@ -61,26 +62,38 @@ def _read_nvidia(compiled: Any) -> Build:
         binary.flush()
         command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", binary.name]
         usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    loads = re.findall(r"ld\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s", compiled.asm["ptx"])
+    loads = _row_loads(r"ld\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s", compiled.asm["ptx"])
     return Build(
         target=_find(r"\.target (sm_\d+)", compiled.asm["ptx"]),
         registers=int(_find(r"REG:(\d+)", usage)),
         spill_bytes=int(_find(r"STACK:(\d+)", usage)) + int(_find(r"LOCAL:(\d+)", usage)),
         shared_bytes=compiled.metadata.shared,
-        load_bytes=max(int(count or 1) * int(bits) // 8 for count, bits in loads),
+        load_bytes=min((int(count or 1) * int(bits) // 8 for count, bits in loads), default=None),
     )
 
 
 def _read_amd(compiled: Any) -> Build:
     assembly = compiled.asm["amdgcn"]
-    loads = re.findall(r"(?:global|buffer|flat)_load_([a-z]+?)(?:x(\d))?[\s_]", assembly)
+    loads = _row_loads(r"(?:global|buffer|flat)_load_([a-z]+?)(?:x(\d))?[\s_]", assembly)
     return Build(
         target=_find(r"amdgcn_target .*(gfx\w+)", assembly),
         registers=int(_find(r"\.vgpr_count:\s+(\d+)", assembly)),
         spill_bytes=int(_find(r"\.private_segment_fixed_size:\s+(\d+)", assembly)),
         shared_bytes=compiled.metadata.shared,
-        load_bytes=max(AMD_LOAD_BYTES[kind] * int(count or 1) for kind, count in loads),
+        load_bytes=min(
+            (AMD_LOAD_BYTES[kind] * int(count or 1) for kind, count in loads), default=None
+        ),
     )
+
+
+def _row_loads(pattern: str, assembly: str) -> list[tuple[str, str]]:
+    """Matches among the instructions whose source location is in rows.py."""
+    files = re.findall(r'\.file\s+(\d+)\s.*[/"]rows\.py"', assembly)
+    stretches = re.split(r"\.loc\s+(\d+)\s", assembly)
+    own = (
+        code for file, code in zip(stretches[1::2], stretches[2::2], strict=True) if file in files
+    )
+    return re.findall(pattern, "".join(own))
 
 
 def _find(pattern: str, text: str) -> str:

@@ -16,6 +16,7 @@ from torch import Tensor
 from pt2bench_kernels.gpu.guards import BAD_ID, BAD_OFFSETS, assert_flags, clear_if_any, flags_for
 from pt2bench_kernels.gpu.launch import alignment, launch
 from pt2bench_kernels.gpu.lookup import table_fields
+from pt2bench_kernels.gpu.rows import load_rows
 from pt2bench_kernels.tables import Bags
 
 SHORT_SPAN, LONG_SPAN = 32, 1024
@@ -77,7 +78,7 @@ def _gradients(
     ALIGN: tl.constexpr,
 ) -> tl.tensor:
     source = tl.load(sources + position, mask=active, other=0) // ALIGN * ALIGN
-    values = tl.load(gradient + source + columns, mask=active & (columns < dim), other=0.0)
+    values = load_rows(gradient + source + columns, active & (columns < dim))
     if scales is not None:
         values *= tl.load(scales + position, mask=active, other=0.0)
     return values
@@ -161,7 +162,7 @@ def update_rows_kernel(
         total /= tl.sqrt(squares) + eps
     row = weights + start + (key - first_row) * dim + columns
     mask = heads_run & (columns < dim)
-    updated = tl.load(row, mask=mask, other=0.0).to(tl.float32) - rate * total
+    updated = load_rows(row, mask).to(tl.float32) - rate * total
     tl.store(row, updated.to(weights.dtype.element_ty), mask=mask)
 
 
@@ -186,7 +187,7 @@ def sample_gradient_kernel(
     start, _, dim, _, first_row = table_fields(tables, table, ALIGN)
     row = tl.load(keys + position, mask=live, other=0).to(tl.int64) - first_row
     columns = tl.arange(0, COLUMNS)[None, :]
-    values = tl.load(weights + start + row * dim + columns, mask=live & (columns < dim), other=0.0)
+    values = load_rows(weights + start + row * dim + columns, live & (columns < dim))
     of_bag = _gradients(gradient, sources, None, position, live, columns, dim, ALIGN)
     tl.store(
         result + position, tl.sum(values.to(tl.float32) * of_bag, 1, keep_dims=True), mask=live
