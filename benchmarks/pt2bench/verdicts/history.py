@@ -13,6 +13,7 @@ from pt2bench.results.store import Run
 from pt2bench.verdicts import compare
 
 LEAST_POINTS = 3
+LEAST_NOISE = 0.002
 STEP_SIZES = {"latency_s": compare.SUSPECT_RATIO, "compile_cold_s": compare.COMPILE_SUSPECT_RATIO}
 
 
@@ -26,14 +27,18 @@ class Step:
 
 def change_points(values: Sequence[float], least: float = compare.SUSPECT_RATIO) -> list[Step]:
     """Lasting steps of at least the ratio `least` in positive values, by asv's robust detector."""
-    from asv.step_detect import detect_steps
+    from asv.step_detect import solve_potts_approx
 
     if len(values) < 2 * LEAST_POINTS:
         return []
-    segments = detect_steps([math.log(value) for value in values])
+    logs = [math.log(value) for value in values]
+    # asv's own search for the cost of a step is twenty times slower than estimating the noise.
+    noise = statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))
+    cost = 2 * max(noise, LEAST_NOISE) * math.log(len(logs))
+    ends, _, _ = solve_potts_approx(logs, [1.0] * len(logs), gamma=cost)
     levels = [
         (first, statistics.median(values[first:last]))
-        for first, last, *_ in segments
+        for first, last in itertools.pairwise([0, *ends])
         if last - first >= LEAST_POINTS  # A shorter one is a blip.
     ]
     return [

@@ -46,7 +46,7 @@ template <class Index> bool ids_valid(const Index* ids, int64_t first, int64_t l
 }
 
 // The CPU's own prefetcher follows on from there, and asking for more only fills the miss queue.
-constexpr int64_t PREFETCHED_BYTES = 4 * CACHE_LINE;
+constexpr int64_t PREFETCHED_BYTES = 3 * CACHE_LINE;
 
 // Takes an integer, because the row may belong to an id that has not been validated yet.
 INLINE void prefetch_row(uintptr_t address, int64_t bytes) {
