@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from pt2bench import torch_private, torchrec_private
+from pt2bench.measure import toolchain
 
 
 def test_compile_records():
@@ -35,3 +36,9 @@ def test_torchrecs_gauc_and_tracing_helper():
     assert value(states(labels, scores, torch.ones(1, 2), torch.tensor([2]))) == pytest.approx(1)
     sparse = torchrec.KeyedJaggedTensor(["a"], torch.tensor([1, 2]), lengths=torch.tensor([2]))
     assert torchrec_private.with_unbacked_lengths(sparse).values()._dynamo_unbacked_indices == {0}
+
+
+def test_the_fork_servers_warm_up_runs_no_backward(monkeypatch):
+    # In a CUDA build of torch, that would break autograd in every worker.
+    monkeypatch.setattr(torch.autograd, "backward", None)
+    assert toolchain.warm_up("aot_eager", "cpu") is None

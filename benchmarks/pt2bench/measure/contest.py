@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pt2bench.measure.entrant import Entrant, References
 from pt2bench.measure.lab import Lab
-from pt2bench.measure.plan import Effort, PlannedCase
+from pt2bench.measure.plan import MOST_PROCESSES, Effort, PlannedCase
 from pt2bench.measure.processes import Failure
 from pt2bench.results.rows import Row
 from pt2bench.verdicts.intervals import ratio_interval
@@ -69,9 +69,7 @@ class Contest:
             entered = [Entrant(self.planned, v, references) for v in self.planned.variants]
             self.running = list(entered)
             try:
-                for _ in range(self.effort.processes):
-                    self._generation()
-                    on_generation()
+                self._generations(on_generation)
             finally:
                 for entrant in entered:
                     entrant.close()
@@ -86,6 +84,17 @@ class Contest:
                 entrant.save_profile(self.profiles / re.sub(r"[^\w=-]+", "_", entrant.row.name))
         except Failure as failure:
             warnings.warn(f"no profile of {entrant.row.name}: {failure.reason}", stacklevel=1)
+
+    def _generations(self, on_generation: Callable[[], object]) -> None:
+        ends = []
+        for _ in range(self.effort.processes):
+            self._generation()
+            on_generation()
+            ends.append(time.monotonic())
+        # Processes differ more than rounds do, so spare time goes to more of them.
+        for _ in range(self.effort.processes, MOST_PROCESSES):
+            if time.monotonic() - ends[0] < self.effort.spare_seconds:
+                self._generation()
 
     def _generation(self) -> None:
         # In random order too: the first to allocate may get better-placed memory.

@@ -116,7 +116,11 @@ class Entrant:
             "stream": self.references.stream(self.case),
         }
         reference = self.planned.scenario.reference_for(self.variant)
-        answers = self.references.answers(job, reference, self._spawn)
+        try:
+            answers = self.references.answers(job, reference, self._spawn)
+        except Failure:
+            self.row.expected = None  # Whatever the variant declares, it is not this.
+            raise
         self.bytes_moved = answers["bytes_moved"]
         self.worker = self._spawn(self.interpreted)
         if self.variant.compiled and self.lab.device != "cpu":

@@ -23,13 +23,16 @@ class Effort:
     """Of timing, for each variant in each process."""
     least_rounds: int
     timeout: float
+    spare_seconds: float = 0.0
+    """A case whose warm processes have taken less than this gets more, up to `MOST_PROCESSES`."""
 
 
 PRESETS = {
     "smoke": Effort(processes=3, seconds=0.1, least_rounds=3, timeout=300),
-    "quick": Effort(processes=3, seconds=0.5, least_rounds=4, timeout=600),
-    "full": Effort(processes=5, seconds=1.0, least_rounds=4, timeout=7200),
+    "quick": Effort(processes=3, seconds=0.5, least_rounds=4, timeout=600, spare_seconds=12),
+    "full": Effort(processes=5, seconds=1.0, least_rounds=4, timeout=7200, spare_seconds=30),
 }
+MOST_PROCESSES = 9
 WORKER_BYTES = 150 << 20
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
@@ -64,6 +67,7 @@ class Request:
             usual,
             processes=self.processes or usual.processes,
             timeout=self.timeout or usual.timeout,
+            spare_seconds=0.0 if self.processes else usual.spare_seconds,
         )
 
 

@@ -1,6 +1,7 @@
 """Clocks: the mean time of a step over whole passes of the stream, and memory bandwidth."""
 
 import functools
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -20,6 +21,13 @@ def seconds_per_step(step: Step, batches: Sequence[Any], passes: int, device: st
     for batch in calls:
         step(batch)
     return (time.perf_counter() - start) / len(calls)
+
+
+def move_to_cpu(turn: int) -> None:
+    """Start from the same CPU as the other variants this round; on a shared host they differ."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {sorted(allowed)[turn % len(allowed)]})
+    os.sched_setaffinity(0, allowed)
 
 
 def _gpu_seconds(step: Step, calls: Sequence[Any]) -> float:

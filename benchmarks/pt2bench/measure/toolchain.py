@@ -54,7 +54,8 @@ def warm_up(backend: str, device: str) -> str | None:
     try:
         with torch_private.throwaway_compiles():
             sample = torch.ones(3, 17, device=device, requires_grad=True)
-            torch.compile(toolchain_probe, backend=backend)(sample).backward()
+            # No backward: in a CUDA build it starts threads, after which a fork cannot run one.
+            torch.compile(toolchain_probe, backend=backend)(sample)
     except Exception as error:
         return (
             f"backend {backend} cannot compile here ({first_lines(error, 2)}). {mend('compiler')}"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import itertools
 import math
 import os
 import statistics
@@ -114,6 +115,7 @@ class Service:
     trial: Trial
     passes_per_sample = 0
     rewarm = False
+    turns = itertools.count()
 
     def configure(self, threads: int) -> Message:
         torch.set_num_threads(threads)
@@ -187,6 +189,7 @@ class Service:
             elapsed = ranks.largest(time.perf_counter() - start)
             self.passes_per_sample = math.ceil(SAMPLE_SECONDS / elapsed)
             self.rewarm = elapsed / len(trial.job.batches) < REWARM_BELOW_SECONDS
+        timing.move_to_cpu(next(self.turns) + ranks.rank())
         if self.rewarm:
             trial.run(trial.job.batches[-1])
         seconds = trial.timed(self.passes_per_sample)
