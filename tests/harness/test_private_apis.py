@@ -38,7 +38,7 @@ def test_torchrecs_gauc_and_tracing_helper():
     assert torchrec_private.with_unbacked_lengths(sparse).values()._dynamo_unbacked_indices == {0}
 
 
-def test_the_fork_servers_warm_up_runs_no_backward(monkeypatch):
+def test_the_fork_servers_warm_up_runs_no_autograd(monkeypatch):
     # In a CUDA build of torch, that would break autograd in every worker.
-    monkeypatch.setattr(torch.autograd, "backward", None)
+    monkeypatch.setattr(torch.autograd, "_engine_run_backward", None)
     assert toolchain.warm_up("aot_eager", "cpu") is None

@@ -53,8 +53,8 @@ def warm_up(backend: str, device: str) -> str | None:
         return f"torch has no backend '{backend}'. Try inductor or aot_eager."
     try:
         with torch_private.throwaway_compiles():
-            sample = torch.ones(3, 17, device=device, requires_grad=True)
-            # No backward: in a CUDA build it starts threads, after which a fork cannot run one.
+            sample = torch.ones(3, 17, device=device)
+            # No autograd: in a CUDA build it starts threads, after which no fork can use it.
             torch.compile(toolchain_probe, backend=backend)(sample)
     except Exception as error:
         return (

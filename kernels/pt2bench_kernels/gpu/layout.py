@@ -13,8 +13,8 @@ from pt2bench_kernels.gpu.rows import load_rows
 
 TUNING = Tuning.of(
     ("row_size",),
-    {"BLOCK": 1024, "num_warps": 4},
-    {"BLOCK": 256, "num_warps": 1},
+    {"BLOCK": 2048, "num_warps": 4},
+    {"BLOCK": 512, "num_warps": 1},
     {"BLOCK": 4096, "num_warps": 8},
 )
 # Values are only moved, so integers of the same size stand for every dtype.

@@ -194,7 +194,9 @@ def sample_gradient_kernel(
     )
 
 
-def _locate(gradient: Tensor, bags: Bags) -> tuple[Tensor, Tensor | None, Tensor, dict[str, Any]]:
+def _locate(
+    weights: Tensor, gradient: Tensor, bags: Bags
+) -> tuple[Tensor, Tensor | None, Tensor, dict[str, Any]]:
     """Each id's key and scale, the flags, and the arguments that the later kernels share."""
     tables, count, device = bags.tables, len(bags.indices), gradient.device
     flags = flags_for(bags.offsets, count, 2)
@@ -228,7 +230,8 @@ def _locate(gradient: Tensor, bags: Bags) -> tuple[Tensor, Tensor | None, Tensor
         "ALIGN": alignment(*tables.dims),
         "COLUMNS": columns,
         "ROWS": min(max(1, TILE_ELEMENTS // columns), SHORT_SPAN),
-        "num_warps": 4 if columns <= TILE_ELEMENTS else 8,
+        # Few enough that each of AMD's 64 lanes has 16 bytes of weights to load.
+        "num_warps": weights.element_size() if columns <= TILE_ELEMENTS else 8,
     }
     return keys, mean_scales if bags.mean else bags.sample_weights, flags, shared
 
@@ -236,7 +239,7 @@ def _locate(gradient: Tensor, bags: Bags) -> tuple[Tensor, Tensor | None, Tensor
 def pooled_update(
     weights: Tensor, momentum: Tensor | None, gradient: Tensor, bags: Bags, rate: float, eps: float
 ) -> None:
-    keys, scales, flags, shared = _locate(gradient, bags)
+    keys, scales, flags, shared = _locate(weights, gradient, bags)
     count = len(keys) if bags.batch else 0
     keys, order = keys.sort(stable=True)
     shared |= {"keys": keys, "order": order, "scales": scales}
@@ -262,7 +265,7 @@ def pooled_update(
 
 
 def sample_gradient(weights: Tensor, gradient: Tensor, bags: Bags) -> Tensor:
-    keys, _, flags, shared = _locate(gradient, bags)
+    keys, _, flags, shared = _locate(weights, gradient, bags)
     result = gradient.new_empty(len(keys))
     grid = (triton.cdiv(len(keys), shared["ROWS"]),)
     arguments = {"weights": weights, "keys": keys, "result": result, "flags": flags}
