@@ -17,10 +17,10 @@ class Case(SparseShape):
     backend: str = "inductor"
 
 
-def _cases(backend: str) -> dict[str, Case]:
+def _cases(backend: str, features: int) -> dict[str, Case]:
     return {
         f"dlrm {variable_batch=} {sharded=} {backend=}": Case(
-            variable_batch=variable_batch, sharded=sharded, backend=backend
+            variable_batch=variable_batch, sharded=sharded, backend=backend, features=features
         )
         for sharded in (False, True)
         for variable_batch in (False, True)
@@ -34,9 +34,9 @@ scenario = Scenario(
     summary="recompiles of a DLRM-style training step as KeyedJaggedTensor lengths change",
     presets={
         "smoke": {"tiny": Case(features=2, batch=8, batches=3, backend="aot_eager")},
-        # aot_eager gives the same counts in a fraction of the time, but no speed-up.
-        "quick": _cases("aot_eager"),
-        "full": _cases("inductor"),
+        # aot_eager gives the same counts as inductor in a fraction of the time, but no speed-up.
+        "quick": _cases("aot_eager", features=2),
+        "full": _cases("inductor", features=4),
     },
 )
 scenario.footprint(footprint)
