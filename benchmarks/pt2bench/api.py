@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pt2bench.cases import as_text
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -38,7 +40,7 @@ def run(
         scenarios=[os.fspath(scenario) for scenario in scenarios],
         preset=preset,
         variants=[variants] if isinstance(variants, str) else list(variants),
-        flags={name: value for name, value in parameters.items() if value is not None},
+        flags={name: _flag_value(value) for name, value in parameters.items() if value is not None},
         cases=[cases] if isinstance(cases, str) else list(cases),
         device=device,
         threads=threads,
@@ -47,3 +49,8 @@ def run(
         profile=profile,
     )
     return to_frame([run_session(request, Path(results), resuming=resume)])
+
+
+def _flag_value(value: Any) -> str | list[str]:
+    """As text, so that a stream's tuple is not stored as a list and resumed as a sweep."""
+    return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)

@@ -22,7 +22,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def first_lines(error: BaseException, count: int = 3) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    lines = [line.strip() for line in str(error).splitlines()]
+    # Dynamo puts general hints ahead of the line that names the cause.
+    lines = [line for line in lines if line not in ("", "Explanation:") and line[:5] != "Hint:"]
     return ": ".join(filter(None, [type(error).__name__, " ".join(lines[:count])[:600]]))
 
 

@@ -115,7 +115,9 @@ class Scenario(Generic[CaseT]):
         version: int = 1,
         presets: Mapping[str, Cases[CaseT]] | None = None,
         summary: str = "",
+        processes: Mapping[str, int] | None = None,
     ) -> None:
+        """`processes` overrides, by preset, the number of processes for each variant."""
         if not dataclasses.is_dataclass(case_type):
             raise TypeError(f"the case type of scenario '{name}' must be a dataclass")
         self.name = name
@@ -123,6 +125,7 @@ class Scenario(Generic[CaseT]):
         self.version = version
         self.presets = presets or {}
         self.summary = summary
+        self.processes = processes or {}
         self.variants: dict[str, Variant] = {}
         self.baseline_name: str | None = None
         self.make_batches: Callable[[CaseT], Iterable[Any]] | None = None

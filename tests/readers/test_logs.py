@@ -58,6 +58,8 @@ SAME = {
     "json lines": "\n\n".join(
         json.dumps(dict(zip(RECORDS, x, strict=True))) for x in zip(*RECORDS.values(), strict=True)
     ),
+    "json lines of mixed types": '{"user": -7, "label": 1, "score": 0.5}\n'
+    '{"user": "8", "label": false, "score": "0.25"}\n{"score": -1.5, "user": -7, "label": 0}',
     "parquet": PARQUET,
     "gzipped parquet": gzip.compress(PARQUET),
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pt2bench.measure.entrant import Entrant, References
 from pt2bench.measure.lab import Lab
-from pt2bench.measure.plan import MOST_PROCESSES, Effort, PlannedCase
+from pt2bench.measure.plan import MOST_PROCESSES, PlannedCase
 from pt2bench.measure.processes import Failure
 from pt2bench.results.rows import Row
 from pt2bench.verdicts.intervals import ratio_interval
@@ -50,13 +50,12 @@ class Contest:
         self,
         lab: Lab,
         planned: PlannedCase,
-        effort: Effort,
         clock: WallClock,
         profiles: Path | None = None,
     ) -> None:
         self.lab = lab
         self.planned = planned
-        self.effort = effort
+        self.effort = planned.effort
         self.clock = clock
         self.profiles = profiles
         self.running: list[Entrant] = []

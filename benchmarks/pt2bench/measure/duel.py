@@ -123,7 +123,7 @@ def run_ab(
         for cases in zip(*plans, strict=True):
             with contextlib.ExitStack() as stack:
                 references = [
-                    stack.enter_context(References(side.lab, request.effort.timeout))
+                    stack.enter_context(References(side.lab, cases[0].effort.timeout))
                     for side in sides
                 ]
                 for duel in duels(cases, references, rows, budget):

@@ -1,6 +1,7 @@
 """What a run will measure, worked out and validated before any process starts."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -60,12 +61,11 @@ class Request:
         sharing = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_world_size() else 1
         return self.threads or max(1, cores // sharing)
 
-    @property
-    def effort(self) -> Effort:
+    def effort(self, scenario: Scenario[Any]) -> Effort:
         usual = PRESETS[self.preset]
         return replace(
             usual,
-            processes=self.processes or usual.processes,
+            processes=self.processes or scenario.processes.get(self.preset, usual.processes),
             timeout=self.timeout or usual.timeout,
             spare_seconds=0.0 if self.processes else usual.spare_seconds,
         )
@@ -77,6 +77,7 @@ class PlannedCase:
     scenario: Scenario[Any]
     named: NamedCase
     variants: Sequence[Variant]
+    effort: Effort
 
     @property
     def ranks(self) -> int | None:
@@ -92,6 +93,7 @@ def make_plan(request: Request) -> list[PlannedCase]:
     for name in request.flags.keys() - flags:
         if name != "backend":
             raise unknown("flag", _flag(name), map(_flag, flags))
+        warnings.warn("--backend has no effect: no case here has a `backend` field", stacklevel=1)
     variants = {name for scenario in scenarios.values() for name in scenario.variants}
     for name in set(request.variants) - variants:
         raise unknown("variant", name, variants)
@@ -101,7 +103,7 @@ def make_plan(request: Request) -> list[PlannedCase]:
         chosen = [variant for variant in scenario.variants.values() if variant.name in wanted]
         for named in cases.expand(scenario, request.preset, request.flags) if chosen else ():
             if fitting := [variant for variant in chosen if variant.only_if(named.case)]:
-                plan.append(PlannedCase(source, scenario, named, fitting))
+                plan.append(PlannedCase(source, scenario, named, fitting, request.effort(scenario)))
     if not plan:
         raise InputError(f"no case has the variant {' or '.join(request.variants)}")
     plan = _narrowed(plan, request.cases)

@@ -37,7 +37,7 @@ def run_session(
     writer = RunWriter(results, render=render_run)
     with contextlib.ExitStack() as stack:
         stack.callback(writer.release)
-        bar = stack.enter_context(_progress(len(plan) * request.effort.processes))
+        bar = stack.enter_context(_progress(sum(planned.effort.processes for planned in plan)))
         with clock.charge("toolchain"):
             lab = stack.enter_context(_lab_for(request, plan))
             manifest = make_manifest(request, lab.ask("describe"), results)
@@ -51,7 +51,7 @@ def run_session(
             try:
                 for planned in cases:
                     _announce(bar, f"{name}: {planned.named.name}")
-                    _measure(Contest(lab, planned, request.effort, clock, profiles), writer, bar)
+                    _measure(Contest(lab, planned, clock, profiles), writer, bar)
             finally:
                 if rows := [row for row in writer.rows if row.scenario == name]:
                     with tqdm.external_write_mode():

@@ -38,6 +38,7 @@ scenario = Scenario(
         "quick": _cases("aot_eager", features=2),
         "full": _cases("inductor", features=4),
     },
+    processes={"quick": 2},  # aot_eager has no cache, so each process compiles it all again.
 )
 scenario.footprint(footprint)
 

@@ -3,10 +3,12 @@
 import io
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet
 
 from pt2bench.workloads.logs import files
@@ -41,6 +43,8 @@ def read_json_lines(text: bytes, wanted: Wanted) -> RawTable:
     def place(row: int) -> str:
         return f"{wanted.file}, line {next(itertools.islice(numbered(), row, None))[0]}"
 
+    if columns := _read_uniform(text, wanted):
+        return RawTable({role: Column(*column, place) for role, column in columns.items()})
     names: dict[str, str] = {}
     blocks: dict[str, list[pa.Array]] = {}
     keys: dict[str, None] = {}
@@ -58,6 +62,28 @@ def read_json_lines(text: bytes, wanted: Wanted) -> RawTable:
     return RawTable(
         {role: Column(name, pa.chunked_array(blocks[name]), place) for role, name in names.items()}
     )
+
+
+def _read_uniform(text: bytes, wanted: Wanted) -> dict[str, tuple[str, pa.ChunkedArray]] | None:
+    """With Arrow, when every line has the first one's types; else None."""
+    try:
+        first = json.loads(io.BytesIO(text).readline())
+        names = {role: list(first)[at] for role, at in wanted.resolve(list(first)).items()}
+        if "weight" in wanted.flags.keys() - names.keys() and re.search(b"eight|EIGHT", text):
+            return None  # A later line may have a weight.
+        types = {}
+        for role, name in names.items():
+            # Stated, because Arrow would infer a float for an id of 2**63 or more.
+            number = pa.uint64() if role in ("user", "item") else pa.float64()
+            types[name] = {str: pa.string(), bool: pa.bool_()}.get(type(first[name]), number)
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False),
+            pyarrow.json.ParseOptions(pa.schema(types), unexpected_field_behavior="ignore"),
+        )
+    except (ValueError, TypeError, pa.ArrowException):
+        return None
+    return {role: (name, table[name]) for role, name in names.items()}
 
 
 def _loads(text: bytes) -> Any:
