@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pt2bench.verdicts import sequential
 from pt2bench.verdicts.history import change_points
-from pt2bench.verdicts.intervals import log_interval, median_interval
+from pt2bench.verdicts.intervals import estimate, log_interval
 from support import bench
 
 
@@ -20,7 +20,7 @@ def test_the_interval_is_students(values):
 
 def test_intervals_cover_the_truth_95_times_in_100():
     draws = np.random.default_rng(0).lognormal(0, 0.1, (2000, 3))
-    covered = sum(low <= 1 <= high for _, low, high in map(median_interval, draws))
+    covered = sum(low <= 1 <= high for _, low, high in map(estimate, draws))
     assert 1870 <= covered <= 1930
 
 

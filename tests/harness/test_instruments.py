@@ -30,7 +30,7 @@ def test_latency_is_for_one_step(rows):
     # A pass over the stream would be 30 ms.
     assert row["latency_low_s"] <= row["latency_s"] <= row["latency_high_s"]
     assert 0.01 <= row["latency_s"] < 0.029
-    assert row["speedup"] == rows["plain"]["latency_s"] / row["latency_s"]
+    assert row["speedup"] == pytest.approx(rows["plain"]["latency_s"] / row["latency_s"])
 
 
 def test_peak_memory_is_the_most_held_at_once(rows):

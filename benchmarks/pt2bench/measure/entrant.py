@@ -16,7 +16,7 @@ from pt2bench.measure.processes import Callee, Failure
 from pt2bench.measure.wire import Message
 from pt2bench.results.rows import Row
 from pt2bench.scenario import Variant
-from pt2bench.verdicts.intervals import median_interval
+from pt2bench.verdicts.intervals import estimate
 
 
 class References:
@@ -183,9 +183,9 @@ class Entrant:
         row = self.row
         row.status = "fallback" if self.fallbacks else "ok"
         row.reason = "; ".join(self.fallbacks) or None
-        row.latency_s = statistics.median(self.medians)
+        row.latency_s = statistics.geometric_mean(self.medians)
         if len(self.medians) > 1:
-            _, row.latency_low_s, row.latency_high_s = median_interval(self.medians)
+            _, row.latency_low_s, row.latency_high_s = estimate(self.medians)
         row.compile_cold_s, *later = self.compile_seconds
         warm = [seconds for seconds in later if seconds is not None]
         row.compile_warm_s = statistics.median(warm) if warm else None

@@ -20,16 +20,17 @@ def log_interval(values: Sequence[float], tail: float = 0.025) -> tuple[float, f
     return math.exp(centre - half), math.exp(centre + half)
 
 
-def median_interval(per_process: Sequence[float]) -> tuple[float, float, float]:
-    return _around(statistics.median(per_process), per_process)
+def estimate(per_process: Sequence[float]) -> tuple[float, float, float]:
+    """The geometric mean, with its interval.
+
+    Not the median: two variants' medians may come from different generations, and then differ by
+    the machine's drift. A ratio of geometric means is the mean of ratios taken at the same time.
+    """
+    centre = statistics.geometric_mean(per_process)
+    low, high = log_interval(per_process)
+    return centre, min(low, centre), max(high, centre)
 
 
 def ratio_interval(above: Sequence[float], below: Sequence[float]) -> tuple[float, float, float]:
-    """The ratio of medians. Processes that were timed together pair up, which cancels drift."""
-    pairs = [a / b for a, b in zip(above, below, strict=True)]
-    return _around(statistics.median(above) / statistics.median(below), pairs)
-
-
-def _around(estimate: float, values: Sequence[float]) -> tuple[float, float, float]:
-    low, high = log_interval(values)
-    return estimate, min(low, estimate), max(high, estimate)
+    """Processes that were timed together pair up, which cancels drift."""
+    return estimate([a / b for a, b in zip(above, below, strict=True)])
