@@ -43,7 +43,7 @@ scenario = Scenario(
     summary="group AUC: torchrec, padded and padding-free forms, with and without compile",
     presets={
         "smoke": {"tiny": Case(groups=32, length=6, batches=2)},
-        "quick": {"even": Case(), "skewed-tasks": SKEWED},
+        "quick": {"skewed-tasks": SKEWED},
         "full": {
             "even": Case(),
             "even-tasks": Case(tasks=4, weighted=True),
