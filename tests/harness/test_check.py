@@ -60,7 +60,7 @@ def test_the_tolerance_follows_the_dtype_and_noise_around_zero_passes():
 
 
 def test_a_normwise_tolerance_catches_a_spike_and_a_bias():
-    want, tolerance = torch.linspace(-1, 1, 1001), Normwise(0.08)
+    want, tolerance = torch.arange(-500, 501) / 500, Normwise(0.08)
     assert mismatch(want + 0.06 * (want == 0), want, tolerance) is None
     assert "off by up to" in mismatch(want + 0.1 * (want == 0), want, tolerance)
     assert "of its norm" in mismatch(want * 1.05, want, tolerance)
