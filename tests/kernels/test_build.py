@@ -39,7 +39,7 @@ def test_without_a_compiler_the_torch_forms_serve_and_say_so_once():
 
 
 def test_racing_builds_and_a_damaged_cache_with_the_narrowest_vectors(tmp_path):
-    # 16-byte vectors and no F16C is the code that Arm takes too.
+    # Arm has 16-byte vectors too.
     portable = "-O1 -march=x86-64" if platform.machine() == "x86_64" else "-O1"
     environment = {"PT2BENCH_KERNELS_CACHE": str(tmp_path), "PT2BENCH_KERNELS_CXXFLAGS": portable}
     assert [fallback_warnings(one) for one in [start(**environment), start(**environment)]] == [

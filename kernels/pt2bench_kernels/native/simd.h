@@ -6,6 +6,8 @@
 
 #if defined(__F16C__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define INLINE inline __attribute__((always_inline))
@@ -58,6 +60,9 @@ INLINE void store(Half* to, Floats value) { write(to, _mm512_cvtps_ph(value, 0))
 #elif defined(__F16C__)
 INLINE Floats load(const Half* from) { return _mm256_cvtph_ps(read<__m128i>(from)); }
 INLINE void store(Half* to, Floats value) { write(to, _mm256_cvtps_ph(value, 0)); }
+#elif defined(__aarch64__)
+INLINE Floats load(const Half* from) { return vcvt_f32_f16(read<float16x4_t>(from)); }
+INLINE void store(Half* to, Floats value) { write(to, vcvt_f16_f32(value)); }
 #else
 typedef _Float16 Halves __attribute__((vector_size(VECTOR_BYTES / 2)));
 INLINE Floats load(const Half* from) { return __builtin_convertvector(read<Halves>(from), Floats); }
