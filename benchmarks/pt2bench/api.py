@@ -32,8 +32,8 @@ def run(
     `parameters` are the scenarios' own, and a list sweeps. Bad input raises `InputError`.
     """
     # Here, because workers import this package under interpreters that have only torch.
+    from pt2bench.jobs.run import run_session
     from pt2bench.measure.plan import Request
-    from pt2bench.measure.session import run_session
     from pt2bench.results.frames import to_frame
 
     request = Request(

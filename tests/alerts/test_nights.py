@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from pt2bench.alerts import baselines, stacks
-from pt2bench.alerts.nightly import Confirmation, judge
+from pt2bench.environment import rebuild
+from pt2bench.jobs.nightly import Confirmation, judge
 from pt2bench.measure.plan import Request
+from pt2bench.results import baselines
 from support import SMALL, bench, commit_all, git, make_row, store_run
 
 SCENARIO = """
@@ -128,6 +129,6 @@ def test_new_rows_are_watched_and_rows_are_accepted_one_by_one(tmp_path):
 
 def test_a_rebuilt_stack_installs_torchrec_last_and_alone():
     versions = {"torch": "2.14.1", "fbgemm": "1.9.0", "torchrec": "1.9.2"}
-    first, second = stacks.install_commands(versions, "cpu")
+    first, second = rebuild.install_commands(versions, "cpu")
     assert {"torch==2.14.1", "fbgemm-gpu-cpu==1.9.0"} <= set(first)
     assert second == ["--no-deps", "torchrec==1.9.2"]

@@ -75,7 +75,7 @@ def test_the_real_asv_checks_runs_compares_and_publishes(tmp_path):
     shutil.copy(ROOT / "asv.conf.json", tmp_path)
     git(tmp_path, "init", "--quiet")
     commit_all(tmp_path)
-    scenario = tmp_path / "benchmarks/pt2bench/scenarios/gauc.py"
+    scenario = tmp_path / "benchmarks/pt2bench/scenarios/gauc/case.py"
     scenario.write_text(scenario.read_text().replace("groups=32,", "groups=16,"))
     commit_all(tmp_path)
     options = "--preset smoke --processes 2 --threads 1 --variant jagged"

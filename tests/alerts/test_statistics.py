@@ -6,9 +6,9 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pt2bench.measure.intervals import estimate, log_interval
 from pt2bench.verdicts import sequential
 from pt2bench.verdicts.history import change_points
-from pt2bench.verdicts.intervals import estimate, log_interval
 from support import bench
 
 

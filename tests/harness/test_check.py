@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from pt2bench.measure import check
 from pt2bench.scenario import Normwise
+from pt2bench.worker import check
 
 
 @dataclass

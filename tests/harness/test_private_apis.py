@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from pt2bench import torch_private, torchrec_private
-from pt2bench.measure import toolchain
+from pt2bench.environment import toolchain, torch_private, torchrec_private
 
 
 def test_compile_records():

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pt2bench
-from pt2bench.measure.replies import merge
+from pt2bench.processes.replies import merge
 from support import PLANTED, SMALL, by_variant, marked_processes, run_rows, statuses
 
 OPTIONS = [PLANTED / "ranks.py", "--timeout", "8"]

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from kernel_support import BACKENDS, device_of
-from pt2bench.workloads import gauc_oracles, gauc_steps
-from pt2bench.workloads.groups import Groups
+from pt2bench.scenarios.gauc import oracles, steps
+from pt2bench.scenarios.gauc.groups import Groups
 from pt2bench_kernels import GAUC, gauc
 
 WEIGHTINGS = st.sampled_from(["equal", "impressions", "positives"])
@@ -26,9 +26,9 @@ def kernel(backend):
 
 
 FORMS = {backend: kernel(backend) for backend in BACKENDS} | {
-    "jagged": gauc_steps.jagged_gauc,
-    "padded": gauc_steps.padded_gauc,
-    "oracle": lambda *x, weighting: gauc_oracles.gauc(Groups(*x, torch.ones_like(x[0])), weighting),
+    "jagged": steps.jagged_gauc,
+    "padded": steps.padded_gauc,
+    "oracle": lambda *x, weighting: oracles.gauc(Groups(*x, torch.ones_like(x[0])), weighting),
 }
 
 
@@ -86,7 +86,7 @@ def test_known_answers(form, known_answers):
 
 def test_our_statement_of_torchrecs_definition(known_answers):
     for case, inputs in known_cases(known_answers):
-        got = gauc_oracles.gauc_as_torchrec_defines_it(Groups(*inputs, torch.ones_like(inputs[0])))
+        got = oracles.gauc_as_torchrec_defines_it(Groups(*inputs, torch.ones_like(inputs[0])))
         assert got.item() == pytest.approx(case["torchrec_1_8"], abs=1e-4), case["name"]
 
 

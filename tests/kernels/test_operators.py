@@ -7,9 +7,9 @@ import torch
 
 import pt2bench_kernels as kernels
 from kernel_support import random_bags
-from pt2bench import torch_private
-from pt2bench.scenarios.gauc import Case
-from pt2bench.workloads import gauc_steps
+from pt2bench.environment import torch_private
+from pt2bench.scenarios.gauc import steps
+from pt2bench.scenarios.gauc.case import Case
 
 
 def operator_inputs():
@@ -84,7 +84,7 @@ def test_the_fused_update_survives_compile_and_a_schedule(optimizer, backend):
 
 
 def test_jagged_compiled_meets_no_size_guard():
-    step = gauc_steps.jagged_compiled(Case())
+    step = steps.jagged_compiled(Case())
     for lengths in ([5, 9, 3], [40_000, 7], [6], [2] * 5000):
         scores, labels = torch.rand(1, sum(lengths)), torch.arange(sum(lengths))[None] % 2.0
         batch = (scores, labels, torch.tensor(lengths), None)

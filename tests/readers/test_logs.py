@@ -12,9 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pt2bench import InputError
+from pt2bench.data.logs import read_log
 from pt2bench.scenarios import gauc, jagged_embedding
-from pt2bench.workloads import bags, groups
-from pt2bench.workloads.logs import read_log
+from pt2bench.scenarios.gauc import groups
+from pt2bench.scenarios.jagged_embedding import bags
 
 ROLES = dict.fromkeys(("user", "label", "score", "weight"))
 CLEAN = "user,label,score\n7,1,0.5\n8,0,0.25\n7,0,-1.5\n"

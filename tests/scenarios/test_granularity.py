@@ -4,8 +4,8 @@ import pytest
 from torch import nn
 
 from pt2bench import InputError
+from pt2bench.models import user_model
 from pt2bench.report.findings import findings
-from pt2bench.workloads import user_model
 from support import PLANTED, ROOT, bench, by_variant, make_row, run_rows, statuses
 
 MODELS = PLANTED / "models.py"

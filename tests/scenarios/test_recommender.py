@@ -1,14 +1,16 @@
 import dataclasses
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 from pt2bench import Unsupported
-from pt2bench.measure import check
+from pt2bench.data import draws
 from pt2bench.scenarios import gauc, jagged_embedding
-from pt2bench.workloads import draws, embedding_steps
+from pt2bench.worker import check
 from support import by_variant, run_rows, statuses
 
+embedding_steps = import_module("pt2bench.scenarios.jagged_embedding.steps")
 QUICKLY = ("--backend", "aot_eager")
 
 
@@ -45,10 +47,10 @@ def test_every_option_passes_its_check_and_a_lost_update_does_not(
     step, pooling, dtype, monkeypatch
 ):
     case = dataclasses.replace(SMALL_CASE, step=step, pooling=pooling, dtype=dtype)
-    for build in (jagged_embedding.aten, jagged_embedding.native):
+    for build in (embedding_steps.aten, embedding_steps.native):
         assert first_mismatch(case, build(case)) is None
     monkeypatch.setattr(embedding_steps, "_aten_update", lambda *_: None)
-    assert first_mismatch(case, jagged_embedding.aten(case)).startswith("weights")
+    assert first_mismatch(case, embedding_steps.aten(case)).startswith("weights")
 
 
 def test_bytes_moved_by_hand():
@@ -78,8 +80,8 @@ def test_gauc_variants_run_as_labelled(tmp_path):
 def test_only_padding_is_refused_when_it_would_not_fit():
     case = gauc.Case(data="huge.csv", file_slots=10**13)
     with pytest.raises(Unsupported, match="needs about"):
-        gauc.padded(case)
-    assert callable(gauc.jagged(case))
+        gauc.steps.padded(case)
+    assert callable(gauc.steps.jagged(case))
 
 
 def test_movietweetings(tmp_path, public_data):

@@ -2,9 +2,9 @@ import sys
 from collections.abc import Sequence
 
 from pt2bench.cli.options import Parser
-from pt2bench.measure.duel import run_ab
+from pt2bench.jobs.ab import run_ab
 from pt2bench.measure.plan import make_plan
-from pt2bench.measure.sides import SideSpec
+from pt2bench.processes.sides import SideSpec
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.results.rows import FAILURES
 from pt2bench.verdicts.compare import any_regression

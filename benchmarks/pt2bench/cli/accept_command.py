@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 
-from pt2bench.alerts.baselines import accept_known_change
 from pt2bench.cli.options import Parser
+from pt2bench.results.baselines import accept_known_change
 from pt2bench.results.store import find_run
 
 

@@ -2,13 +2,13 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from pt2bench.alerts.calibration import RESAMPLED_RUNS, Tally, calibrate
 from pt2bench.cli.options import Parser
 from pt2bench.errors import InputError
+from pt2bench.jobs.calibrate import RESAMPLED_RUNS, Tally, calibrate
 from pt2bench.report.formats import format_records, markdown_table
 from pt2bench.report.table import fitted, wrapped
-from pt2bench.report.units import human_figure
 from pt2bench.report.verdicts import ORDER
+from pt2bench.units import human_figure
 
 
 def main(argv: Sequence[str]) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import psutil
 
 from pt2bench.cli.options import Parser
-from pt2bench.measure.lab import Lab
-from pt2bench.measure.session import set_up
-from pt2bench.results.manifest import describe_hardware
+from pt2bench.environment.hardware import describe_hardware
+from pt2bench.jobs.run import set_up
+from pt2bench.processes.pool import WorkerPool
 
 NEEDS = {
     "backend:inductor": "inductor",
@@ -23,17 +23,17 @@ BUSY_PERCENT = 20
 def main(argv: Sequence[str]) -> int:
     Parser("doctor").parse(argv)
     noise = describe_noise(psutil.cpu_percent(0.5), _spread_of_fixed_work())
-    with Lab("cuda", threads=1) as lab:
-        set_up(lab, [])
-        stack, gpu_problem = lab.ask("describe"), lab.problem(["cuda"])
+    with WorkerPool("cuda", threads=1) as pool:
+        set_up(pool, [])
+        stack, gpu_problem = pool.ask("describe"), pool.problem(["cuda"])
     hardware = describe_hardware(stack["gpu"])
     print(f"{hardware['cpu']}, {hardware['cpus']} CPUs, {hardware['memory_gib']} GiB")
     print(", ".join(f"{name} {version}" for name, version in stack["versions"].items()))
     # Mends are not folded to the table's width, so that they can be pasted.
     print(f"{'GPU':<15} {gpu_problem or 'ok: ' + stack['gpu']}")
-    with Lab("cpu", threads=1) as lab:
+    with WorkerPool("cpu", threads=1) as pool:
         for need, label in NEEDS.items():
-            print(f"{label:<15} {lab.problem([need]) or 'ok'}", flush=True)
+            print(f"{label:<15} {pool.problem([need]) or 'ok'}", flush=True)
     print(f"{'noise':<15} {noise}")
     return 0
 

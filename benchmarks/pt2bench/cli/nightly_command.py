@@ -2,9 +2,9 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from pt2bench.alerts.nightly import Confirmation, judge
 from pt2bench.cli.options import Parser
-from pt2bench.measure.session import run_session
+from pt2bench.jobs.nightly import Confirmation, judge
+from pt2bench.jobs.run import run_session
 from pt2bench.report.verdicts import format_verdicts, night_markdown
 from pt2bench.results.store import NIGHTLY_SUMMARY, write_whole
 

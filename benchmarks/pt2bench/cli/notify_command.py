@@ -1,8 +1,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pt2bench.alerts.issue import notify
 from pt2bench.cli.options import Parser
+from pt2bench.jobs.notify import notify
 
 
 def main(argv: Sequence[str]) -> int:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from pt2bench.cli.options import Parser
-from pt2bench.measure.session import follow_session, run_session
+from pt2bench.jobs.run import follow_session, run_session
 from pt2bench.report.formats import format_rows
 from pt2bench.report.table import render_footer, render_rows
 from pt2bench.results.rows import Row

@@ -1,1 +1,1 @@
-"""Worker processes and the instruments inside them."""
+"""The driver: the plan, the one measuring loop and when it stops."""

@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pt2bench.measure.entrant import Entrant, References
-from pt2bench.measure.lab import Lab
+from pt2bench.measure.intervals import ratio_interval
 from pt2bench.measure.plan import MOST_PROCESSES, PlannedCase
-from pt2bench.measure.processes import Failure
+from pt2bench.processes.handles import Failure
+from pt2bench.processes.pool import WorkerPool
 from pt2bench.results.rows import Row
-from pt2bench.verdicts.intervals import ratio_interval
 
 Samples = list[list[float]]
 
@@ -48,12 +48,12 @@ class WallClock:
 class Contest:
     def __init__(
         self,
-        lab: Lab,
+        pool: WorkerPool,
         planned: PlannedCase,
         clock: WallClock,
         profiles: Path | None = None,
     ) -> None:
-        self.lab = lab
+        self.pool = pool
         self.planned = planned
         self.effort = planned.effort
         self.clock = clock
@@ -64,7 +64,7 @@ class Contest:
         self, on_row: Callable[[Row, Samples], None], on_generation: Callable[[], object]
     ) -> None:
         self.on_row = on_row
-        with References(self.lab, self.effort.timeout) as references:
+        with References(self.pool, self.effort.timeout) as references:
             entered = [Entrant(self.planned, v, references) for v in self.planned.variants]
             self.running = list(entered)
             try:
@@ -154,7 +154,7 @@ class Contest:
         row = entrant.row
         if entrant.bytes_moved and row.latency_s:
             with self.clock.charge("measuring"):
-                bandwidth = self.lab.bandwidth()
+                bandwidth = self.pool.bandwidth()
             rate = entrant.bytes_moved / row.latency_s
             row.extra |= {
                 "bytes_per_s": rate,

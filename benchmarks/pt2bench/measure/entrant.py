@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from pt2bench.cases import parameters, stored_params
-from pt2bench.measure.lab import Lab
+from pt2bench.measure.intervals import estimate
 from pt2bench.measure.plan import PlannedCase
-from pt2bench.measure.processes import Callee, Failure
-from pt2bench.measure.wire import Message
+from pt2bench.processes.handles import Callee, Failure
+from pt2bench.processes.pool import WorkerPool
+from pt2bench.processes.wire import Message
 from pt2bench.results.rows import Row
 from pt2bench.scenario import Variant
-from pt2bench.verdicts.intervals import estimate
 
 
 class References:
     """The streams and right answers of one case, shared by the variants that agree on them."""
 
-    def __init__(self, lab: Lab, timeout: float) -> None:
-        self.lab = lab
-        self.folder = Path(tempfile.mkdtemp(dir=lab.scratch))
+    def __init__(self, pool: WorkerPool, timeout: float) -> None:
+        self.pool = pool
+        self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
         self.timeout = timeout
         self._streams: dict[str, str] = {}
         self._recorded: dict[Hashable, Message | Failure] = {}
@@ -73,7 +73,7 @@ class Entrant:
         self.planned = planned
         self.variant = variant
         self.references = references
-        self.lab = references.lab
+        self.pool = references.pool
         self.case = planned.named.case
         self.worker: Callee | None = None
         self.samples: list[list[float]] = []
@@ -91,7 +91,7 @@ class Entrant:
             baseline=planned.scenario.baseline_name,
             expected=expect(self.case) if callable(expect) else expect,
         )
-        self.interpreted = variant.interpreted is not None and self.lab.device == "cpu"
+        self.interpreted = variant.interpreted is not None and self.pool.device == "cpu"
         self.timed = variant.timed and not self.interpreted
         if variant.interpreted and self.interpreted:
             self.case = variant.interpreted(self.case)
@@ -101,8 +101,8 @@ class Entrant:
 
     def _fork(self) -> Message:
         """Fork a fresh worker, and give the arguments that tell it its job."""
-        needs = needs_of(self.planned, self.variant, self.lab.device)
-        if problem := self.lab.problem(needs):
+        needs = needs_of(self.planned, self.variant, self.pool.device)
+        if problem := self.pool.problem(needs):
             raise Failure("unsupported", problem)
         job = {
             "source": self.planned.source,
@@ -123,7 +123,7 @@ class Entrant:
             raise
         self.bytes_moved = answers["bytes_moved"]
         self.worker = self._spawn(self.interpreted)
-        if self.variant.compiled and self.lab.device != "cpu":
+        if self.variant.compiled and self.pool.device != "cpu":
             self.worker.call("warm_up", backend=getattr(self.case, "backend", "inductor"))
         position = list(self.planned.scenario.variants).index(self.variant.name)
         cache = self.references.place(f"cache-{position}")
@@ -131,8 +131,8 @@ class Entrant:
 
     def _spawn(self, interpreted: bool = False) -> Callee:
         if self.planned.ranks:
-            return self.lab.ranks(self.planned.ranks, self.references.timeout)
-        return self.lab.worker(self.references.timeout, interpreted=interpreted)
+            return self.pool.ranks(self.planned.ranks, self.references.timeout)
+        return self.pool.worker(self.references.timeout, interpreted=interpreted)
 
     def save_profile(self, folder: Path) -> None:
         """From one more process, so that tracing touches no figure."""

@@ -10,11 +10,11 @@ import psutil
 
 from pt2bench import cases
 from pt2bench.cases import NamedCase
+from pt2bench.environment.machine import available_memory, usable_cpus
 from pt2bench.errors import InputError, unknown
-from pt2bench.machine import available_memory, usable_cpus
 from pt2bench.registry import CORE, load_scenario
-from pt2bench.report.units import human_bytes
 from pt2bench.scenario import Scenario, Variant, torchrun_world_size
+from pt2bench.units import human_bytes
 
 
 @dataclass(frozen=True)

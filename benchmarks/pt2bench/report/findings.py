@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pt2bench.report.units import three_digits
 from pt2bench.results.rows import Row
+from pt2bench.units import three_digits
 
 
 def findings(rows: Sequence[Row], most_reasons: int = 2) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pt2bench.report.formats import markdown_table, markdown_text
 from pt2bench.report.table import fitted, wrapped
-from pt2bench.report.units import human_figure, human_seconds
+from pt2bench.units import human_figure, human_seconds
 from pt2bench.verdicts.history import Series
 
 KEYS = ("scenario", "case", "variant", "conditions", "runs", "latency_s", "change_points")

@@ -10,7 +10,8 @@ from typing import Any
 
 import jinja2
 
-from pt2bench.report import table, units
+from pt2bench import units
+from pt2bench.report import table
 from pt2bench.report.findings import findings
 from pt2bench.report.history import describe_change
 from pt2bench.results.rows import Row

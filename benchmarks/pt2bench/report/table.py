@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 from tabulate import tabulate
 
 from pt2bench.report.findings import findings
-from pt2bench.report.units import MISSING, human_bytes, human_seconds, three_digits
 from pt2bench.results.rows import Row
 from pt2bench.results.store import Run
+from pt2bench.units import MISSING, human_bytes, human_seconds, three_digits
 
 WIDTH = 100
 KeyT = TypeVar("KeyT", bound=Hashable)

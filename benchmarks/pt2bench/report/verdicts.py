@@ -6,7 +6,7 @@ from typing import Any
 
 from pt2bench.report.formats import format_records, markdown_table, markdown_text
 from pt2bench.report.table import fitted, wrapped
-from pt2bench.report.units import MISSING, human_figure
+from pt2bench.units import MISSING, human_figure
 from pt2bench.verdicts.compare import VERDICT_KEYS, Verdict
 
 HEADERS = ("scenario", "case", "variant", "metric", "verdict", "base", "head", "ratio")

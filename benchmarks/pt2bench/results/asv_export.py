@@ -13,7 +13,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from pt2bench import git
+from pt2bench.environment import git
 from pt2bench.errors import InputError
 from pt2bench.results.store import Run
 

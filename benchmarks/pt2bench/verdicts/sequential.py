@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pt2bench.verdicts.intervals import log_interval
+from pt2bench.measure.intervals import log_interval
 
 FALSE_ALARMS_PER_RUN = 0.01
 LOOKS = (4, 6, 9, 13, 19, 28, 42, 64)

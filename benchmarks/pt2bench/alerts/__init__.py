@@ -1,1 +1,0 @@
-"""The nightly job: baselines, confirmation, notification, and the calibration of its rule."""

@@ -1,0 +1,1 @@
+"""The hardware, the libraries, git and the toolchain."""

@@ -1,0 +1,75 @@
+"""What a variant can need from the machine, and the one-off set-up that no variant pays for."""
+
+import importlib
+import importlib.metadata
+import platform
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from pt2bench.environment import stack
+from pt2bench.errors import first_lines
+
+
+def preload(modules: Iterable[str]) -> None:
+    for module in modules:
+        importlib.import_module(module)
+
+
+def probe(need: str) -> str | None:
+    """Why `need` is not met here, with the mend; None when it is."""
+    try:
+        preload(stack.MODULES.get(need, ()))
+        _exercise(need)
+    except Exception as error:  # A mismatched fbgemm raises OSError or AttributeError.
+        return f"{need} is not usable ({first_lines(error, 1)}). {mend(need)}"
+    return None
+
+
+def _exercise(need: str) -> None:
+    if need in ("fbgemm", "torchrec"):
+        torch.ops.fbgemm.asynchronous_complete_cumsum(torch.ones(2, dtype=torch.int64))
+    elif need == "cuda":
+        torch.zeros(1, device="cuda")
+    elif need == "native":
+        importlib.import_module("pt2bench_kernels.native.build").library()
+    elif need != "triton":
+        importlib.import_module(need)
+
+
+def mend(need: str) -> str:
+    return stack.mend(need, torch.__version__, cuda=torch.cuda.is_available())
+
+
+def warm_up(backend: str, device: str) -> str | None:
+    """Pay for lazy imports, the vector-ISA probe and precompiled headers; say what is missing."""
+    from pt2bench.environment import torch_private
+
+    def toolchain_probe(x: torch.Tensor) -> torch.Tensor:
+        return (x @ x.T).cos().sum()
+
+    if backend not in torch.compiler.list_backends(exclude_tags=()):
+        return f"torch has no backend '{backend}'. Try inductor or aot_eager."
+    try:
+        with torch_private.throwaway_compiles():
+            sample = torch.ones(3, 17, device=device)
+            # No autograd: in a CUDA build it starts threads, after which no fork can use it.
+            torch.compile(toolchain_probe, backend=backend)(sample)
+    except Exception as error:
+        return (
+            f"backend {backend} cannot compile here ({first_lines(error, 2)}). {mend('compiler')}"
+        )
+    return None
+
+
+def describe() -> dict[str, Any]:
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    for name, distributions in stack.DISTRIBUTIONS.items():
+        for distribution in distributions:
+            try:
+                versions[name] = importlib.metadata.version(distribution)
+            except importlib.metadata.PackageNotFoundError:
+                continue
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    return {"versions": versions, "gpu": gpu}

@@ -1,0 +1,1 @@
+"""Models to measure: our Llama, torchrec's collections and the user's own."""

@@ -1,0 +1,1 @@
+"""Starts, reaches and ends the processes that run steps."""

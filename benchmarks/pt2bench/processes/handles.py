@@ -1,0 +1,182 @@
+"""The command's handles on a fork server and its workers."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+import psutil
+
+from pt2bench.errors import InputError
+from pt2bench.processes.wire import Message, Wire
+
+POLL_SECONDS = 0.5
+SET_UP_SECONDS = 900
+
+
+class Failure(Exception):
+    """A request that ended badly, with the status that its row gets."""
+
+    def __init__(self, status: str, reason: str, counts: Message | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.reason = reason
+        self.counts = counts or {}
+
+
+class Callee(Protocol):
+    """A worker, or one on each rank of a cluster."""
+
+    def call(self, action: str, **arguments: Any) -> Message: ...
+
+    def close(self) -> None: ...
+
+
+def accepted(reply: Message) -> Message:
+    if reply.get("failure") == "input":
+        raise InputError(reply["reason"])
+    if "failure" in reply:
+        raise Failure(reply["failure"], reply["reason"], reply.get("counts"))
+    return reply
+
+
+class ForkServer:
+    def __init__(
+        self, python: str, environment: Mapping[str, str], scratch: Path, cwd: Path
+    ) -> None:
+        self.scratch = scratch
+        self.log = _new_log(scratch)
+        ours, theirs = socket.socketpair()
+        with theirs, self.log.open("wb") as log:
+            self.process = subprocess.Popen(
+                # -P: a file of the user's, such as random.py, must not shadow our imports.
+                [python, "-P", "-m", "pt2bench.measure.server", str(theirs.fileno()), str(scratch)],
+                env=environment,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self.wire = Wire(ours)
+        self.in_step = True
+
+    @property
+    def alive(self) -> bool:
+        return self.in_step and self.process.poll() is None
+
+    def call(self, action: str, descriptor: int | None = None, **arguments: Any) -> Message:
+        # Ctrl-C between a request and its reply would leave that reply for the next request.
+        self.in_step = False
+        try:
+            self.wire.send({"do": action, **arguments}, descriptor)
+            reply = self.wire.receive(SET_UP_SECONDS)
+        except (EOFError, ConnectionError):
+            reply = None
+        if reply is None:
+            raise Failure("error", f"the fork server stopped: {_last_words(self.log)}")
+        self.in_step = True
+        return reply
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.wire.connection.close()
+        try:
+            self.process.wait(10)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+class Worker:
+    """A fresh process. It is stopped between requests, so only one ever runs at a time."""
+
+    def __init__(self, server: ForkServer, timeout: float) -> None:
+        self.server = server
+        self.timeout = timeout
+        self.seconds_used = 0.0
+        self.exit_code: int | None = None
+        self.log = _new_log(server.scratch)
+        ours, theirs = socket.socketpair()
+        self.wire = Wire(ours)
+        with theirs:
+            self.pid: int = server.call("fork", theirs.fileno(), log=str(self.log))["pid"]
+
+    def call(self, action: str, **arguments: Any) -> Message:
+        start = time.monotonic()
+        self._signal(signal.SIGCONT)
+        try:
+            self.wire.send({"do": action, **arguments})
+            reply = self._wait(start + self.timeout - self.seconds_used)
+        except (EOFError, ConnectionError):
+            self.close()
+            raise Failure("error", self._cause_of_death()) from None
+        self._signal(signal.SIGSTOP)
+        self.seconds_used += time.monotonic() - start
+        return accepted(reply)
+
+    def _wait(self, deadline: float) -> Message:
+        while (left := deadline - time.monotonic()) > 0:
+            if (reply := self.wire.receive(min(left, POLL_SECONDS))) is not None:
+                return reply
+            if not _is_running(self.pid):  # A child of the worker may hold its socket open.
+                raise EOFError
+        raise Failure("timeout", f"not finished after {self.timeout:g} s; see --timeout")
+
+    def _signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.pid, number)
+
+    def _cause_of_death(self) -> str:
+        if self.exit_code == -signal.SIGKILL:
+            cause = "was killed by SIGKILL, most often for lack of memory"
+        elif self.exit_code and self.exit_code < 0:
+            cause = f"was killed by {signal.Signals(-self.exit_code).name}"
+        else:
+            cause = f"exited with status {self.exit_code}"
+        return f"the worker {cause}. {_last_words(self.log)}".strip()
+
+    def close(self) -> None:
+        if self.wire.connection.fileno() == -1:
+            return
+        if self.server.alive:
+            with contextlib.suppress(Failure):
+                self.exit_code = self.server.call("reap", pid=self.pid)["code"]
+        else:
+            self._signal(signal.SIGKILL)
+        self.wire.connection.close()
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _new_log(scratch: Path) -> Path:
+    descriptor, name = tempfile.mkstemp(".log", dir=scratch)
+    os.close(descriptor)
+    return Path(name)
+
+
+def _last_words(log: Path) -> str:
+    text = log.read_bytes()[-50_000:].decode(errors="replace") if log.exists() else ""
+    _, fatal, trace = text.partition("Fatal Python error: ")
+    lines = [line.strip() for line in (trace or text).splitlines() if line.strip()]
+    if fatal:
+        return " ".join(lines[:1] + [line for line in lines if line.startswith("File")][:1])
+    return " ".join(lines[-2:])[-400:]

@@ -1,0 +1,22 @@
+"""A worker's end of the wire."""
+
+import os
+from pathlib import Path
+
+from pt2bench.processes.ranks import LocalRanks
+from pt2bench.processes.wire import Wire
+from pt2bench.scenario import SCRATCH_VARIABLE
+from pt2bench.worker.service import Service
+
+
+def serve(wire: Wire) -> None:
+    service = Service()
+    ranks = None
+    while request := wire.receive():
+        if ranks:
+            wire.send(ranks.call(request))
+        elif (action := request.pop("do")) == "launch":
+            ranks = LocalRanks(request["count"], Path(os.environ[SCRATCH_VARIABLE]), serve)
+            wire.send({})
+        else:
+            wire.send(service.answer(action, request))

@@ -1,0 +1,23 @@
+"""Where should `torch.compile` go: around each Linear, each block, or the whole model?"""
+
+from pt2bench.scenario import Scenario
+from pt2bench.scenarios import Steps
+from pt2bench.scenarios.compile_granularity.case import PRESETS, Case, footprint, prepare
+
+steps = Steps(__name__)
+scenario = Scenario(
+    "compile-granularity",
+    Case,
+    version=1,
+    summary="torch.compile around each Linear, each block or the whole of a Llama or your model",
+    presets=PRESETS,
+)
+scenario.prepare(prepare)
+scenario.footprint(footprint)
+scenario.batches(steps.stream)
+scenario.reference(steps.reference)
+scenario.tolerance(steps.tolerance)
+scenario.baseline(steps.eager)
+scenario.variant(steps.per_linear, compiled=True)
+scenario.variant(steps.per_block, compiled=True)
+scenario.variant(steps.whole, compiled=True)

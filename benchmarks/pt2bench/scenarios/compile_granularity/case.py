@@ -1,0 +1,81 @@
+"""The model, its step and the options of the compiler."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pt2bench.errors import InputError
+from pt2bench.scenario import default_world_size, param
+
+COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str | None = param(None, "your model, as FILE.py:FACTORY or module:FACTORY", file=True)
+    block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
+    mode: str = param("infer", "forward only, or with backward", choices=("infer", "train"))
+    size: str = param(
+        "small", "of the Llama", choices=("tiny", "small", "debug"), replaced_by="model"
+    )
+    batch: int = param(4, "sequences in a batch", minimum=1, replaced_by="model")
+    seq_lens: tuple[int, ...] = param((64,), "the stream's lengths", minimum=1, replaced_by="model")
+    gqa: bool = param(False, "grouped-query attention", replaced_by="model")
+    dtype: str | None = param(
+        None, "default: the model's own", choices=("float32", "bfloat16", "float16")
+    )
+    checkpoint: bool = param(False, "recompute each block's activations in backward")
+    dynamic: str = param("auto", "dynamic shapes", choices=("auto", "true", "false"))
+    fullgraph: bool = param(False, "make a graph break an error")
+    isolate_recompiles: bool = param(False, "a recompile limit for each compiled module")
+    compile_mode: str = param("default", "torch.compile's mode", choices=COMPILE_MODES)
+    fsdp: bool = param(False, "shard each block with FSDP2's fully_shard")
+    world_size: int | None = param(None, "ranks, with --fsdp; default: 2", minimum=1)
+    backend: str = "inductor"
+    tolerance: float | None = param(None, "of the check; default: fitted to the dtype", minimum=0)
+
+
+TRAIN = Case(mode="train")
+# Five weight shapes at two lengths need ten graphs of Linear.forward, and the limit is eight.
+OVER_THE_LIMIT = Case(gqa=True, seq_lens=(48, 64, 80))
+TITAN = Case(size="debug", batch=8, seq_lens=(2048,))
+
+
+PRESETS = {
+    "smoke": {"llama-tiny": Case(size="tiny", batch=2, seq_lens=(16,))},
+    "quick": {"llama mode=train": TRAIN, "llama-gqa": OVER_THE_LIMIT},
+    "full": {
+        "llama mode=train": TRAIN,
+        "llama-gqa": OVER_THE_LIMIT,
+        "llama-gqa dynamic=true": replace(OVER_THE_LIMIT, dynamic="true"),
+        "llama-gqa isolate_recompiles=true": replace(OVER_THE_LIMIT, isolate_recompiles=True),
+        "llama mode=train fsdp=true": replace(TRAIN, fsdp=True),
+        "titan-debug": TITAN,
+        "titan-debug mode=train": replace(TITAN, mode="train"),
+        "titan-debug mode=train checkpoint=true": replace(TITAN, mode="train", checkpoint=True),
+    },
+}
+
+
+def prepare(case: Case) -> Case:
+    if case.fsdp:
+        case = replace(case, world_size=case.world_size or default_world_size())
+    elif (case.world_size or 1) > 1:
+        raise InputError("compile-granularity takes --world-size only with --fsdp")
+    else:
+        case = replace(case, world_size=None)
+    if case.model is None:
+        return replace(case, dtype=case.dtype or "float32")
+    source, colon, factory = case.model.rpartition(":")
+    if not (colon and source and factory):
+        raise InputError(f"--model takes FILE.py:FACTORY or module:FACTORY, not '{case.model}'")
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"no such file: {source}")
+    return case
+
+
+def footprint(case: Case) -> int:
+    """The logits, and in training each layer's activations."""
+    per_token = {"tiny": (256, 2_500), "small": (2_256, 10_000), "debug": (2_256, 40_000)}
+    logits, activations = per_token[case.size]
+    elements = 3 * logits + activations * (case.mode == "train" and not case.checkpoint)
+    return 0 if case.model else 4 * elements * case.batch * max(case.seq_lens)

@@ -1,0 +1,63 @@
+"""The groups that GAUC is taken over."""
+
+from dataclasses import dataclass, replace
+
+from pt2bench.scenario import param
+
+
+@dataclass(frozen=True)
+class Case:
+    data: str | None = param(None, "a log of users, labels, scores and, if any, weights", file=True)
+    user_column: str | None = param(None, "its name or number in --data")
+    label_column: str | None = param(None, "its name or number in --data")
+    score_column: str | None = param(None, "its name or number in --data")
+    weight_column: str | None = param(None, "its name or number in --data")
+    groups: int = param(
+        4096, "in the first batch; later ones have fewer", minimum=1, replaced_by="data"
+    )
+    length: int = param(20, "mean samples in a group", minimum=1, replaced_by="data")
+    lengths: str = param(
+        "even", "of bags or groups", choices=("fixed", "even", "skewed"), replaced_by="data"
+    )
+    tasks: int = param(1, "scored at once", minimum=1, replaced_by="data")
+    weighted: bool = param(False, "give samples weights", replaced_by="data")
+    weighting: str = param("equal", "of groups", choices=("equal", "impressions", "positives"))
+    batches: int = param(4, "in the stream", minimum=1, replaced_by="data")
+    seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
+    backend: str = "inductor"
+    file_slots: int = param(0, derived=True)
+
+
+SKEWED = Case(groups=1024, length=6, lengths="skewed", tasks=2, weighted=True)
+
+
+PRESETS = {
+    "smoke": {"tiny": Case(groups=32, length=6, batches=2)},
+    "quick": {"skewed-tasks": SKEWED},
+    "full": {
+        "even": Case(),
+        "even-tasks": Case(tasks=4, weighted=True),
+        "long": Case(groups=64, length=4000),
+        "skewed": Case(groups=16384, length=6, lengths="skewed"),
+        "skewed-tasks": SKEWED,
+    },
+}
+
+
+def prepare(case: Case) -> Case:
+    if not case.data:
+        return case
+    from pt2bench.scenarios.gauc import groups
+
+    lengths = groups.from_file(case).lengths
+    return replace(case, file_slots=len(lengths) * int(lengths.max()))
+
+
+def footprint(case: Case) -> int:
+    return 0 if case.data else case.groups * case.length * case.tasks * (16 * case.batches + 40)
+
+
+def reduced(case: Case) -> Case:
+    return replace(
+        case, data=None, groups=min(case.groups, 8), length=min(case.length, 20), batches=1
+    )

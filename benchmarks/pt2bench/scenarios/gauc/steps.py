@@ -1,0 +1,192 @@
+"""The ways to compute GAUC that the `gauc` scenario times."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pt2bench_kernels
+from pt2bench.data.draws import LONGEST_OVER_MEAN
+from pt2bench.environment import torch_private, torchrec_private
+from pt2bench.environment.machine import available_memory
+from pt2bench.errors import Unsupported
+from pt2bench.scenario import Observed, Step, current_device
+from pt2bench.scenarios.gauc import groups, oracles
+from pt2bench.scenarios.gauc.case import Case
+from pt2bench.scenarios.gauc.groups import Groups
+from pt2bench.units import human_bytes
+from pt2bench_kernels.torch_forms.jagged_gauc import group_weights, jagged_gauc_sums
+
+BYTES_PER_PADDED_SLOT = 80  # torchrec's peak, measured.
+TORCHREC_NOTE = (
+    "torchrec breaks ties by sort order and drops all-tied groups, so its value differs; it is "
+    "checked against that definition."
+)
+
+
+def stream(case: Case) -> Iterator[Groups]:
+    for batch in groups.stream(case):
+        yield Groups(*(None if array is None else torch.from_numpy(array) for array in batch))
+
+
+def _require_room_to_pad(case: Case) -> None:
+    longest = case.length * {"fixed": 1, "even": 1.5, "skewed": LONGEST_OVER_MEAN}[case.lengths]
+    needed = BYTES_PER_PADDED_SLOT * (case.file_slots or case.groups * longest * case.tasks)
+    if current_device() == "cpu" and needed > (free := available_memory()):
+        raise Unsupported(
+            f"padding every group to the longest needs about {human_bytes(needed)}, and "
+            f"{human_bytes(free)} is free; use a padding-free variant"
+        )
+
+
+def by_pairs(case: Case) -> Step:
+    return lambda batch: oracles.gauc(batch, case.weighting)
+
+
+def by_sort_order(case: Case) -> Step:
+    if case.weighting != "equal":
+        raise Unsupported("torchrec weights groups equally; use --weighting equal")
+    _require_room_to_pad(case)
+    return oracles.gauc_as_torchrec_defines_it
+
+
+def _reported(step: Step, note: str | None = None, **hooks: Any) -> Observed:
+    def figures(by_task: Tensor) -> dict[str, Any]:
+        return {"gauc": by_task.mean().item(), **({"note": note} if note else {})}
+
+    return Observed(step, figures=figures, **hooks)
+
+
+def _weights_for_torchrec(batch: Groups) -> Tensor:
+    return batch.ones if batch.weights is None else batch.weights
+
+
+def torchrec(case: Case) -> Step:
+    from torchrec.metrics.gauc import GAUCMetric
+    from torchrec.metrics.rec_metric import RecComputeMode, RecTaskInfo
+
+    names = [f"task{number}" for number in range(case.tasks)]
+    metric = GAUCMetric(
+        world_size=1,
+        my_rank=0,
+        batch_size=1,
+        tasks=[RecTaskInfo(name=name) for name in names],
+        compute_mode=RecComputeMode.FUSED_TASKS_COMPUTATION,
+        window_size=2**40,
+    ).to(current_device())
+
+    def update(batch: Groups) -> None:
+        metric.update(
+            predictions=batch.predictions,
+            labels=batch.labels,
+            weights=_weights_for_torchrec(batch),
+            num_candidates=batch.lengths,
+        )
+
+    def compute(_: None) -> Tensor:
+        values = metric.compute()
+        return torch.stack([values[f"gauc-{name}|lifetime_gauc"].reshape(()) for name in names])
+
+    return _reported(update, TORCHREC_NOTE, answer=compute, before=metric.reset)
+
+
+def torchrec_compiled(case: Case) -> Step:
+    gauc_states, gauc_from_states = torchrec_private.gauc_functions()
+
+    # Compiling `gauc_states` itself would strip its decorator, and measure something else.
+    @torch.compile(backend=case.backend)
+    def caller(predictions: Tensor, labels: Tensor, weights: Tensor, lengths: Tensor) -> Any:
+        return gauc_states(labels, predictions, weights, lengths)
+
+    def step(batch: Groups) -> Any:
+        return caller(batch.predictions, batch.labels, _weights_for_torchrec(batch), batch.lengths)
+
+    return _reported(step, TORCHREC_NOTE, answer=gauc_from_states)
+
+
+def padded_gauc(
+    predictions: Tensor,
+    labels: Tensor,
+    lengths: Tensor,
+    weights: Tensor | None,
+    weighting: str,
+    mended: bool = False,
+) -> Tensor:
+    """Pads every group to the longest, which takes a host sync. Padding has no weight."""
+    longest: Any = lengths.max().item()
+    if mended:
+        for size in (longest, *lengths.shape, *predictions.shape):
+            torch_private.assume(size >= 1)
+    slot = torch.arange(longest, device=lengths.device)
+    filled = slot < lengths[:, None]
+    sample = ((lengths.cumsum(0) - lengths)[:, None] + slot) * filled
+    scores, order = predictions[:, sample].sort(-1)
+    weight = filled if weights is None else weights[:, sample] * filled
+    positive = (labels[:, sample] * weight).gather(-1, order)
+    negative = ((1 - labels[:, sample]) * weight).gather(-1, order)
+    starts_run = scores != scores[..., (slot - 1).clamp(min=0)]
+
+    def below(mass: Tensor) -> Tensor:
+        return ((mass.cumsum(-1) - mass) * starts_run).cummax(-1).values
+
+    margin = (positive * below(negative) - negative * below(positive)).sum(-1).double()
+    positives, negatives = positive.sum(-1).double(), negative.sum(-1).double()
+    share = group_weights(positives, negatives, weighting)
+    auc = torch.where(share > 0, (1 + margin / (positives * negatives)) / 2, 0)
+    return (share * auc).sum(1) / share.sum(1)
+
+
+def jagged_gauc(
+    predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None, weighting: str
+) -> Tensor:
+    sums = jagged_gauc_sums(predictions, labels, lengths, weights, weighting)
+    return sums[:, 0] / sums[:, 1]
+
+
+def _step(function: Callable[..., Tensor], *options: Any, **named: Any) -> Step:
+    return _reported(lambda batch: function(*batch[:4], *options, **named))
+
+
+def padded(case: Case) -> Step:
+    _require_room_to_pad(case)
+    return _step(padded_gauc, case.weighting)
+
+
+def padded_compiled(case: Case) -> Step:
+    _require_room_to_pad(case)
+    return _step(torch.compile(padded_gauc, backend=case.backend), case.weighting)
+
+
+def padded_mended(case: Case) -> Step:
+    _require_room_to_pad(case)
+    return _step(_one_graph(padded_gauc, case), case.weighting, mended=True)
+
+
+def jagged(case: Case) -> Step:
+    return _step(jagged_gauc, case.weighting)
+
+
+def jagged_compiled(case: Case) -> Step:
+    return _step(_one_graph(jagged_gauc, case), case.weighting)
+
+
+def _one_graph(function: Callable[..., Tensor], case: Case) -> Callable[..., Tensor]:
+    compiled = torch.compile(function, backend=case.backend, fullgraph=True)
+
+    def call(*arguments: Any, **named: Any) -> Tensor:
+        # Merely dynamic sizes would recompile for a batch with a single group.
+        for tensor in arguments[:4]:
+            if tensor is not None:
+                torch_private.mark_unbacked(tensor, tensor.dim() - 1)
+        return compiled(*arguments, **named)
+
+    return call
+
+
+def native(case: Case) -> Step:
+    return _step(pt2bench_kernels.gauc, weighting=case.weighting, backend="native")
+
+
+def triton(case: Case) -> Step:
+    return _step(pt2bench_kernels.gauc, weighting=case.weighting, backend="triton")

@@ -1,0 +1,132 @@
+"""The tables, the bags and the step."""
+
+import sys
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+
+from pt2bench.scenario import param
+
+STEPS = ("forward", "sgd", "adagrad")
+# MLPerf's DLRM-DCNv2: the rows of each table, and its ids a bag.
+DLRM_ROWS = (
+    *(40000000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40000000, 3067956, 405282, 10),
+    *(2209, 11938, 155, 4, 976, 14, 40000000, 40000000, 40000000, 590152, 12973, 108, 36),
+)
+DLRM_BAGS = (3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1)
+
+
+@dataclass(frozen=True)
+class Case:
+    data: str | None = param(None, "a log of users and items, or a trace", file=True)
+    user_column: str | None = param(None, "its name or number in --data")
+    item_column: str | None = param(None, "its name or number in --data")
+    step: str = param("forward", "lookup alone, or with an update", choices=STEPS)
+    shape: str = param(
+        "equal",
+        "dlrm-dcnv2 takes MLPerf's sizes, capped by --rows and --bag",
+        choices=("equal", "dlrm-dcnv2"),
+        replaced_by="data",
+    )
+    tables: int = param(32, "how many", minimum=1, replaced_by="data")
+    rows: int = param(100_000, "in each table", minimum=1, replaced_by="data")
+    dim: int = param(128, "of a row", minimum=1)
+    batch: int = param(512, "bags for each table", minimum=1)
+    bag: int = param(20, "mean ids in a bag", minimum=0, replaced_by="data")
+    lengths: str = param(
+        "fixed", "of bags or groups", choices=("fixed", "even", "skewed"), replaced_by="data"
+    )
+    zipf: float = param(0.0, "slope of id popularity; 0 is uniform", minimum=0, replaced_by="data")
+    pooling: str = param("sum", "of a bag's rows", choices=("sum", "mean", "weighted"))
+    dtype: str = param("float32", "of the tables", choices=("float32", "bfloat16", "float16"))
+    pages: str = param(
+        "own",
+        "of CPU tables: each library's own choice (native asks for huge ones), or one size for all",
+        choices=("own", "small", "huge"),
+    )
+    batches: int = param(3, "in the stream", minimum=1, replaced_by="data")
+    seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
+    backend: str = "inductor"
+    file_rows: tuple[int, ...] = param((), derived=True)
+
+    def _sizes(self, mlperf: tuple[int, ...], own: int) -> tuple[int, ...]:
+        sizes = [min(size, own) for size in mlperf] if self.shape == "dlrm-dcnv2" else [own]
+        return tuple(islice(cycle(sizes), self.tables))
+
+    @property
+    def table_rows(self) -> tuple[int, ...]:
+        return self.file_rows or self._sizes(DLRM_ROWS, self.rows)
+
+    @property
+    def table_bags(self) -> tuple[int, ...]:
+        return self._sizes(DLRM_BAGS, self.bag)
+
+
+SKEWED = Case(tables=8, lengths="skewed", zipf=0.9)
+DLRM = Case(shape="dlrm-dcnv2", tables=26, bag=100)
+FULL_SHAPES = {
+    "fbgemm-default": Case(),
+    "skewed": replace(SKEWED, tables=32),
+    "dlrm-dcnv2": replace(DLRM, rows=400_000, batch=2048),
+    "half-mean": Case(dim=64, lengths="even", pooling="mean", dtype="float16"),
+    "narrow-weighted": Case(
+        tables=16, rows=500_000, dim=32, batch=2048, zipf=1.05, pooling="weighted"
+    ),
+}
+
+
+PRESETS = {
+    "smoke": {"tiny": Case(tables=3, rows=1000, dim=32, batch=32, lengths="skewed", zipf=0.9)},
+    "quick": {
+        "fbgemm-default": Case(),
+        "skewed-8 step=adagrad": replace(SKEWED, step="adagrad"),
+        "dlrm-dcnv2-50k step=sgd": replace(DLRM, rows=50_000, step="sgd"),
+    },
+    "full": {
+        f"{name} step={step}": replace(case, step=step)
+        for step in STEPS
+        for name, case in FULL_SHAPES.items()
+    },
+}
+
+
+def prepare(case: Case) -> Case:
+    if not case.data:
+        return case
+    from pt2bench.scenarios.jagged_embedding.bags import MOST_BATCHES_FROM_FILE, from_file
+
+    tables = from_file(case)
+    bags, used = len(tables[0].lengths), case.batch * MOST_BATCHES_FROM_FILE
+    if bags > used:
+        print(
+            f"timing the first {used:,} of {bags:,} bags; a larger --batch takes more",
+            file=sys.stderr,
+        )
+    return replace(case, file_rows=tuple(table.rows for table in tables))
+
+
+def footprint(case: Case) -> int:
+    element = 4 if case.dtype == "float32" else 2
+    if case.data:
+        return sum(case.file_rows) * case.dim * element
+    if case.shape == "equal":  # Without listing the tables, of which there may be absurdly many.
+        rows, ids = case.tables * case.rows, case.tables * case.bag
+    else:
+        rows, ids = sum(case.table_rows), sum(case.table_bags)
+    stream = case.batches * case.batch * (16 * ids + 8 * case.tables * case.dim)
+    return rows * case.dim * element + stream
+
+
+def tolerance(case: Case) -> float:
+    """For 16-bit tables, in units of the last place.
+
+    Two, because ATen rounds its output to them; and two more for an update, because fbgemm rounds
+    the gradient to them, and the difference builds up in the weights over the stream.
+    """
+    units = 2 if case.step == "forward" else 4
+    return {"float32": 1e-4, "float16": units * 2**-10, "bfloat16": units * 2**-7}[case.dtype]
+
+
+def reduced(case: Case) -> Case:
+    """Small enough for Triton's interpreter, with the same step, pooling, dtype and dim."""
+    case = replace(case, data=None, file_rows=(), batch=min(case.batch, 6), batches=2)
+    return replace(case, tables=min(case.tables, 2), rows=min(case.rows, 50), bag=min(case.bag, 4))

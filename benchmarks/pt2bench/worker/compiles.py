@@ -1,0 +1,108 @@
+"""Counts what the compiler did, and notices code that it left to run eagerly."""
+
+import itertools
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable
+from types import FrameType
+from typing import Any
+
+from pt2bench.environment import torch_private
+
+LIMIT_HIT = "recompile limit exceeded"
+DISABLED = "torch.compiler.disable"
+
+
+class CompileLog:
+    """Everything compiled in this process since it was made."""
+
+    def __init__(self) -> None:
+        self._breaks: dict[str, str] = {}
+        torch_private.start_counting_compiles()
+        torch_private.watch_graph_breaks(self._note_break)
+
+    def _note_break(self, site: str, reason: str) -> None:
+        self._breaks.setdefault(site, _headline(reason))
+
+    def counts(self) -> dict[str, Any]:
+        # The attempt that hits the limit has a reason too, but compiles nothing.
+        reasons = [
+            f"{attempt.frame}: {_failed_guard(attempt.recompile_reason)}"
+            for attempt in torch_private.compile_attempts()
+            if attempt.recompile_reason and not attempt.failure
+        ]
+        return {
+            "graphs": torch_private.graph_count(),
+            "recompiles": len(reasons),
+            "recompile_reasons": reasons,
+            "graph_breaks": len(self._breaks),
+            "break_reasons": [f"{site}: {reason}" for site, reason in self._breaks.items()],
+        }
+
+    def seconds(self) -> float | None:
+        attempts = torch_private.compile_attempts()
+        return covered((a.start_s, a.end_s) for a in attempts) if attempts else None
+
+    def fallbacks(self) -> list[str]:
+        """Why whole functions, and not just the call at a break, were left uncompiled."""
+        causes = [
+            f"{site} calls a function under {DISABLED}"
+            for site, reason in self._breaks.items()
+            if DISABLED in reason
+        ]
+        for attempt in torch_private.compile_attempts():
+            if attempt.failure and LIMIT_HIT in attempt.failure:
+                limit = torch_private.recompile_limit()
+                causes.append(f"{attempt.frame} hit the recompile limit of {limit}")
+            elif attempt.failure:
+                causes.append(f"{attempt.frame} was not compiled: {_headline(attempt.failure)}")
+        return list(dict.fromkeys(causes))
+
+
+def covered(spans: Iterable[tuple[float, float]]) -> float:
+    """The length of the union of time spans; compile phases nest, so a sum would count twice."""
+    total, reached = 0.0, float("-inf")
+    for start, end in sorted(spans):
+        total += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return total
+
+
+def modules_run_eagerly(run: Callable[[], object]) -> tuple[Counter[str], Counter[str]]:
+    """By class: the modules given to `torch.compile`, and those whose own `forward` then ran.
+
+    Dynamo runs a rewritten copy of `forward`, so the original code runs only on a fallback.
+    """
+    modules = {id(module): module for module in torch_private.compiled_modules()}
+    forwards = {id(getattr(module.forward, "__code__", None)) for module in modules.values()}
+    eager: set[int] = set()
+
+    def on_event(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and id(frame.f_code) in forwards:
+            first = frame.f_locals.get(frame.f_code.co_varnames[0])
+            eager.add(id(first[0] if isinstance(first, tuple) and first else first))
+
+    if modules:
+        torch_private.hide_from_dynamo(on_event.__code__)
+        sys.setprofile(on_event)
+        try:
+            run()
+        finally:
+            sys.setprofile(None)
+    classes = {key: type(module).__name__ for key, module in modules.items()}
+    return Counter(classes.values()), Counter(classes[key] for key in eager & classes.keys())
+
+
+def _headline(reason: str) -> str:
+    """The line that names the cause, which stands just above Dynamo's explanation."""
+    lines = [line.strip() for line in reason.splitlines() if line.strip()] or [""]
+    for above, line in itertools.pairwise(lines):
+        if line.startswith("Explanation:"):
+            return above[:200]
+    return lines[0][:200]
+
+
+def _failed_guard(reason: str) -> str:
+    guard = re.sub(r"^\S*\d+/\d+: ", "", reason.strip().splitlines()[0])
+    return re.sub(r"\s+", " ", guard.partition(". Guard failed on a parameter")[0])[:300]
