@@ -1,16 +1,25 @@
+import atexit
+import contextlib
+import functools
+import io
 import json
 import os
 import subprocess
 import sys
 import time
+import warnings
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
+from pt2bench.cli import main
+from pt2bench.processes.pool import WorkerPool
 from pt2bench.report.table import render_run
+from pt2bench.results.manifest import Manifest
 from pt2bench.results.rows import Row
-from pt2bench.results.store import SCHEMA_VERSION, RunWriter
+from pt2bench.results.store import RunWriter
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests" / "planted"
@@ -32,8 +41,38 @@ def bench(*arguments, cwd=None, env=None, status=0):
     return done
 
 
+@functools.cache
+def _pool(device, threads):
+    pool = WorkerPool(device, threads, cwd=ROOT)
+    atexit.register(pool.__exit__)
+    return pool
+
+
+@contextlib.contextmanager
+def shared_workers():
+    """A fork server takes longer to start than most tests take to run, so they share one."""
+
+    def borrow(*place):
+        return contextlib.nullcontext(_pool(*place))
+
+    with mock.patch("pt2bench.jobs.run.WorkerPool", borrow):
+        yield
+
+
+def bench_here(*arguments, status=0):
+    """As `bench`, in this process."""
+    out, err = io.StringIO(), io.StringIO()
+    streams = contextlib.redirect_stdout(out), contextlib.redirect_stderr(err)
+    with streams[0], streams[1], shared_workers(), warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        code = main(list(map(str, arguments)))
+    assert code == status, out.getvalue() + err.getvalue()
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), err.getvalue())
+
+
 def run_rows(results, *arguments, **options):
-    done = bench("run", *SMALL, "--results", results, "--format", "json", *arguments, **options)
+    command = bench if options.keys() & {"env", "cwd"} else bench_here
+    done = command("run", *SMALL, "--results", results, "--format", "json", *arguments, **options)
     return json.loads(done.stdout)
 
 
@@ -77,11 +116,9 @@ def make_row(variant="eager", **fields):
 
 
 def make_manifest(day=0, **fields):
-    return {
-        "schema_version": SCHEMA_VERSION,
+    usual = {
         "created": (datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=day)).isoformat(),
         "commit": "a" * 40,
-        "dirty": False,
         "versions": {"python": "3.11.7", "torch": "2.13.0"},
         "hardware": {"cpu": "Test CPU", "gpu": None},
         "hardware_key": "test-cpu",
@@ -89,8 +126,8 @@ def make_manifest(day=0, **fields):
         "threads": 2,
         "timer": "perf_counter",
         "preset": "quick",
-        "request": {},
-    } | fields
+    }
+    return Manifest(**usual | fields)
 
 
 def store_run(results, rows, day=0, **manifest):

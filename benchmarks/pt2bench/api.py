@@ -1,4 +1,8 @@
-"""`bench run` as a Python call."""
+"""The commands as Python calls.
+
+They import what they need when called, because workers import this package under interpreters
+that have only torch and numpy.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,6 @@ def run(
 
     `parameters` are the scenarios' own, and a list sweeps. Bad input raises `InputError`.
     """
-    # Here, because workers import this package under interpreters that have only torch.
     from pt2bench.jobs.run import run_session
     from pt2bench.measure.plan import Request
     from pt2bench.results.frames import to_frame
@@ -49,6 +52,14 @@ def run(
         profile=profile,
     )
     return to_frame([run_session(request, Path(results), resuming=resume)])
+
+
+def load_results(directory: str | os.PathLike[str] = "results") -> pd.DataFrame:
+    """One line for each row of each run at or under `directory`, with its run's facts beside it."""
+    from pt2bench.results.frames import to_frame
+    from pt2bench.results.store import read_runs
+
+    return to_frame(read_runs(Path(directory)))
 
 
 def _flag_value(value: Any) -> str | list[str]:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from pt2bench.metrics import BUILT_IN, Metric
+
 CaseT = TypeVar("CaseT")
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
@@ -116,8 +118,15 @@ class Scenario(Generic[CaseT]):
         presets: Mapping[str, Cases[CaseT]] | None = None,
         summary: str = "",
         processes: Mapping[str, int] | None = None,
+        metrics: Sequence[Metric] = (),
     ) -> None:
-        """`processes` overrides, by preset, the number of processes for each variant."""
+        """`processes` overrides, by preset, the number of processes for each variant.
+
+        `metrics` declares entries of the rows' `extra`, to be shown, compared and alerted on.
+        """
+        keys = [metric.key for metric in (*BUILT_IN, *metrics)]
+        if taken := {key for key in keys if keys.count(key) > 1}:
+            raise ValueError(f"there is already a metric '{taken.pop()}'")
         if not dataclasses.is_dataclass(case_type):
             raise TypeError(f"the case type of scenario '{name}' must be a dataclass")
         self.name = name
@@ -126,6 +135,7 @@ class Scenario(Generic[CaseT]):
         self.presets = presets or {}
         self.summary = summary
         self.processes = processes or {}
+        self.metrics = list(metrics)
         self.variants: dict[str, Variant] = {}
         self.baseline_name: str | None = None
         self.make_batches: Callable[[CaseT], Iterable[Any]] | None = None

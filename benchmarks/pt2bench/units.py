@@ -25,10 +25,9 @@ def human_bytes(count: float | None) -> str:
     return f"{count:.0f} B"
 
 
-def human_figure(metric: str, value: object) -> str:
-    """In the unit that the metric's name implies."""
+def human_figure(value: object, unit: str = "") -> str:
     if isinstance(value, list):
         return str(len(value))
-    if isinstance(value, int | float) and metric.endswith(("_s", "_bytes")):
-        return human_seconds(value) if metric.endswith("_s") else human_bytes(value)
+    if isinstance(value, int | float) and unit in ("seconds", "bytes"):
+        return human_seconds(value) if unit == "seconds" else human_bytes(value)
     return MISSING if value is None else f"{value:g}" if isinstance(value, float) else str(value)

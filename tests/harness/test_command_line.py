@@ -6,8 +6,8 @@ import pytest
 
 import pt2bench
 from pt2bench.cli import COMMANDS
-from pt2bench.cli.doctor_command import describe_noise
 from pt2bench.cli.options import Parser
+from pt2bench.cli.surveying import describe_noise
 from pt2bench.measure.plan import make_plan
 from support import ROOT, bench
 

@@ -144,7 +144,7 @@ def test_rows_are_grouped_and_close_scores_stay_apart(tmp_path):
 
 
 def bags_of(file, batch):
-    stream = bags.stream(jagged_embedding.Case(data=str(file), batch=batch))
+    stream = bags.stream(jagged_embedding.case.Case(data=str(file), batch=batch))
     return [[(t.ids.tolist(), t.lengths.tolist()) for t in tables] for tables in stream]
 
 

@@ -29,13 +29,13 @@ def first_mismatch(case, step):
     reference = embedding_steps.float64(case)
     for batch in embedding_steps.stream(case):
         got, want = (check.flatten(one.answer(one(batch))) for one in (step, reference))
-        tolerance = jagged_embedding.tolerance(case)
+        tolerance = jagged_embedding.case.tolerance(case)
         if problem := check.mismatch(got, want, check.typical_sizes(want), tolerance):
             return problem
     return None
 
 
-SMALL_CASE = jagged_embedding.Case(
+SMALL_CASE = jagged_embedding.case.Case(
     tables=2, rows=1500, dim=12, batch=40, lengths="skewed", zipf=1.1
 )
 
@@ -54,7 +54,7 @@ def test_every_option_passes_its_check_and_a_lost_update_does_not(
 
 
 def test_bytes_moved_by_hand():
-    case = jagged_embedding.Case(tables=2, rows=1, dim=4, batch=3, bag=5, step="sgd")
+    case = jagged_embedding.case.Case(tables=2, rows=1, dim=4, batch=3, bag=5, step="sgd")
     forward = 30 * (16 + 8) + 7 * 8 + 6 * 16
     batch = next(embedding_steps.stream(case))
     assert embedding_steps.bytes_moved(case, batch) == forward + 6 * 16 + 2 * 2 * 16

@@ -1,6 +1,5 @@
 """The `bench` command: parse, call, print."""
 
-import importlib
 import os
 import signal
 import sys
@@ -8,24 +7,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from pt2bench.cli import measuring, stored, surveying
+from pt2bench.cli.options import COMMANDS, Parser
 from pt2bench.errors import InputError, unknown
-
-COMMANDS = {
-    "run": "measure scenarios, print the rows and store them",
-    "list": "scenarios, with their variants and cases",
-    "doctor": "what this machine can run, and the mend for the rest",
-    "show": "a stored run, the latest by default",
-    "merge": "join the runs of --shard into one",
-    "compare": "two stored runs: exact figures, and suspects among the times",
-    "ab": "two git refs, folders or interpreters, live and in interleaved pairs",
-    "history": "each row across runs, with its change points",
-    "nightly": "run, store, compare with the accepted baseline, and confirm suspects",
-    "accept": "make a run the nightly baseline, with a reason",
-    "notify": "open, update or close one GitHub issue from nightly verdicts",
-    "report": "one HTML file that works offline",
-    "export": "stored runs as asv history, or one run's samples as pyperf JSON",
-    "calibrate": "how often the paired rule is wrong on this machine",
-}
 
 
 def usage() -> str:
@@ -53,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments[0] not in COMMANDS:
             raise unknown("command", arguments[0], COMMANDS)
-        status = importlib.import_module(f"pt2bench.cli.{arguments[0]}_command").main(arguments[1:])
+        command = (vars(measuring) | vars(stored) | vars(surveying))[f"{arguments[0]}_command"]
+        status = command(Parser(arguments[0]), arguments[1:])
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

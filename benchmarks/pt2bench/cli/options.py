@@ -4,26 +4,43 @@ import argparse
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pt2bench.cases import BOOLEANS, Parameter, as_text, parameters
-from pt2bench.cli import COMMANDS
 from pt2bench.errors import InputError, unknown
 from pt2bench.measure.plan import BUDGET_SECONDS, Request
 from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.report.formats import FORMATS
 
 FLAG = "flag:"
+COMMANDS = {
+    "run": "measure scenarios, print the rows and store them",
+    "list": "scenarios, with their variants and cases",
+    "doctor": "what this machine can run, and the mend for the rest",
+    "show": "a stored run, the latest by default",
+    "merge": "join the runs of --shard into one",
+    "compare": "two stored runs: exact figures, and suspects among the times",
+    "ab": "two git refs, folders or interpreters, live and in interleaved pairs",
+    "history": "each row across runs, with its change points",
+    "nightly": "run, store, compare with the accepted baseline, and confirm suspects",
+    "accept": "make a run the nightly baseline, with a reason",
+    "notify": "open, update or close one GitHub issue from nightly verdicts",
+    "report": "one HTML file that works offline",
+    "export": "stored runs as asv history, or one run's samples as pyperf JSON",
+    "calibrate": "how often the paired rule is wrong on this machine",
+}
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str) -> None:
         super().__init__(f"bench {command}", description=COMMANDS[command], allow_abbrev=False)
+        self.after_switches: list[str] = []
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
 
     def parse(self, argv: Sequence[str]) -> argparse.Namespace:
+        self.words = argv
         for word in argv:
             flag = word.partition("=")[0]
             if flag.startswith("--") and flag not in self._option_string_actions:
@@ -48,15 +65,15 @@ class Parser(argparse.ArgumentParser):
     def parse_request(self, argv: Sequence[str]) -> tuple[Request, argparse.Namespace]:
         """Add the options that say what to measure, and parse."""
         self._add_shared_options()
-        flags = self._add_scenario_flags(argv)
-        options = self.parse(_spell_out_switches(argv, flags))
+        self._add_scenario_flags(argv)
+        options = self.parse(argv)
         given = {
             key.removeprefix(FLAG): value
             for key, value in vars(options).items()
             if key.startswith(FLAG) and value is not None
         }
         request = Request(
-            scenarios=options.scenarios,
+            scenarios=options.scenarios + self.after_switches,
             preset=options.preset,
             variants=options.variant,
             flags=given,
@@ -80,28 +97,29 @@ class Parser(argparse.ArgumentParser):
         add("--timeout", type=float, metavar="SECONDS", help="for each worker")
         add("--processes", type=int, metavar="N", help="for each variant; more narrow the interval")
 
-    def _add_scenario_flags(self, argv: Sequence[str]) -> dict[str, Parameter]:
+    def _add_scenario_flags(self, argv: Sequence[str]) -> None:
         named = [word for word in argv if word in BUILT_IN]
         named += [
             word
             for before, word in zip(["", *argv], argv, strict=False)
             if word.endswith(".py") and not word.startswith("-") and before != "--model"
         ]
-        flags: dict[str, Parameter] = {}
         for source in named or BUILT_IN:
             scenario = load_scenario(source)
             group = self.add_argument_group(f"{scenario.name} (a comma list sweeps)")
             for parameter in parameters(scenario).values():
                 if parameter.flag in self._option_string_actions:
                     continue
-                flags[parameter.flag] = parameter
+                shape: dict[str, Any] = {"dest": FLAG + parameter.name}
+                if parameter.kind is bool:
+                    negated = "--no-" + parameter.flag[2:]
+                    if negated not in self._option_string_actions:
+                        off: Any = shape | {"const": "false", "help": argparse.SUPPRESS}
+                        group.add_argument(negated, action="store_const", **off)
+                    shape |= {"action": Switch, "nargs": "?", "const": "true"}
                 group.add_argument(
-                    parameter.flag,
-                    dest=FLAG + parameter.name,
-                    metavar=_metavar(parameter),
-                    help=_help(parameter),
+                    parameter.flag, metavar=_metavar(parameter), help=_help(parameter), **shape
                 )
-        return flags
 
 
 def _above_zero(text: str) -> float:
@@ -125,14 +143,12 @@ def _help(parameter: Parameter) -> str:
     return (parameter.help + default).replace("%", "%%")
 
 
-def _spell_out_switches(argv: Sequence[str], flags: dict[str, Parameter]) -> list[str]:
-    """Let `--fullgraph` and `--no-fullgraph` stand beside `--fullgraph true,false`."""
-    switches = {flag for flag, parameter in flags.items() if parameter.kind is bool}
-    words = []
-    for word, following in zip(argv, [*argv[1:], ""], strict=False):
-        if word in switches and not set(following.lower().split(",")) <= BOOLEANS.keys():
-            word += "=true"
-        elif word.startswith("--no-") and word.replace("no-", "", 1) in switches:
-            word = word.replace("no-", "", 1) + "=false"
-        words.append(word)
-    return words
+class Switch(argparse.Action):
+    """`--gqa` or `--gqa true,false`. Any other word after it is a scenario's name."""
+
+    def __call__(self, parser: Any, options: Any, word: Any, flag: str | None = None) -> None:
+        attached = f"{flag}={word}" in parser.words
+        if not (attached or set(word.lower().split(",")) <= BOOLEANS.keys()):
+            parser.after_switches.append(word)
+            word = "true"
+        setattr(options, self.dest, word)

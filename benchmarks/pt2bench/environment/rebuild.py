@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pt2bench.environment import stack
+from pt2bench.environment.devices import DEVICES
 from pt2bench.errors import InputError
 
 PYTORCH_INDEX = "https://download.pytorch.org/whl"
@@ -25,7 +26,7 @@ def install_commands(versions: Mapping[str, str], device: str) -> list[list[str]
     wanted = [f"torch=={versions['torch']}", "numpy", "pyarrow"]
     if build := versions["torch"].partition("+")[2]:
         wanted += ["--extra-index-url", f"{PYTORCH_INDEX}/{build}"]
-    wheels = {"fbgemm": "fbgemm-gpu" if device == "cuda" else "fbgemm-gpu-cpu", "triton": "triton"}
+    wheels = {"fbgemm": DEVICES[device].fbgemm_wheel, "triton": "triton"}
     wanted += [f"{wheel}=={versions[name]}" for name, wheel in wheels.items() if name in versions]
     if "torchrec" not in versions:
         return [wanted]

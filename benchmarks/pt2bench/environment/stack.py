@@ -20,13 +20,13 @@ MODULES = {
 }
 
 
-def mend(need: str, torch_version: str, *, cuda: bool = False) -> str:
+def mend(need: str, torch_version: str, fbgemm_wheel: str) -> str:
     """The sentence that tells a user how to get `need` beside this torch."""
     matched = MATCHED.get(".".join(torch_version.split(".")[:2]), {})
     pin = f"=={matched[need]}.*" if need in matched else ""
     if need == "fbgemm":
-        wheel = "fbgemm-gpu" if cuda else "fbgemm-gpu-cpu"
-        return f"Mend: pip uninstall -y fbgemm-gpu fbgemm-gpu-cpu && pip install '{wheel}{pin}'"
+        wanted = fbgemm_wheel + pin
+        return f"Mend: pip uninstall -y fbgemm-gpu fbgemm-gpu-cpu && pip install '{wanted}'"
     if need == "torchrec":
         # Without --no-deps, pip would overwrite the CPU fbgemm with the CUDA one.
         return (

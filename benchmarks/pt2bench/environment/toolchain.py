@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from pt2bench.environment import stack
+from pt2bench.environment.devices import this_device
 from pt2bench.errors import first_lines
 
 
@@ -39,7 +40,7 @@ def _exercise(need: str) -> None:
 
 
 def mend(need: str) -> str:
-    return stack.mend(need, torch.__version__, cuda=torch.cuda.is_available())
+    return stack.mend(need, torch.__version__, this_device().fbgemm_wheel)
 
 
 def warm_up(backend: str, device: str) -> str | None:
@@ -49,8 +50,6 @@ def warm_up(backend: str, device: str) -> str | None:
     def toolchain_probe(x: torch.Tensor) -> torch.Tensor:
         return (x @ x.T).cos().sum()
 
-    if backend not in torch.compiler.list_backends(exclude_tags=()):
-        return f"torch has no backend '{backend}'. Try inductor or aot_eager."
     try:
         with torch_private.throwaway_compiles():
             sample = torch.ones(3, 17, device=device)
@@ -72,4 +71,5 @@ def describe() -> dict[str, Any]:
             except importlib.metadata.PackageNotFoundError:
                 continue
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-    return {"versions": versions, "gpu": gpu}
+    backends = torch.compiler.list_backends(exclude_tags=())
+    return {"versions": versions, "gpu": gpu, "backends": backends}

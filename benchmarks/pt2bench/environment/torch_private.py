@@ -1,4 +1,4 @@
-"""Every private torch API that the harness touches. `tests/test_private_apis.py` pins them."""
+"""Every private torch API that the harness touches. `test_private_apis.py` pins them."""
 
 import contextlib
 import gc
@@ -20,7 +20,6 @@ from torch._dynamo.eval_frame import DisableContext, OptimizedModule, skip_code
 from torch.utils._pytree import tree_map_only
 
 TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep
-COMPILED_REGION = "Torch-Compiled Region"
 
 
 @dataclass(frozen=True)
@@ -110,6 +109,11 @@ def compiled_modules() -> list[torch.nn.Module]:
     wrappers = (found for found in gc.get_objects() if issubclass(type(found), OptimizedModule))
     # `torch.compiler.disable` uses the same wrapper.
     return [one._orig_mod for one in wrappers if not isinstance(one.dynamo_ctx, DisableContext)]
+
+
+def rewritten_code_ids() -> set[int]:
+    """Of the code objects that Dynamo runs in place of the functions that it compiled."""
+    return set(dynamo_utils.orig_code_map.refs)
 
 
 def hide_from_dynamo(code: CodeType) -> None:

@@ -1,6 +1,6 @@
 """Every private torchrec and fbgemm API that the scenarios touch, and our patches to them.
 
-`tests/test_private_apis.py` pins them. Nothing is imported or patched until it is asked for.
+`test_private_apis.py` pins them. Nothing is imported or patched until it is asked for.
 """
 
 import logging

@@ -11,11 +11,13 @@ from dataclasses import dataclass, field
 
 from pt2bench.environment.machine import usable_cpus
 from pt2bench.jobs import planted
-from pt2bench.jobs.ab import Duel, duels
-from pt2bench.measure.entrant import References
+from pt2bench.jobs.ab import Duel
+from pt2bench.measure.arm import Arm
 from pt2bench.measure.plan import Request, make_plan
+from pt2bench.measure.references import References
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts import sequential
+from pt2bench.verdicts.compare import Change
 
 PLANTS = [(workload, units) for workload in ("compute", "memory") for units in (0, 1, 2)]
 RESAMPLED_RUNS = 500
@@ -48,11 +50,11 @@ def calibrate(trials: int, rows: int, budget: float) -> list[Tally]:
         for trial in range(trials):
             print(f"trial {trial + 1} of {trials}", file=sys.stderr, flush=True)
             for (workload, units), tally in tallies.items():
-                with References(base, 600) as first, References(head, 600) as second:
+                with References(base) as first, References(head) as second:
                     duel = _duel(workload, units, [first, second], rows, budget)
                     metric = "recompiles" if workload == "recompile" else "latency_s"
                     found = [v.verdict for v in duel.run() if v.metric == metric]
-                tally.verdicts[found[0] if found else "inconclusive"] += 1
+                tally.verdicts[found[0] if found else Change.INCONCLUSIVE] += 1
                 tally.ratios += duel.ratios
             # New servers, so that the trials also span memory layouts.
             base.restart()
@@ -68,7 +70,8 @@ def _duel(
     (base,) = make_plan(Request([planted.__file__], flags={"workload": workload}))
     slowed = dataclasses.replace(base.named.case, extra_units=units)
     head = dataclasses.replace(base, named=dataclasses.replace(base.named, case=slowed))
-    return next(duels([base, head], references, rows, 0 if workload == "recompile" else budget))
+    before, after = map(Arm, (base, head), [*base.variants] * 2, references)
+    return Duel(before, after, rows, 0 if workload == "recompile" else budget)
 
 
 def _resample(tally: Tally, rows: int) -> None:
@@ -76,7 +79,7 @@ def _resample(tally: Tally, rows: int) -> None:
 
     def alarm() -> bool:
         drawn = rng.choices(tally.ratios, k=sequential.LOOKS[-1])
-        return sequential.replay(drawn, rows).verdict == "regression"
+        return sequential.replay(drawn, rows).verdict == Change.REGRESSION
 
     if tally.ratios:
         per_run = 1 if tally.slowdown else rows

@@ -13,12 +13,13 @@ from pt2bench.environment import git, rebuild
 from pt2bench.errors import InputError
 from pt2bench.jobs.ab import run_ab
 from pt2bench.measure.plan import Request, make_plan
+from pt2bench.metrics import LATENCY
 from pt2bench.processes.sides import SideSpec
 from pt2bench.results import baselines
 from pt2bench.results.rows import scrubbed
 from pt2bench.results.store import NIGHTLY, Run, write_whole
 from pt2bench.verdicts import compare
-from pt2bench.verdicts.compare import Verdict
+from pt2bench.verdicts.compare import Change, Verdict
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ class Night:
             return "baseline-set"
         if compare.any_regression(self.verdicts):
             return "regression"
-        doubted = any(v.suspect and v.metric == "latency_s" for v in self.verdicts)
+        doubted = any(v.suspect and v.metric == LATENCY.key for v in self.verdicts)
         return "unconfirmed" if doubted else "clean"
 
     @property
     def changed(self) -> list[str]:
-        pairs = (compare.what_changed(base.manifest, self.run.manifest) for base in self.baselines)
+        pairs = (self.run.manifest.changes_since(base.manifest) for base in self.baselines)
         return list(dict.fromkeys(change for changes in pairs for change in changes))
 
     def to_dict(self) -> dict[str, Any]:
@@ -71,12 +72,13 @@ def judge(run: Run, request: Request, confirmation: Confirmation) -> Night:
         doubts = [
             verdict
             for verdict in night.verdicts
-            if verdict.metric == "latency_s"
+            if verdict.metric == LATENCY.key
             and accepted[verdict.row_name] is held
             and (verdict.suspect or confirmation.every_row)
         ]
-        if doubts:
-            _confirm(doubts, held, run, request, confirmation)
+        settled = _confirm(doubts, held, run, request, confirmation) if doubts else []
+        for doubt, verdict in zip(doubts, settled, strict=True):
+            night.verdicts[night.verdicts.index(doubt)] = verdict
     write_whole(run.folder / NIGHTLY, json.dumps(night.to_dict(), indent=1) + "\n")
     if not accepted:
         baselines.accept(run, "the first night")
@@ -91,38 +93,40 @@ def judge(run: Run, request: Request, confirmation: Confirmation) -> Night:
 
 def _confirm(
     doubts: Sequence[Verdict], baseline: Run, run: Run, request: Request, how: Confirmation
-) -> None:
+) -> list[Verdict]:
     try:
         paired = _paired_verdicts({doubt.row_name for doubt in doubts}, baseline, run, request, how)
     except InputError as error:
         paired, obstacle = {}, scrubbed(str(error))
     else:
         obstacle = "it could not be timed on both sides"
+    settled = []
     for doubt in doubts:
-        if (result := paired.get(doubt.row_name)) is None:
-            doubt.verdict, doubt.reason = "inconclusive", f"unconfirmed: {obstacle}"
-            continue
-        undecided = result.verdict == "inconclusive"
+        result = paired.get(doubt.row_name) or dataclasses.replace(
+            doubt, verdict=Change.INCONCLUSIVE, reason=obstacle
+        )
+        undecided = result.verdict == Change.INCONCLUSIVE
         reason = f"unconfirmed: {result.reason}" if undecided else "confirmed by a paired run"
         suspect = undecided and doubt.suspect
-        vars(doubt).update(vars(result), reason=reason, suspect=suspect)
+        settled.append(dataclasses.replace(result, reason=reason, suspect=suspect))
+    return settled
 
 
 def _paired_verdicts(
     names: set[str], baseline: Run, run: Run, request: Request, how: Confirmation
 ) -> dict[str, Verdict]:
-    commit, versions = baseline.manifest.get("commit"), baseline.manifest["versions"]
-    if baseline.manifest.get("dirty"):
+    commit, versions = baseline.manifest.commit, baseline.manifest.versions
+    if baseline.manifest.dirty:
         raise InputError("the baseline was measured with uncommitted changes")
     if not (commit and git.commit_of(commit)):
         raise InputError("the baseline's commit is not in this repository")
-    plan = []
-    for planned in make_plan(request):
-        prefix = f"{planned.scenario.name}/{planned.named.name}/"
-        if variants := [variant for variant in planned.variants if prefix + variant.name in names]:
-            plan.append(dataclasses.replace(planned, variants=variants))
+    chosen = (
+        dataclasses.replace(case, variants=[v for v in case.variants if case.row_name(v) in names])
+        for case in make_plan(request)
+    )
+    plan = [case for case in chosen if case.variants]
     with tempfile.TemporaryDirectory(prefix="pt2bench-stack-") as folder:
-        if rebuild.same_stack(versions, run.manifest["versions"]):
+        if rebuild.same_stack(versions, run.manifest.versions):
             python = sys.executable
         elif how.python:
             python = how.python
@@ -136,4 +140,4 @@ def _paired_verdicts(
         comparison = run_ab(base, SideSpec(), request, plan, how.budget)
     if not rebuild.same_stack(versions, comparison.versions[0]):
         raise InputError("the interpreter for the baseline does not have the baseline's libraries")
-    return {v.row_name: v for v in comparison.verdicts if v.metric == "latency_s"}
+    return {v.row_name: v for v in comparison.verdicts if v.metric == LATENCY.key}

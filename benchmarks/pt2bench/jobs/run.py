@@ -2,22 +2,31 @@
 
 import contextlib
 import itertools
+import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tqdm import tqdm
 
+from pt2bench.environment import git
+from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
 from pt2bench.jobs import resume
-from pt2bench.measure.contest import Contest, Samples, WallClock
-from pt2bench.measure.entrant import needs_of
+from pt2bench.measure.arm import Arm
+from pt2bench.measure.conclude import row_of, rows_of
+from pt2bench.measure.loop import Race
 from pt2bench.measure.plan import PlannedCase, Request, make_plan
+from pt2bench.measure.references import References
+from pt2bench.measure.stopping import UntilCount
+from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.cluster import Cluster
 from pt2bench.processes.handles import Failure
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.report.table import render_run
-from pt2bench.results.manifest import make_manifest
+from pt2bench.results.manifest import Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.store import PROFILES, Run, RunWriter
 from pt2bench.scenario import torchrun_world_size
@@ -37,21 +46,21 @@ def run_session(
     writer = RunWriter(results, render=render_run)
     with contextlib.ExitStack() as stack:
         stack.callback(writer.release)
-        bar = stack.enter_context(_progress(sum(planned.effort.processes for planned in plan)))
+        bar = stack.enter_context(_progress(len(plan)))
         with clock.charge("toolchain"):
             pool = stack.enter_context(_pool_for(request, plan))
-            manifest = make_manifest(request, pool.ask("describe"), results)
+            manifest = _make_manifest(request, pool, results)
         if earlier:
             resume.require_unchanged(earlier, manifest)
             writer.reopen(earlier)
         else:
             writer.begin(manifest)
-        profiles = writer.run.folder / PROFILES if request.profile else None
         for name, cases in itertools.groupby(plan, key=lambda planned: planned.scenario.name):
             try:
                 for planned in cases:
                     _announce(bar, f"{name}: {planned.named.name}")
-                    _measure(Contest(pool, planned, clock, profiles), writer, bar)
+                    _measure(planned, pool, writer, clock, request.profile)
+                    bar.update()
             finally:
                 if rows := [row for row in writer.rows if row.scenario == name]:
                     with tqdm.external_write_mode():
@@ -59,23 +68,56 @@ def run_session(
     return writer.finish(clock.split())
 
 
-def _measure(contest: Contest, writer: RunWriter, bar: tqdm) -> None:
-    planned = contest.planned
-    stored = {
-        row.variant
-        for row in writer.rows
-        if (row.scenario, row.case) == (planned.scenario.name, planned.named.name)
-    }
+def _make_manifest(request: Request, pool: WorkerPool, results: Path) -> Manifest:
+    hardware = describe_hardware(pool.facts["gpu"])
+    return Manifest(
+        created=datetime.now(UTC).isoformat(timespec="microseconds"),
+        commit=git.commit_of("HEAD"),
+        dirty=git.is_dirty(results),
+        versions=pool.facts["versions"],
+        hardware=hardware,
+        hardware_key=hardware_key(hardware),
+        device=request.device,
+        threads=request.thread_count,
+        timer=pool.device.timer,
+        preset=request.preset,
+        request=request.stored(),
+    )
 
-    def keep(row: Row, samples: Samples) -> None:
+
+def _measure(
+    planned: PlannedCase, pool: WorkerPool, writer: RunWriter, clock: WallClock, profile: bool
+) -> None:
+    place = (planned.scenario.name, planned.named.name)
+    stored = {row.variant for row in writer.rows if (row.scenario, row.case) == place}
+    if all(variant.name in stored for variant in planned.variants):
+        return
+
+    def keep(row: Row, samples: Sequence[Sequence[float]] = ()) -> None:
         if row.variant not in stored:
             writer.append(row.without_paths(), samples)
 
-    if all(variant.name in stored for variant in planned.variants):
-        bar.update(contest.effort.processes)
-    else:  # All of them, even on resuming: a speed-up needs its baseline timed beside it.
-        contest.run(keep, bar.update)
+    with References(pool) as references:
+        # All of them, even on resuming: a speed-up needs its baseline timed beside it.
+        arms = [Arm(planned, variant, references) for variant in planned.variants]
+        Race(arms, clock, lambda arm: keep(row_of(arm))).run(UntilCount(planned.effort))
+        timed = [arm for arm in arms if arm.timed and not arm.evidence.failure]
+        with clock.charge("measuring"):
+            bandwidth = pool.bandwidth() if any(a.evidence.bytes_moved for a in timed) else None
+        for arm, row in zip(timed, rows_of(timed, bandwidth), strict=True):
+            keep(row, arm.evidence.samples)
         writer.flush()
+        for arm in timed if profile else ():
+            with clock.charge("profiling"):
+                _save_profile(arm, writer.run.folder / PROFILES)
+
+
+def _save_profile(arm: Arm, profiles: Path) -> None:
+    name = row_of(arm).name
+    try:
+        arm.save_profile(profiles / re.sub(r"[^\w=-]+", "_", name))
+    except Failure as failure:
+        warnings.warn(f"no profile of {name}: {failure.reason}", stacklevel=1)
 
 
 def follow_session(request: Request) -> None:
@@ -98,15 +140,14 @@ def _pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerP
 
 def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     """Probe and preload all that the plan needs, so that every worker starts from one state."""
-    try:
-        pool.ask("describe")
-        for planned in plan:
-            for variant in planned.variants:
-                problem = pool.problem(needs_of(planned, variant, pool.device))
-                if problem and problem.startswith("torch has no backend"):
-                    raise InputError(problem)
-    except Failure as failure:
-        raise InputError(f"cannot start torch workers: {failure.reason}") from None
+    known = pool.facts.get("backends")
+    for planned in plan:
+        for variant in planned.variants:
+            if variant.compiled and known and planned.backend not in known:
+                raise InputError(
+                    f"torch has no backend '{planned.backend}'. Try inductor or aot_eager."
+                )
+            pool.problem(planned.needs(variant, pool.device))
 
 
 def _progress(total: int) -> tqdm:

@@ -5,16 +5,12 @@ import statistics
 from collections.abc import Sequence
 
 
-def t_quantile(probability: float, degrees: int) -> float:
-    from scipy.special import stdtrit  # Slow to import, and most commands never need it.
-
-    return float(stdtrit(degrees, probability))
-
-
 def log_interval(values: Sequence[float], tail: float = 0.025) -> tuple[float, float]:
     """Student's interval for the geometric mean, with `tail` outside each end."""
+    from scipy.special import stdtrit  # Slow to import, and most commands never need it.
+
     logs = [math.log(value) for value in values]
-    half = t_quantile(1 - tail, len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
+    half = float(stdtrit(len(logs) - 1, 1 - tail)) * statistics.stdev(logs) / math.sqrt(len(logs))
     half = min(half, 50.0)  # Two values and a tiny tail would overflow exp().
     centre = statistics.fmean(logs)
     return math.exp(centre - half), math.exp(centre + half)

@@ -1,18 +1,21 @@
 """What a run will measure, worked out and validated before any process starts."""
 
+import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import psutil
 
 from pt2bench import cases
 from pt2bench.cases import NamedCase
-from pt2bench.environment.machine import available_memory, usable_cpus
+from pt2bench.environment.devices import DEVICES, Device
+from pt2bench.environment.machine import usable_cpus
 from pt2bench.errors import InputError, unknown
 from pt2bench.registry import CORE, load_scenario
+from pt2bench.results.rows import scrubbed
 from pt2bench.scenario import Scenario, Variant, torchrun_world_size
 from pt2bench.units import human_bytes
 
@@ -61,6 +64,9 @@ class Request:
         sharing = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_world_size() else 1
         return self.threads or max(1, cores // sharing)
 
+    def stored(self) -> dict[str, Any]:
+        return scrubbed(json.loads(json.dumps(asdict(self), default=str)))
+
     def effort(self, scenario: Scenario[Any]) -> Effort:
         usual = PRESETS[self.preset]
         return replace(
@@ -82,6 +88,16 @@ class PlannedCase:
     @property
     def ranks(self) -> int | None:
         return getattr(self.named.case, "world_size", None)
+
+    @property
+    def backend(self) -> str:
+        return getattr(self.named.case, "backend", "inductor")
+
+    def row_name(self, variant: Variant) -> str:
+        return f"{self.scenario.name}/{self.named.name}/{variant.name}"
+
+    def needs(self, variant: Variant, device: Device) -> list[str]:
+        return [*device.needs, *variant.needs, *[f"backend:{self.backend}"] * variant.compiled]
 
 
 def make_plan(request: Request) -> list[PlannedCase]:
@@ -110,7 +126,7 @@ def make_plan(request: Request) -> list[PlannedCase]:
     if request.shard:
         plan = plan[request.shard[0] - 1 :: request.shard[1]]
     for planned in plan:
-        _refuse_if_too_big(planned, request.device)
+        _refuse_if_too_big(planned, DEVICES[request.device])
         if planned.ranks and torchrun_world_size() not in (None, planned.ranks):
             raise InputError(
                 f"torchrun started {torchrun_world_size()} ranks; leave out --world-size"
@@ -135,7 +151,7 @@ def _flag(name: str) -> str:
 def _validate_options(request: Request) -> None:
     if request.preset not in PRESETS:
         raise unknown("preset", request.preset, PRESETS)
-    if request.device not in ("cpu", "cuda"):
+    if request.device not in DEVICES:
         raise InputError(
             f"--device is cpu or cuda, not '{request.device}'; CUDA_VISIBLE_DEVICES picks the GPU"
         )
@@ -157,13 +173,12 @@ def _narrowed(plan: list[PlannedCase], names: Sequence[str]) -> list[PlannedCase
     return [planned for planned in plan if not names or answers_to(planned) & set(names)]
 
 
-def _refuse_if_too_big(planned: PlannedCase, device: str) -> None:
+def _refuse_if_too_big(planned: PlannedCase, device: Device) -> None:
     # Timed variants are alive together, so that their rounds can interleave.
     alive = sum(variant.timed and not variant.interpreted for variant in planned.variants)
     needed = planned.scenario.footprint_of(planned.named.case) * max(alive, 1)
     needed += WORKER_BYTES * alive * (planned.ranks or 0) * (not torchrun_world_size())
-    available = available_memory()
-    if device == "cpu" and needed > available:
+    if needed > (available := device.free_bytes()):
         raise InputError(
             f"{planned.scenario.name} '{planned.named.name}' needs about {human_bytes(needed)} for "
             f"{alive} variant(s) and {human_bytes(available)} is free; shrink the case or pick "

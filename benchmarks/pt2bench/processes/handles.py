@@ -153,12 +153,6 @@ class Worker:
             self._signal(signal.SIGKILL)
         self.wire.connection.close()
 
-    def __enter__(self) -> "Worker":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
 
 def _is_running(pid: int) -> bool:
     try:

@@ -1,5 +1,7 @@
 """A place to run workers: an interpreter, a device, scratch space and what is known to work."""
 
+import contextlib
+import functools
 import os
 import shutil
 import sys
@@ -9,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pt2bench.environment import stack
+from pt2bench.environment.devices import DEVICES
+from pt2bench.errors import InputError
 from pt2bench.processes.handles import SET_UP_SECONDS, Callee, Failure, ForkServer, Worker
 from pt2bench.processes.wire import Message
 from pt2bench.scenario import DEVICE_VARIABLE, SCRATCH_VARIABLE
@@ -34,16 +38,14 @@ class WorkerPool:
         cwd: Path | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        self.device = device
+        self.device = DEVICES[device]
         self.threads = threads
         self.python = python
         self.cwd = cwd or Path.cwd()
         self.scratch = Path(tempfile.mkdtemp(prefix="pt2bench-"))
         self._environment = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
         self._environment |= {DEVICE_VARIABLE: device, SCRATCH_VARIABLE: str(self.scratch)}
-        self._environment |= environment or {}
-        if device == "cpu":
-            self._environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._environment |= {**(environment or {}), **self.device.environment}
         self._servers: dict[bool, ForkServer] = {}
         self._problems: dict[str, str | None] = {}
         self._set_up: list[tuple[str, Message]] = []
@@ -59,7 +61,7 @@ class WorkerPool:
             environment = {**self._environment, "TRITON_INTERPRET": str(int(interpreted))}
             server = ForkServer(self.python, environment, self.scratch, self.cwd)
             self._servers[interpreted] = server
-            if self.device == "cpu":
+            if self.device.survives_fork:
                 server.call("preload", modules=["pt2bench.measure.worker"])
             for action, arguments in [] if interpreted else self._set_up:
                 server.call(action, **arguments)
@@ -90,22 +92,32 @@ class WorkerPool:
         return worker
 
     def ask(self, action: str, **arguments: Any) -> Message:
-        with self.worker() as worker:
+        with contextlib.closing(self.worker()) as worker:
             return worker.call(action, **arguments)
+
+    @functools.cached_property
+    def facts(self) -> Message:
+        """The workers' `versions` and `gpu`."""
+        try:
+            return self.ask("describe")
+        except Failure as failure:
+            raise InputError(f"cannot start torch workers: {failure.reason}") from None
 
     def problem(self, needs: Iterable[str]) -> str | None:
         """Why one of `needs` is not met, with the mend. `backend:NAME` asks for a compiler."""
         for need in needs:
             if need not in self._problems:
-                self._problems[need] = self._probe(need)
+                try:
+                    self._problems[need] = self._probe(need)
+                except Failure as failure:
+                    raise InputError(f"cannot start torch workers: {failure.reason}") from None
             if self._problems[need]:
                 return self._problems[need]
         return None
 
     def _probe(self, need: str) -> str | None:
-        # A server that has touched CUDA cannot fork, so GPU workers set themselves up.
-        shared = self.device == "cpu"
-        if need == "native" and not shared:
+        shared = self.device.survives_fork
+        if need == "native" and not self.device.runs_native:
             return "the native kernels are for CPUs; use --device cpu"
         if backend := need.partition("backend:")[2]:
             request = self._set_up_server if shared else self.ask
@@ -113,7 +125,7 @@ class WorkerPool:
         try:  # In a worker first: a mismatched extension may crash on import.
             problem = self.ask("probe", need=need)["problem"]
         except Failure as failure:
-            mend = stack.mend(need, self.ask("describe")["versions"]["torch"], cuda=not shared)
+            mend = stack.mend(need, self.facts["versions"]["torch"], self.device.fbgemm_wheel)
             return f"{need} is not usable ({failure.reason}). {mend}"
         if shared and not problem:
             self._set_up_server("preload", modules=stack.MODULES.get(need, ()))

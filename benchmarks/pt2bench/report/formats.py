@@ -10,8 +10,9 @@ from typing import Any
 from tabulate import tabulate
 
 from pt2bench.report.findings import findings
-from pt2bench.report.table import by_case, cells, printable
+from pt2bench.report.table import by_case, cells, fitted, printable
 from pt2bench.results.rows import KEYS, Row
+from pt2bench.units import human_figure
 
 FORMATS = ("table", "markdown", "csv", "json")
 
@@ -51,9 +52,24 @@ def markdown_text(text: str) -> str:
 
 def markdown_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     escaped = [[markdown_text(cell) for cell in line] for line in lines]
-    return tabulate(escaped, headers, tablefmt="github", disable_numparse=True)
+    return tabulate(
+        escaped, [*map(markdown_text, headers)], tablefmt="github", disable_numparse=True
+    )
 
 
 def _markdown_case(heading: str, rows: Sequence[Row]) -> str:
     notes = "\n".join(f"- {markdown_text(line)}" for line in findings(rows))
     return f"### {markdown_text(heading)}\n\n{markdown_table(*cells(rows))}\n\n{notes}".rstrip()
+
+
+def format_flat(records: Sequence[Mapping[str, Any]], form: str) -> str:
+    """Records in any format, a line each."""
+    keys = list(records[0])
+    if form in ("json", "csv"):
+        return format_records(records, keys, form)
+    lines = [[_flat_cell(record[key]) for key in keys] for record in records]
+    return markdown_table(keys, lines) if form == "markdown" else fitted(keys, lines, 1)
+
+
+def _flat_cell(value: Any) -> str:
+    return ", ".join(value) if isinstance(value, list) else human_figure(value)

@@ -29,7 +29,7 @@ def history_records(series: Sequence[Series]) -> list[dict[str, Any]]:
 
 
 def describe_change(change: dict[str, Any]) -> str:
-    before, after = (human_figure(change["metric"], change[key]) for key in ("before", "after"))
+    before, after = (human_figure(change[key], change["unit"]) for key in ("before", "after"))
     cause = ", ".join(change["changed"]) or "same commit and libraries"
     return f"{change['metric']} {before} → {after} at {change['run']} ({cause})"
 

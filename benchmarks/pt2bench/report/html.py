@@ -55,6 +55,7 @@ def render_html(shown: Run, runs: Sequence[Run]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     environment.filters |= {"seconds": units.human_seconds, "bytes": units.human_bytes}
+    environment.filters["apply"] = lambda row, show: show(row)
     alerts = {(run.id, name) for run in runs for name in _alerted_rows(run)}
     trends = (_trend(series, alerts) for series in series_of(runs))
     return environment.get_template("report.html.jinja").render(
@@ -72,6 +73,7 @@ def _case(heading: str, rows: Sequence[Row]) -> dict[str, Any]:
     return {
         "heading": heading,
         "rows": rows,
+        "own_columns": table.own_columns(rows),
         "notes": findings(rows, most_reasons=100),
         "x": LogScale.over([1.0, *(row.speedup for row in rows)], 0, 220, margin=1.6),
         "most_bytes": max(row.peak_bytes or 1 for row in rows),

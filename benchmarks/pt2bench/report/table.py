@@ -1,15 +1,17 @@
 """The terminal table: at most 100 columns, a block for each case, then a few plain lines."""
 
+import functools
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from tabulate import tabulate
 
+from pt2bench.metrics import BUILD_FIGURES, COLD, LATENCY, PEAK, WARM, Metric
 from pt2bench.report.findings import findings
 from pt2bench.results.rows import Row
 from pt2bench.results.store import Run
-from pt2bench.units import MISSING, human_bytes, human_seconds, three_digits
+from pt2bench.units import MISSING, human_figure, three_digits
 
 WIDTH = 100
 KeyT = TypeVar("KeyT", bound=Hashable)
@@ -35,25 +37,29 @@ def _counts(row: Row) -> str:
     return f"{row.graphs}/{row.recompiles}/{row.graph_breaks}"
 
 
-def _extra(key: str, show: Callable[[Any], str] = str) -> Callable[[Row], str]:
-    return lambda row: MISSING if row.extra.get(key) is None else show(row.extra[key])
+def _column(metric: Metric) -> tuple[str, Callable[[Row], str]]:
+    return metric.label or metric.key, lambda row: human_figure(row.figure(metric.key), metric.unit)
 
 
-COLUMNS: dict[str, Callable[[Row], str]] = {
-    "variant": lambda row: row.variant,
-    "status": lambda row: row.status,
-    "latency": lambda row: human_seconds(row.latency_s),
-    "95%": _interval,
-    "speedup": _speedup,
-    "cold": lambda row: human_seconds(row.compile_cold_s),
-    "warm": lambda row: human_seconds(row.compile_warm_s),
-    "g/r/b": _counts,
-    "peak": lambda row: human_bytes(row.peak_bytes),
-    "registers": _extra("registers"),
-    "spills": _extra("spill_bytes", human_bytes),
-    "shared": _extra("shared_bytes", human_bytes),
-    "row loads": _extra("load_bytes", human_bytes),
-}
+def own_columns(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
+    """Those that only some scenarios have."""
+    declared = dict.fromkeys(metric for row in rows for metric in row.metrics)
+    return dict(map(_column, [*BUILD_FIGURES, *declared]))
+
+
+COLUMNS: dict[str, Callable[[Row], str]] = dict(
+    [
+        ("variant", lambda row: row.variant),
+        ("status", lambda row: row.status),
+        _column(LATENCY),
+        ("95%", _interval),
+        ("speedup", _speedup),
+        _column(COLD),
+        _column(WARM),
+        ("g/r/b", _counts),
+        _column(PEAK),
+    ]
+)
 LEGEND = (
     "cold, warm: compile time with empty and filled caches. g/r/b: graphs, recompiles, graph "
     "breaks. ~: within noise of the baseline."
@@ -77,8 +83,9 @@ def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """Headers and lines, without the columns that are empty throughout."""
-    shown = {k: show for k, show in COLUMNS.items() if any(show(row) != MISSING for row in rows)}
-    return list(shown), [[show(row) for show in shown.values()] for row in rows]
+    columns = [*COLUMNS.items(), *own_columns(rows).items()]
+    shown = [(label, show) for label, show in columns if any(show(r) != MISSING for r in rows)]
+    return [label for label, _ in shown], [[show(row) for _, show in shown] for row in rows]
 
 
 def render_rows(rows: Iterable[Row]) -> str:
@@ -93,17 +100,15 @@ def fitted(headers: Sequence[str], lines: Sequence[Sequence[str]], text_columns:
     """A table within `WIDTH`, made so by folding its widest text column."""
     align = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
     lines = [[printable(cell) for cell in line] for line in lines]
-    widths = [max(len(line[column]) for line in lines) for column in range(text_columns)]
-    while True:
-        folded = [
-            [*map(textwrap.fill, line, [max(w, 1) for w in widths]), *line[text_columns:]]
-            for line in lines
-        ]
-        table = tabulate(folded, headers, disable_numparse=True, colalign=align)
-        excess = max(map(len, table.splitlines())) - WIDTH
-        if excess <= 0 or max(widths) <= 8:
-            return table
+    draw = functools.partial(
+        tabulate, lines, [*map(printable, headers)], disable_numparse=True, colalign=align
+    )
+    widths = [max(len(line[column]) for line in lines) or 1 for column in range(text_columns)]
+    table = draw()
+    while max(map(len, table.splitlines())) > WIDTH and max(widths) > 8:
         widths[widths.index(max(widths))] -= 1
+        table = draw(maxcolwidths=widths)
+    return table
 
 
 def printable(text: str) -> str:
@@ -122,9 +127,9 @@ def wrapped(text: str, indent: str = "") -> str:
 
 def render_footer(run: Run) -> str:
     manifest = run.manifest
-    versions = ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
-    hardware = manifest["hardware"].get("gpu") or manifest["hardware"].get("cpu")
-    lines = [LEGEND, f"Run {run.id}: {hardware}, {manifest['threads']} thread(s); {versions}."]
+    versions = ", ".join(f"{name} {version}" for name, version in manifest.versions.items())
+    hardware = manifest.hardware.get("gpu") or manifest.hardware.get("cpu")
+    lines = [LEGEND, f"Run {run.id}: {hardware}, {manifest.threads} thread(s); {versions}."]
     if run.wall_s:
         parts = ", ".join(f"{name} {s:.0f} s" for name, s in run.wall_s.items() if name != "total")
         lines.append(f"Took {run.wall_s['total']:.0f} s: {parts}.")

@@ -7,10 +7,9 @@ from typing import Any
 from pt2bench.report.formats import format_records, markdown_table, markdown_text
 from pt2bench.report.table import fitted, wrapped
 from pt2bench.units import MISSING, human_figure
-from pt2bench.verdicts.compare import VERDICT_KEYS, Verdict
+from pt2bench.verdicts.compare import VERDICT_KEYS, Change, Verdict
 
 HEADERS = ("scenario", "case", "variant", "metric", "verdict", "base", "head", "ratio")
-ORDER = ("regression", "inconclusive", "improvement", "unchanged")
 OUTCOMES = {
     "baseline-set": "First night: this run set the baseline.",
     "clean": "No regression.",
@@ -23,10 +22,12 @@ def format_verdicts(verdicts: Sequence[Verdict], form: str) -> str:
     if form in ("json", "csv"):
         return format_records([vars(verdict) for verdict in verdicts], VERDICT_KEYS, form)
     # An unchanged figure is news only when pairs were run to establish it.
-    shown = [verdict for verdict in verdicts if verdict.verdict != "unchanged" or verdict.pairs]
-    shown.sort(key=lambda verdict: ORDER.index(verdict.verdict))
+    shown = [
+        verdict for verdict in verdicts if verdict.verdict != Change.UNCHANGED or verdict.pairs
+    ]
+    shown.sort(key=lambda verdict: list(Change).index(verdict.verdict))
     counts = Counter(verdict.verdict for verdict in verdicts)
-    total = ", ".join(f"{counts[name]} {name}" for name in ORDER) + "."
+    total = ", ".join(f"{counts[name]} {name}" for name in Change) + "."
     lines, notes = list(map(_cells, shown)), _notes(shown)
     if form == "markdown":
         table = markdown_table(HEADERS, lines) if lines else ""
@@ -40,7 +41,7 @@ def _cells(verdict: Verdict) -> list[str]:
     ratio = MISSING if verdict.ratio is None else f"{verdict.ratio:.2f}"
     if verdict.ratio and verdict.ratio_high:
         ratio += f" ±{verdict.ratio_high - verdict.ratio:.2f}"
-    figures = [human_figure(verdict.metric, value) for value in (verdict.base, verdict.head)]
+    figures = [human_figure(value, verdict.unit) for value in (verdict.base, verdict.head)]
     names = [verdict.scenario, verdict.case, verdict.variant, verdict.metric, verdict.verdict]
     return [*names, *figures, ratio]
 

@@ -8,24 +8,25 @@ import json
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pt2bench.environment import git
 from pt2bench.errors import InputError
+from pt2bench.metrics import COLD, LATENCY, PEAK, RECOMPILES, WARM
 from pt2bench.results.store import Run
 
 MARKER = ".pt2bench-export"
-# asv's name, the row's key, and the unit.
-METRICS = (
-    ("latency", "latency_s", "seconds"),
-    ("compile_cold", "compile_cold_s", "seconds"),
-    ("compile_warm", "compile_warm_s", "seconds"),
-    ("recompiles", "recompiles", "recompiles"),
-    ("peak_memory", "peak_bytes", "bytes"),
-)
+TRACKED = {
+    "latency": LATENCY,
+    "compile_cold": COLD,
+    "compile_warm": WARM,
+    "recompiles": RECOMPILES,
+    "peak_memory": PEAK,
+}
+METRICS = [(name, metric.key, metric.unit) for name, metric in TRACKED.items()]
 
 
 def suite_name(scenario: str) -> str:
@@ -40,31 +41,30 @@ def export_asv(runs: Sequence[Run], folder: Path) -> None:
             shutil.rmtree(folder / own, ignore_errors=True)
     _write(folder / MARKER, {})
     commits = _make_timeline(runs, folder / "timeline")
-    labels: dict[str, dict[str, None]] = {}
+    benchmarks: dict[str, Any] = {}
     for run, commit in zip(runs, commits, strict=True):
-        machine = folder / "results" / suite_name(run.manifest["hardware_key"])
+        machine = folder / "results" / suite_name(run.manifest.hardware_key)
         _write(machine / "machine.json", {"machine": machine.name, "version": 1})
-        by_suite = _figures(run)
-        for name, figures in by_suite.items():
-            labels.setdefault(name, {}).update(dict.fromkeys(figures))
+        by_suite: dict[str, dict[str, float]] = {}
+        for name, unit, label, value in _figures(run):
+            by_suite.setdefault(name, {})[label] = value
+            fixed = {"type": "track", "version": "1", "code": "", "param_names": ["row"]}
+            new = {"name": name, "unit": re.sub(r"\W", " ", unit), "params": [[]], **fixed}
+            if label not in (labels := benchmarks.setdefault(name, new)["params"][0]):
+                labels.append(label)
         _write(machine / f"{commit[:12]}.json", _result_file(run, commit, machine.name, by_suite))
-    benchmarks: dict[str, Any] = {
-        name: _benchmark(name, list(rows)) for name, rows in labels.items()
-    }
     _write(folder / "results" / "benchmarks.json", benchmarks | {"version": 2})
     config = {"version": 1, "project": "pt2bench", "repo": "timeline", "branches": ["main"]}
     _write(folder / "asv.conf.json", config | {"dvcs": "git"})
 
 
-def _figures(run: Run) -> dict[str, dict[str, float]]:
-    by_suite: dict[str, dict[str, float]] = {}
+def _figures(run: Run) -> Iterator[tuple[str, str, str, float]]:
     for row in run.rows:
         # Rows of different versions must not share a line.
         label = _quoted(f"{row.case}: {row.variant} (v{row.scenario_version})")
-        for metric, key, _ in METRICS:
-            if (value := getattr(row, key)) is not None:
-                by_suite.setdefault(f"{suite_name(row.scenario)}.track_{metric}", {})[label] = value
-    return by_suite
+        for name, metric in (TRACKED | {suite_name(m.key): m for m in row.metrics}).items():
+            if isinstance(value := row.figure(metric.key), int | float):
+                yield f"{suite_name(row.scenario)}.track_{name}", metric.unit, label, value
 
 
 def _quoted(text: str) -> str:
@@ -75,7 +75,7 @@ def _quoted(text: str) -> str:
 def _result_file(
     run: Run, commit: str, machine: str, by_suite: dict[str, dict[str, float]]
 ) -> dict[str, Any]:
-    conditions = {key: str(run.manifest[key]) for key in ("device", "threads", "preset")}
+    conditions = {key: str(getattr(run.manifest, key)) for key in ("device", "threads", "preset")}
     return {
         "version": 2,
         "commit_hash": commit,
@@ -92,17 +92,11 @@ def _result_file(
     }
 
 
-def _benchmark(name: str, labels: list[str]) -> dict[str, Any]:
-    unit = next(unit for metric, _, unit in METRICS if name.endswith(f".track_{metric}"))
-    shape = {"params": [labels], "param_names": ["row"]}
-    return {"name": name, "type": "track", "unit": unit, "version": "1", "code": "", **shape}
-
-
 def _make_timeline(runs: Sequence[Run], folder: Path) -> list[str]:
     script, torch_before = [], None
     for number, run in enumerate(runs, 1):
-        versions = run.manifest["versions"]
-        message = f"{run.id}\n\ncommit {run.manifest.get('commit')}\n{json.dumps(versions)}\n"
+        versions = run.manifest.versions
+        message = f"{run.id}\n\ncommit {run.manifest.commit}\n{json.dumps(versions)}\n"
         script.append(
             f"commit refs/heads/main\nmark :{number}\ncommitter pt2bench <> {_seconds(run)} +0000\n"
             f"data {len(message.encode())}\n{message}"
@@ -119,7 +113,7 @@ def _make_timeline(runs: Sequence[Run], folder: Path) -> list[str]:
 
 
 def _seconds(run: Run) -> int:
-    return int(datetime.fromisoformat(run.manifest["created"]).timestamp())
+    return int(datetime.fromisoformat(run.manifest.created).timestamp())
 
 
 def _write(file: Path, content: Any) -> None:

@@ -15,7 +15,7 @@ TRACK = ("device", "threads", "timer", "preset")
 
 
 def _track(run: Run) -> list[Any]:
-    return [run.manifest[key] for key in TRACK]
+    return [getattr(run.manifest, key) for key in TRACK]
 
 
 def accept(run: Run, reason: str, rows: Sequence[str] | None = None) -> None:

@@ -1,37 +1,57 @@
 """What a run was made on. It holds no host name, user name or absolute path."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import asdict
-from datetime import UTC, datetime
-from pathlib import Path
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
-from pt2bench.environment import git
-from pt2bench.environment.hardware import describe_hardware, hardware_key
-from pt2bench.results.rows import scrubbed
-from pt2bench.results.store import SCHEMA_VERSION
-
-TIMERS = {"cpu": "perf_counter", "cuda": "cuda-events"}
+SCHEMA_VERSION = 1
 
 
-def make_manifest(request: Any, stack: Mapping[str, Any], results: Path) -> dict[str, Any]:
-    hardware = describe_hardware(stack["gpu"])
-    return {
-        "schema_version": SCHEMA_VERSION,
-        "created": datetime.now(UTC).isoformat(timespec="microseconds"),
-        "commit": git.commit_of("HEAD"),
-        "dirty": git.is_dirty(results),
-        "versions": stack["versions"],
-        "hardware": hardware,
-        "hardware_key": hardware_key(hardware),
-        "device": request.device,
-        "threads": request.thread_count,
-        "timer": TIMERS[request.device],
-        "preset": request.preset,
-        "request": stored_request(request),
-    }
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    schema_version: int = SCHEMA_VERSION
+    created: str
+    commit: str | None = None
+    dirty: bool = False
+    versions: dict[str, str]
+    hardware: dict[str, Any]
+    hardware_key: str
+    device: str
+    threads: int
+    timer: str
+    preset: str
+    request: dict[str, Any] = field(default_factory=dict)
+    merged_from: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        datetime.fromisoformat(self.created)
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """What must be equal for times and memory to be compared."""
+        return {
+            "hardware": self.hardware_key,
+            "device": self.device,
+            "threads": self.threads,
+            "timer": self.timer,
+        }
+
+    def changes_since(self, earlier: "Manifest") -> list[str]:
+        """Of the commit and the libraries."""
+        before, after = (
+            {"commit": (one.commit or "none")[:8] + "+edits" * one.dirty, **one.versions}
+            for one in (earlier, self)
+        )
+        return _differences(before, after)
+
+    def other_conditions(self, earlier: "Manifest") -> str | None:
+        changed = ", ".join(_differences(earlier.conditions, self.conditions))
+        return f"measured under different conditions: {changed}" if changed else None
 
 
-def stored_request(request: Any) -> dict[str, Any]:
-    return scrubbed(json.loads(json.dumps(asdict(request), default=str)))
+def _differences(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    return [
+        f"{name} {before.get(name, 'none')} → {after.get(name, 'none')}"
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]

@@ -1,5 +1,6 @@
 """Joins the runs of `--shard 1/N` to `N/N` into one."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -12,16 +13,16 @@ ALIKE = ("commit", "versions", "hardware_key", "device", "threads", "timer")
 
 def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], str]) -> Run:
     _require_one_whole(shards)
-    shards = sorted(shards, key=lambda run: run.manifest["request"]["shard"])
+    shards = sorted(shards, key=lambda run: run.manifest.request["shard"])
     first = shards[0].manifest
     writer = RunWriter(results, render)
     writer.begin(
-        first
-        | {
-            "created": max(run.manifest["created"] for run in shards),
-            "request": first["request"] | {"shard": None},
-            "merged_from": [run.id for run in shards],
-        }
+        dataclasses.replace(
+            first,
+            created=max(run.manifest.created for run in shards),
+            request=first.request | {"shard": None},
+            merged_from=[run.id for run in shards],
+        )
     )
     wall_s: dict[str, float] = {}
     for run in shards:
@@ -35,8 +36,8 @@ def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], s
 
 def _require_one_whole(shards: Sequence[Run]) -> None:
     def facts(run: Run) -> dict[str, object]:
-        request = run.manifest["request"] | {"shard": run.manifest["request"]["shard"][1]}
-        return {key: run.manifest.get(key) for key in ALIKE} | {"options": request}
+        request = run.manifest.request | {"shard": run.manifest.request["shard"][1]}
+        return {key: getattr(run.manifest, key) for key in ALIKE} | {"options": request}
 
     if not shards:
         raise InputError("no run to merge was made with --shard")
@@ -47,7 +48,7 @@ def _require_one_whole(shards: Sequence[Run]) -> None:
             key for key, value in facts(run).items() if value != facts(shards[0])[key]
         ]:
             raise InputError(f"shards {shards[0].id} and {run.id} differ in {', '.join(different)}")
-    numbers = sorted(run.manifest["request"]["shard"][0] for run in shards)
-    total = shards[0].manifest["request"]["shard"][1]
+    numbers = sorted(run.manifest.request["shard"][0] for run in shards)
+    total = shards[0].manifest.request["shard"][1]
     if numbers != list(range(1, total + 1)):
         raise InputError(f"expected shards 1 to {total}, once each; got {numbers}")

@@ -1,26 +1,40 @@
 """The row: what one variant did on one case. Its keys are a contract; see docs/results.md."""
 
 import dataclasses
+import enum
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-FAILURES = ("wrong", "error", "timeout")
-STATUSES = ("ok", "fallback", "checked", "unsupported", *FAILURES)
+import msgspec
+
+from pt2bench.metrics import BUILT_IN, Metric
+
+
+class Status(enum.StrEnum):
+    OK = "ok"
+    CHECKED = "checked"
+    FALLBACK = "fallback"
+    UNSUPPORTED = "unsupported"
+    WRONG = "wrong"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+
+
+FAILURES = (Status.WRONG, Status.ERROR, Status.TIMEOUT)
 ABSOLUTE_PATH = re.compile(
     r"(?<![\w.)\]/~])/(?:[^\s/:'\"(),]+(?: [^\s/:'\"(),]+)?/)+[^\s/:'\"(),]*"
 )
 
 
-@dataclass
+@dataclass(frozen=True)
 class Row:
     scenario: str
     case: str
     params: dict[str, Any]
     variant: str
-    status: str = "error"
+    status: Status
     reason: str | None = None
     latency_s: float | None = None
     latency_low_s: float | None = None
@@ -40,6 +54,8 @@ class Row:
     scenario_version: int = 1
     baseline: str | None = None
     expected: str | None = None
+    metrics: list[Metric] = field(default_factory=list)
+    """Those that its scenario declares."""
 
     @property
     def name(self) -> str:
@@ -56,18 +72,15 @@ class Row:
             return False
         return self.variant != self.baseline and self.speedup_low <= 1 <= self.speedup_high
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+    @property
+    def all_metrics(self) -> list[Metric]:
+        return [*BUILT_IN, *self.metrics]
 
-    @classmethod
-    def from_dict(cls, stored: Mapping[str, Any]) -> "Row":
-        row = cls(**{key: value for key, value in stored.items() if key in _TYPES})
-        for key, kinds in _TYPES.items():
-            if not isinstance(getattr(row, key), kinds):
-                raise ValueError(f"'{key}' is {getattr(row, key)!r}")
-        if stored.get("status") not in STATUSES:
-            raise ValueError(f"'status' is {stored.get('status')!r}")
-        return row
+    def figure(self, key: str) -> Any:
+        return getattr(self, key) if key in KEYS else self.extra.get(key)
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.to_builtins(self)
 
     def without_paths(self) -> "Row":
         """Fit to store: no folder that could name a user, and no NaN, which JSON lacks."""
@@ -75,14 +88,7 @@ class Row:
         return dataclasses.replace(self, **{key: scrubbed(getattr(self, key)) for key in texts})
 
 
-def _runtime_type(annotation: Any) -> Any:
-    if annotation == float | None:
-        return float | int | None
-    return getattr(annotation, "__origin__", annotation)
-
-
-_TYPES = {column.name: _runtime_type(column.type) for column in dataclasses.fields(Row)}
-KEYS = tuple(_TYPES)
+KEYS = tuple(column.name for column in dataclasses.fields(Row))
 
 
 def scrubbed(value: Any) -> Any:

@@ -3,21 +3,20 @@
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+from pt2bench.results.manifest import Manifest
 
 
-def pyperf_json(
-    samples: Mapping[str, Sequence[Sequence[float]]], manifest: Mapping[str, Any]
-) -> str:
+def pyperf_json(samples: Mapping[str, Sequence[Sequence[float]]], manifest: Manifest) -> str:
     import pyperf
 
     # pyperf's own metadata would hold the host name and the interpreter's path.
     shared = {
         "unit": "second",
-        "timer": manifest["timer"],
-        "threads": manifest["threads"],
-        "cpu_model_name": manifest["hardware"]["cpu"],
-        **{f"{name}_version": version for name, version in manifest["versions"].items()},
+        "timer": manifest.timer,
+        "threads": manifest.threads,
+        "cpu_model_name": manifest.hardware["cpu"],
+        **{f"{name}_version": version for name, version in manifest.versions.items()},
     }
     benchmarks = []
     for name, processes in samples.items():

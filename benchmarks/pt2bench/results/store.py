@@ -10,27 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from pt2bench.errors import InputError, first_lines
+from pt2bench.results.manifest import SCHEMA_VERSION, Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.samples import pyperf_json, read_samples
 
-SCHEMA_VERSION = 1
 MANIFEST, ROWS, SAMPLES = "manifest.json", "rows.jsonl", "samples.json"
 TABLE, FINISHED = "table.txt", "finished.json"
 PROFILES = "profiles"
 NIGHTLY, NIGHTLY_SUMMARY = "nightly.json", "nightly.md"
-MANIFEST_TYPES = {
-    "created": str,
-    "versions": dict,
-    "hardware": dict,
-    "hardware_key": str,
-    "device": str,
-    "threads": int,
-    "timer": str,
-    "preset": str,
-}
 
 
 class DamagedRunWarning(UserWarning):
@@ -40,7 +31,7 @@ class DamagedRunWarning(UserWarning):
 @dataclass
 class Run:
     folder: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
     rows: list[Row] = field(default_factory=list)
     wall_s: dict[str, float] | None = None
     """Where the time went; None for a run that was cut short."""
@@ -66,9 +57,9 @@ class RunWriter:
         if not os.access(results, os.W_OK):
             raise InputError(f"cannot store results in {results}: permission denied")
 
-    def begin(self, manifest: dict[str, Any]) -> None:
-        stamp = datetime.fromisoformat(manifest["created"]).strftime("%Y%m%dT%H%M%SZ")
-        folder = self.results / manifest["hardware_key"] / f"{stamp}-{secrets.token_hex(3)}"
+    def begin(self, manifest: Manifest) -> None:
+        stamp = datetime.fromisoformat(manifest.created).strftime("%Y%m%dT%H%M%SZ")
+        folder = self.results / manifest.hardware_key / f"{stamp}-{secrets.token_hex(3)}"
         self.run = Run(folder, manifest)
 
     def reopen(self, run: Run) -> None:
@@ -109,11 +100,12 @@ class RunWriter:
             self._write_rows()
 
     def _write_rows(self) -> None:
-        if not (
-            self.run.folder / ROWS
-        ).exists():  # Only now: a run that never began leaves nothing.
+        # Only now, so that a run that never began leaves nothing.
+        if not (self.run.folder / ROWS).exists():
             self.run.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(self.run.folder / MANIFEST, json.dumps(self.run.manifest, indent=1) + "\n")
+            write_whole(
+                self.run.folder / MANIFEST, json.dumps(vars(self.run.manifest), indent=1) + "\n"
+            )
             (self.run.folder / ROWS).touch()
             self._claim()
         while self._unwritten:
@@ -171,16 +163,13 @@ def _append_whole(file: Path, data: bytes) -> None:
 
 def read_run(folder: Path) -> Run:
     try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["schema_version"] > SCHEMA_VERSION:
+        stored = json.loads((folder / MANIFEST).read_bytes())
+        if stored["schema_version"] > SCHEMA_VERSION:
             raise InputError(
-                f"run {folder} has schema version {manifest['schema_version']}, and this pt2bench "
+                f"run {folder} has schema version {stored['schema_version']}, and this pt2bench "
                 f"reads up to {SCHEMA_VERSION}; upgrade pt2bench"
             )
-        for key, kind in MANIFEST_TYPES.items():
-            if not isinstance(manifest[key], kind):
-                raise ValueError(f"'{key}' is {manifest[key]!r}")
-        datetime.fromisoformat(manifest["created"])
+        manifest = msgspec.convert(stored, Manifest)
         lines = (folder / ROWS).read_bytes().splitlines()
     except InputError:
         raise
@@ -190,8 +179,8 @@ def read_run(folder: Path) -> Run:
     intact = True
     for number, line in enumerate(lines, 1):
         try:
-            run.rows.append(Row.from_dict(json.loads(line)))
-        except (ValueError, TypeError, AttributeError) as error:
+            run.rows.append(msgspec.convert(json.loads(line), Row))
+        except ValueError as error:
             intact = False
             _warn(f"{folder / ROWS}, line {number}, is damaged: {first_lines(error)}")
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
@@ -216,9 +205,9 @@ def read_runs(results: Path) -> list[Run]:
             runs.append(read_run(folder))
         except InputError as error:
             _warn(str(error))
-    merged = {shard for run in runs for shard in run.manifest.get("merged_from", ())}
+    merged = {shard for run in runs for shard in run.manifest.merged_from}
     whole = [run for run in runs if run.id not in merged]  # Or their rows would count twice.
-    return sorted(whole, key=lambda run: run.manifest["created"])
+    return sorted(whole, key=lambda run: run.manifest.created)
 
 
 def find_run(results: Path, name: str | None) -> Run:
@@ -235,9 +224,7 @@ def find_run(results: Path, name: str | None) -> Run:
     for stamp in sorted({folder.name.partition("-")[0] for folder in folders}, reverse=True):
         same_second = [folder for folder in folders if folder.name.partition("-")[0] == stamp]
         if runs := [run for folder in same_second for run in read_runs(folder)]:
-            return max(
-                runs, key=lambda run: (run.manifest["created"], "merged_from" in run.manifest)
-            )
+            return max(runs, key=lambda run: (run.manifest.created, run.manifest.merged_from))
     raise InputError(f"no readable run in {results}; make one with `bench run`")
 
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pt2bench.metrics import LATENCY, WARM
 from pt2bench.results.rows import Row
 from pt2bench.results.store import Run
 from pt2bench.verdicts import compare
 
 LEAST_POINTS = 3
 LEAST_NOISE = 0.002
-STEP_SIZES = {"latency_s": compare.SUSPECT_RATIO, "compile_cold_s": compare.COMPILE_SUSPECT_RATIO}
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Step:
     after: float
 
 
-def change_points(values: Sequence[float], least: float = compare.SUSPECT_RATIO) -> list[Step]:
+def change_points(values: Sequence[float], least: float = 1 + LATENCY.slack) -> list[Step]:
     """Lasting steps of at least the ratio `least` in positive values, by asv's robust detector."""
     from asv.step_detect import solve_potts_approx
 
@@ -49,12 +49,13 @@ def change_points(values: Sequence[float], least: float = compare.SUSPECT_RATIO)
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangePoint:
     index: int
     run: str
     metric: str
     before: Any
     after: Any
+    unit: str
     worse: bool
     changed: list[str]
     """What differs from the run before: the commit, torch, Triton, fbgemm."""
@@ -70,47 +71,49 @@ class Series:
     @property
     def conditions(self) -> str:
         manifest = self.runs[-1].manifest
-        return f"{manifest['hardware_key']}, {manifest['device']}, {manifest['threads']} thread(s)"
+        return f"{manifest.hardware_key}, {manifest.device}, {manifest.threads} thread(s)"
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[ChangePoint]:
         return sorted([*self._steps(), *self._exact_changes()], key=lambda change: change.index)
 
-    def _steps(self) -> Iterator[Change]:
-        for metric, least in STEP_SIZES.items():
-            timed = [at for at, row in enumerate(self.rows) if getattr(row, metric)]
-            for step in change_points([getattr(self.rows[at], metric) for at in timed], least):
-                previous, at = timed[step.index - 1], timed[step.index]
-                yield self._change(
-                    previous, at, metric, step.before, step.after, step.after > step.before
-                )
+    def _steps(self) -> Iterator[ChangePoint]:
+        for metric in self.rows[-1].all_metrics:
+            if not metric.noisy or metric is WARM:  # It steps with the cold compile.
+                continue
+            values = [row.figure(metric.key) for row in self.rows]
+            known = [at for at, v in enumerate(values) if isinstance(v, int | float) and v > 0]
+            for step in change_points([values[at] for at in known], 1 + metric.slack):
+                worse = (step.after > step.before) == (metric.worse == "higher")
+                figures = (metric.key, step.before, step.after, metric.unit, worse)
+                yield self._point(known[step.index - 1], known[step.index], figures)
 
-    def _exact_changes(self) -> Iterator[Change]:
+    def _exact_changes(self) -> Iterator[ChangePoint]:
         facts = list(map(_exact_facts, self.rows))
         for at in range(1, len(facts)):
             if facts[at - 1] == facts[at]:
                 continue
             for found in compare.exact_verdicts(self.rows[at - 1], self.rows[at]):
-                if found.verdict != "unchanged":
-                    worse = found.verdict == "regression"
-                    yield self._change(at - 1, at, found.metric, found.base, found.head, worse)
+                if found.verdict != compare.Change.UNCHANGED:
+                    worse = found.verdict == compare.Change.REGRESSION
+                    figures = (found.metric, found.base, found.head, found.unit, worse)
+                    yield self._point(at - 1, at, figures)
 
-    def _change(
-        self, previous: int, at: int, metric: str, before: Any, after: Any, worse: bool
-    ) -> Change:
-        changed = compare.what_changed(self.runs[previous].manifest, self.runs[at].manifest)
-        return Change(at, self.runs[at].id, metric, before, after, worse, changed)
+    def _point(
+        self, previous: int, at: int, figures: tuple[str, Any, Any, str, bool]
+    ) -> ChangePoint:
+        changed = self.runs[at].manifest.changes_since(self.runs[previous].manifest)
+        return ChangePoint(at, self.runs[at].id, *figures, changed)
 
 
 def _exact_facts(row: Row) -> list[Any]:
-    own = [row.status, row.peak_bytes, *(getattr(row, metric) for metric in compare.COUNTS)]
-    return own + [row.extra.get(key) for key in (*compare.EXACT_EXTRAS, "not_pipelined")]
+    return [row.status, *(row.figure(m.key) for m in row.all_metrics if not m.noisy)]
 
 
 def series_of(runs: Iterable[Run]) -> list[Series]:
     """Rows of different conditions, versions or parameters never share a series."""
     by_name: dict[str, list[Series]] = {}
     for run in runs:
-        conditions = json.dumps([run.manifest[key] for key in compare.CONDITIONS])
+        conditions = json.dumps(run.manifest.conditions)
         for row in run.rows:
             rivals = by_name.setdefault(conditions + row.name, [])
             fitting = (one for one in rivals if not compare.different_work(one.rows[-1], row))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pt2bench.measure.intervals import log_interval
+from pt2bench.verdicts.compare import Change
 
 FALSE_ALARMS_PER_RUN = 0.01
 LOOKS = (4, 6, 9, 13, 19, 28, 42, 64)
@@ -22,7 +23,7 @@ MISS_PER_LOOK = 0.005
 
 @dataclass(frozen=True)
 class Decision:
-    verdict: str
+    verdict: Change
     ratio: float
     low: float | None = None
     high: float | None = None
@@ -33,23 +34,26 @@ def decide(ratios: Sequence[float], rows: int) -> Decision:
     """Call it at a count in `LOOKS`, or once more in place of the next when the budget ends."""
     ratio = statistics.geometric_mean(ratios)
     if len(ratios) < LOOKS[0]:
-        return Decision("inconclusive", ratio)
+        return Decision(Change.INCONCLUSIVE, ratio)
     low, high = log_interval(ratios, FALSE_ALARMS_PER_RUN / (rows * len(LOOKS)))
     least, most = log_interval(ratios, MISS_PER_LOOK)
-    verdict = "inconclusive"
+    verdict = Change.INCONCLUSIVE
     if ratio > LEAST_CHANGE and low > LAYOUT_BIAS:
-        verdict = "regression"
+        verdict = Change.REGRESSION
     elif ratio < 1 / LEAST_CHANGE and high < 1 / LAYOUT_BIAS:
-        verdict = "improvement"
+        verdict = Change.IMPROVEMENT
     elif 1 / LEAST_CHANGE <= ratio <= LEAST_CHANGE and least > 1 / RULED_OUT and most < RULED_OUT:
-        verdict = "unchanged"
+        verdict = Change.UNCHANGED
     return Decision(verdict, ratio, *log_interval(ratios))
 
 
+def is_settled(ratios: Sequence[float], rows: int) -> bool:
+    """Whether to stop after the latest pair."""
+    if len(ratios) not in LOOKS:
+        return False
+    return len(ratios) == LOOKS[-1] or decide(ratios, rows).verdict != Change.INCONCLUSIVE
+
+
 def replay(ratios: Sequence[float], rows: int) -> Decision:
-    """What a live comparison would have decided, had its pairs come out as `ratios`."""
-    for look in LOOKS:
-        decision = decide(ratios[:look], rows)
-        if decision.verdict != "inconclusive" or look >= len(ratios):
-            break
-    return decision
+    """What a live comparison would have decided, had its 64 pairs come out as `ratios`."""
+    return decide(next(ratios[:n] for n in LOOKS if is_settled(ratios[:n], rows)), rows)

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from pt2bench.environment.devices import this_device
 from pt2bench.errors import Unsupported
-from pt2bench.scenario import current_device
 
 # The harness's own timeout ends a hang; and workers stand still for as long as others compile.
 NEVER = timedelta(days=7)
@@ -18,13 +18,10 @@ _control: Any = None
 
 def join(store: dist.Store, rank: int, world_size: int, local_rank: int) -> None:
     global _control
-    on_gpu = current_device() == "cuda"
-    if on_gpu:
-        if local_rank >= torch.cuda.device_count():
-            raise Unsupported(f"rank {rank} has no GPU of its own; lower --world-size")
-        torch.cuda.set_device(local_rank)
+    if not this_device().claim(local_rank):
+        raise Unsupported(f"rank {rank} has no GPU of its own; lower --world-size")
     os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": str(local_rank)}
-    backend = "nccl" if on_gpu else "gloo"
+    backend = this_device().collectives
     dist.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=NEVER)
     # A group of its own, because a pipelined step returns with collectives still in flight.
     _control = dist.new_group(backend="gloo", timeout=NEVER)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
@@ -69,29 +70,42 @@ def covered(spans: Iterable[tuple[float, float]]) -> float:
     return total
 
 
-def modules_run_eagerly(run: Callable[[], object]) -> tuple[Counter[str], Counter[str]]:
-    """By class: the modules given to `torch.compile`, and those whose own `forward` then ran.
+@dataclass(frozen=True)
+class Execution:
+    """What ran during some steps. The counters are by class."""
 
-    Dynamo runs a rewritten copy of `forward`, so the original code runs only on a fallback.
-    """
+    compiled_steps: int
+    modules: Counter[str]
+    """Those given to `torch.compile`."""
+    eager_modules: Counter[str]
+
+
+def watch(steps: Iterable[Callable[[], object]]) -> Execution:
+    """Dynamo runs a rewritten copy of a function, so the original runs only on a fallback."""
     modules = {id(module): module for module in torch_private.compiled_modules()}
     forwards = {id(getattr(module.forward, "__code__", None)) for module in modules.values()}
+    rewritten = torch_private.rewritten_code_ids()
     eager: set[int] = set()
+    compiled: list[bool] = []
 
     def on_event(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and id(frame.f_code) in forwards:
+        if event == "call" and id(frame.f_code) in rewritten:
+            compiled[-1] = True
+        elif event == "call" and id(frame.f_code) in forwards:
             first = frame.f_locals.get(frame.f_code.co_varnames[0])
             eager.add(id(first[0] if isinstance(first, tuple) and first else first))
 
-    if modules:
-        torch_private.hide_from_dynamo(on_event.__code__)
+    torch_private.hide_from_dynamo(on_event.__code__)
+    for step in steps:
+        compiled.append(False)
         sys.setprofile(on_event)
         try:
-            run()
+            step()
         finally:
             sys.setprofile(None)
     classes = {key: type(module).__name__ for key, module in modules.items()}
-    return Counter(classes.values()), Counter(classes[key] for key in eager & classes.keys())
+    ran_eagerly = Counter(classes[key] for key in eager & classes.keys())
+    return Execution(sum(compiled), Counter(classes.values()), ran_eagerly)
 
 
 def _headline(reason: str) -> str:

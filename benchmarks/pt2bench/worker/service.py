@@ -1,6 +1,7 @@
 """What runs inside a worker process. Each public method of `Service` is one request."""
 
 import dataclasses
+import functools
 import gc
 import itertools
 import math
@@ -15,10 +16,11 @@ import torch
 
 from pt2bench.cases import restore_case
 from pt2bench.environment import toolchain, torch_private
+from pt2bench.environment.devices import this_device
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.registry import load_scenario
 from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, Observed, Step, current_device
-from pt2bench.worker import clock, collectives, compiles, memory
+from pt2bench.worker import clock, collectives, compiles
 from pt2bench.worker.reference import PASSES, Reference, answer_of, load_stream, seed
 
 Message = dict[str, Any]
@@ -106,7 +108,8 @@ class Trial:
 
     def timed(self, passes: int) -> float | None:
         collectives.largest(0)  # Start together.
-        seconds = clock.seconds_per_step(self.run, self.job.batches, passes, current_device())
+        calls = self.job.batches * passes
+        seconds = this_device().seconds(self.run, calls) / len(calls)
         self.passes_run += passes
         return seconds if self.settled else None
 
@@ -160,7 +163,7 @@ class Service:
         return toolchain.describe()
 
     def bandwidth(self) -> Message:
-        return {"bytes_per_s": clock.bandwidth(current_device())}
+        return {"bytes_per_s": clock.bandwidth(this_device())}
 
     def record_reference(self, job: Message, answers: str) -> Message:
         work = Job(**job)
@@ -228,17 +231,18 @@ class Service:
     def _inspect(self) -> Message:
         assert self.log is not None
         trial, batches = self.trial, self.trial.job.batches
-        profiled = memory.profile_pass(trial.run, batches, current_device())
-        wrapped, eager = compiles.modules_run_eagerly(lambda: [trial.run(b) for b in batches])
+        steps = [functools.partial(trial.run, batch) for batch in batches]
+        peak_bytes, ran = this_device().peak_bytes(steps), compiles.watch(steps)
+        wrapped, eager = ran.modules, ran.eager_modules
         causes = [f"{n} of {wrapped[kind]} {kind}s ran eagerly" for kind, n in eager.items()]
         if trial.job.variant.compiled or wrapped:
             if not torch_private.graph_count():
                 causes.append("no graph was compiled")
-            elif missed := len(batches) - profiled.compiled_steps:
+            elif missed := len(batches) - ran.compiled_steps:
                 causes.append(f"{missed} of {len(batches)} batches ran no compiled code")
         figures = {"compiled_modules": wrapped.total(), "eager_modules": eager.total()}
         return {
-            "peak_bytes": profiled.peak_bytes,
+            "peak_bytes": peak_bytes,
             "fallbacks": causes + self.log.fallbacks(),
             "figures": figures if wrapped else {},
         }

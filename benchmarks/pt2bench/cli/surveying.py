@@ -1,13 +1,19 @@
+"""The commands that say what can be measured here."""
+
 import statistics
 import time
 from collections.abc import Sequence
 
 import psutil
 
+from pt2bench.cases import expand, parameters
 from pt2bench.cli.options import Parser
 from pt2bench.environment.hardware import describe_hardware
-from pt2bench.jobs.run import set_up
+from pt2bench.measure.plan import PRESETS
 from pt2bench.processes.pool import WorkerPool
+from pt2bench.registry import BUILT_IN, load_scenario
+from pt2bench.report.formats import format_flat
+from pt2bench.report.table import wrapped
 
 NEEDS = {
     "backend:inductor": "inductor",
@@ -20,12 +26,35 @@ NOISY_SPREAD = 0.05
 BUSY_PERCENT = 20
 
 
-def main(argv: Sequence[str]) -> int:
-    Parser("doctor").parse(argv)
+def list_command(parser: Parser, argv: Sequence[str]) -> int:
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO|FILE.py")
+    parser.add_format()
+    options = parser.parse(argv)
+    records = []
+    for scenario in map(load_scenario, options.scenarios or BUILT_IN):
+        records.append(
+            {
+                "scenario": scenario.name,
+                "summary": scenario.summary,
+                "variants": list(scenario.variants),
+                "flags": [parameter.flag for parameter in parameters(scenario).values()],
+                **{name: [case.name for case in expand(scenario, name, {})] for name in PRESETS},
+            }
+        )
+    if options.format != "table":
+        print(format_flat(records, options.format))
+    for record in records if options.format == "table" else ():
+        print(wrapped(f"{record.pop('scenario')}: {record.pop('summary')}"))
+        for key, names in record.items():
+            print(wrapped(f"{key}: {', '.join(names)}", indent="  "))
+    return 0
+
+
+def doctor_command(parser: Parser, argv: Sequence[str]) -> int:
+    parser.parse(argv)
     noise = describe_noise(psutil.cpu_percent(0.5), _spread_of_fixed_work())
     with WorkerPool("cuda", threads=1) as pool:
-        set_up(pool, [])
-        stack, gpu_problem = pool.ask("describe"), pool.problem(["cuda"])
+        stack, gpu_problem = pool.facts, pool.problem(["cuda"])
     hardware = describe_hardware(stack["gpu"])
     print(f"{hardware['cpu']}, {hardware['cpus']} CPUs, {hardware['memory_gib']} GiB")
     print(", ".join(f"{name} {version}" for name, version in stack["versions"].items()))
