@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pt2bench.cases import as_text
+from pt2bench.registry import field_names
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,20 +28,28 @@ def run(
     threads: int | None = None,
     timeout: float | None = None,
     processes: int | None = None,
+    precision: Any = None,
+    budget: Any = None,
     profile: bool = False,
     resume: bool = False,
     **parameters: Any,
 ) -> pd.DataFrame:
     """Measure scenarios, given by name or file, store the run, and return its rows.
 
+    `precision` is in percent and `budget` in seconds for each case, as in `bench run`.
     `parameters` are the scenarios' own, and a list sweeps. Bad input raises `InputError`.
     """
     from pt2bench.jobs.run import run_session
     from pt2bench.measure.plan import Request
     from pt2bench.results.frames import to_frame
 
+    sources = [os.fspath(scenario) for scenario in scenarios]
+    effort = {"precision": precision, "budget": budget}
+    for name in effort.keys() & field_names(sources):  # A case's own comes first.
+        parameters[name], effort[name] = effort[name], None
+    effort = {name: parameters.pop(f"race_{name}", value) for name, value in effort.items()}
     request = Request(
-        scenarios=[os.fspath(scenario) for scenario in scenarios],
+        scenarios=sources,
         preset=preset,
         variants=[variants] if isinstance(variants, str) else list(variants),
         flags={name: _flag_value(value) for name, value in parameters.items() if value is not None},
@@ -50,6 +59,7 @@ def run(
         timeout=timeout,
         processes=processes,
         profile=profile,
+        **effort,
     )
     return to_frame([run_session(request, Path(results), resuming=resume)])
 

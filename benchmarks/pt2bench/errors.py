@@ -1,6 +1,7 @@
 """Failures that are the user's to mend, and the wording of them."""
 
 import difflib
+import textwrap
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,11 +22,19 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} '{name}'; {hint}")
 
 
+def shortened(text: str, width: int) -> str:
+    """On one line, and cut between words."""
+    first, *rest = textwrap.wrap(
+        " ".join(text.split()), width, break_long_words=False, break_on_hyphens=False
+    ) or [""]
+    return first + " …" * bool(rest)
+
+
 def first_lines(error: BaseException, count: int = 3) -> str:
     lines = [line.strip() for line in str(error).splitlines()]
     # Dynamo puts general hints ahead of the line that names the cause.
     lines = [line for line in lines if line not in ("", "Explanation:") and line[:5] != "Hint:"]
-    return ": ".join(filter(None, [type(error).__name__, " ".join(lines[:count])[:600]]))
+    return ": ".join(filter(None, [type(error).__name__, shortened(" ".join(lines[:count]), 600)]))
 
 
 def located(error: BaseException, file: str | None) -> str:

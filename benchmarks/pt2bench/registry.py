@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,6 +31,11 @@ def load_scenario(source: str) -> Scenario[Any]:
     if scenario.baseline_name is None:
         raise InputError(f"{source} has no @scenario.baseline function")
     return scenario
+
+
+def field_names(sources: Iterable[str]) -> set[str]:
+    """Of these scenarios' cases."""
+    return {field.name for source in sources for field in fields(load_scenario(source).case_type)}
 
 
 def import_file(file: str) -> ModuleType:

@@ -77,6 +77,12 @@ class Observed:
     """Turns the first batch's answer into entries of the row's `extra`."""
     before: Callable[[], object] = lambda: None
     """Runs before each checked step, to reset what the step accumulates."""
+    totals: Callable[[Sequence[Any], Sequence[Any]], dict[str, Any]] | None = None
+    """Turns all the stream's batches and their answers into entries of the row's `extra`."""
+
+    @classmethod
+    def of(cls, step: Step) -> Observed:
+        return step if isinstance(step, Observed) else cls(step)
 
     def __call__(self, batch: Any) -> Any:
         return self.run(batch)
@@ -120,7 +126,7 @@ class Scenario(Generic[CaseT]):
         processes: Mapping[str, int] | None = None,
         metrics: Sequence[Metric] = (),
     ) -> None:
-        """`processes` overrides, by preset, the number of processes for each variant.
+        """`processes` overrides, by preset, the least number of processes for each variant.
 
         `metrics` declares entries of the rows' `extra`, to be shown, compared and alerted on.
         """
@@ -143,6 +149,7 @@ class Scenario(Generic[CaseT]):
         self.tolerance_of: Callable[[CaseT], float | Mapping[str, float] | None] = lambda case: None
         self.bytes_of: Callable[[CaseT, Any], int] | None = None
         self.footprint_of: Callable[[CaseT], int] = lambda case: 0
+        self.shared_of: Callable[[CaseT], int] = lambda case: 0
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
 
     def batches(self, function: FunctionT) -> FunctionT:
@@ -170,6 +177,11 @@ class Scenario(Generic[CaseT]):
         self.footprint_of = function
         return function
 
+    def shared_footprint(self, function: FunctionT) -> FunctionT:
+        """`function(case)` gives the part of the footprint that all workers hold only once."""
+        self.shared_of = function
+        return function
+
     def prepare(self, function: FunctionT) -> FunctionT:
         """`function(case)` runs before anything starts: raise `InputError`, or return the case."""
         self.prepared = function
@@ -194,6 +206,12 @@ class Scenario(Generic[CaseT]):
             return lambda function: self.baseline(function, **options)
         self.baseline_name = _variant_name(build, options)
         return self.variant(build, **options)
+
+    def baseline_and_peers(self) -> list[Variant]:
+        """The baseline, then the variants that would stand in for it, in order."""
+        variants = list(self.variants.values())
+        at = list(self.variants).index(self.baseline_name or variants[0].name)
+        return variants[at:] + variants[:at]
 
     def reference_for(self, variant: Variant) -> Callable[[CaseT], Step]:
         own = variant.reference or self.make_reference

@@ -6,7 +6,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pt2bench.measure.intervals import estimate, log_interval
+from pt2bench.measure.intervals import estimate
 from pt2bench.verdicts import sequential
 from pt2bench.verdicts.history import change_points
 from support import bench
@@ -15,7 +15,7 @@ from support import bench
 @given(st.lists(st.floats(0.5, 2), min_size=3, max_size=20, unique=True))
 def test_the_interval_is_students(values):
     theirs = scipy.stats.ttest_1samp(np.log(values), 0).confidence_interval()
-    assert log_interval(values) == pytest.approx(np.exp(theirs))
+    assert estimate(values)[1:] == pytest.approx(np.exp(theirs))
 
 
 def test_intervals_cover_the_truth_95_times_in_100():
@@ -62,8 +62,23 @@ def test_real_histories(public_data):
 
 
 def test_calibration_counts_its_trials():
-    done = bench("calibrate", "--trials", "1", "--rows", "2", "--budget", "0.1", "--format", "json")
+    done = bench(
+        "calibrate",
+        "--trials",
+        "1",
+        "--rows",
+        "2",
+        "--budget",
+        "0.1",
+        "--threads",
+        "1",
+        "--format",
+        "json",
+    )
     *timed, recompile = json.loads(done.stdout)
+    checks = [check["check"] for check in timed[0]["intervals"]]
+    assert checks == ["twin arms", "planted 5%"] * 2 + ["against a plain loop"] * 2
+    assert " of 2 intervals include 1" in timed[0]["intervals"][0]["reading"]
     assert [row["extra %"] for row in timed] == [0, 10, 20] * 2
     assert all(row["regression"] + row["unchanged"] + row["other"] == 1 for row in timed)
     assert all(row["pairs"] >= 1 for row in timed) and recompile["regression"] == 1

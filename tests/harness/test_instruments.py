@@ -104,7 +104,7 @@ def test_a_wrong_answer_is_never_timed(rows, results):
 def test_the_table_fits_and_explains(rows, results):
     table = bench("show", "--results", results).stdout
     assert max(map(len, table.splitlines())) <= 100
-    assert "Fastest: " in table and "mended: declared as wrong, but now ok" in table
+    assert "instruments: default\n" in table and "mended: declared as wrong, but now ok" in table
 
 
 def test_pyperf_and_pandas_read_the_run(rows, results):

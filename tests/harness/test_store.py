@@ -75,8 +75,8 @@ def test_folders_are_left_out_of_stored_text(text, kept):
 
 def test_users_text_stays_text():
     row = make_row("=cmd|<b>\x1b[31m" + "x" * 120, case="[a](b) @all", reason="a\n# b")
-    assert next(csv.DictReader(io.StringIO(format_rows([row], "csv"))))["variant"][:2] == "'="
-    markdown = format_rows([row], "markdown")
+    assert next(csv.DictReader(io.StringIO(format_rows([row], "csv", {}))))["variant"][:2] == "'="
+    markdown = format_rows([row], "markdown", {})
     assert not any(live in markdown for live in ("<b>", "[a](b)", "@all", "\n# b", "cmd|"))
-    table = render_rows([row])
+    table = render_rows([row], {})
     assert "\x1b" not in table and max(map(len, table.splitlines())) <= 100

@@ -5,8 +5,7 @@ from torch import nn
 
 from pt2bench import InputError
 from pt2bench.models import user_model
-from pt2bench.report.findings import findings
-from support import PLANTED, ROOT, bench, by_variant, make_row, run_rows, statuses
+from support import PLANTED, ROOT, bench, by_variant, run_rows, statuses
 
 MODELS = PLANTED / "models.py"
 QUICKLY = ("compile-granularity", "--backend", "aot_eager")
@@ -51,7 +50,7 @@ def test_an_awkward_model_gets_no_false_wrong(tmp_path):
     assert rows["per-block"]["extra"]["compiled_modules"] == 2
     assert rows["whole"]["break_reasons"][0].startswith("models.py:")
     assert rows["whole"]["params"]["model"] == "models.py:awkward"
-    assert "Advice: " in bench("show", "--results", tmp_path).stdout
+    assert "No advice: aot_eager is for debugging" in bench("show", "--results", tmp_path).stdout
 
 
 @pytest.mark.parametrize(
@@ -97,17 +96,3 @@ def test_blocks_are_the_outermost_repeats_or_the_named_class():
     assert user_model.find_blocks(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))) == []
     with pytest.raises(InputError, match="did you mean 'LayerNorm'"):
         user_model.find_blocks(model, "LayerNrom")
-
-
-def test_advice_prefers_the_cheaper_compile_among_equals():
-    def row(variant, speedup, cold, status="ok"):
-        figures = {"speedup": speedup, "speedup_low": speedup - 0.1, "speedup_high": speedup + 0.1}
-        rest = {"params": {"model": "m.py:f"}, "baseline": "eager", "extra": {"payback_steps": 70}}
-        return make_row(
-            variant, status=status, latency_s=1 / speedup, compile_cold_s=cold, **figures, **rest
-        )
-
-    eager, broken = row("eager", 1, None), row("per-linear", 3, 1, "fallback")
-    assert "stay eager;" in findings([eager, broken, row("whole", 1.05, 9)])[-1]
-    advice = findings([eager, broken, row("per-block", 1.5, 3), row("whole", 1.55, 9)])[-1]
-    assert "use per-block" in advice and "after 70 steps" in advice

@@ -1,12 +1,17 @@
 import dataclasses
+import re
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from sklearn.metrics import roc_auc_score
 
-from pt2bench import Unsupported
-from pt2bench.data import draws
+from pt2bench import Observed, Unsupported
+from pt2bench.data import draws, shared
 from pt2bench.scenarios import gauc, jagged_embedding
+from pt2bench.scenarios.jagged_embedding import weights
 from pt2bench.worker import check
 from support import by_variant, run_rows, statuses
 
@@ -135,3 +140,54 @@ def test_the_scenarios_on_a_gpu(tmp_path):
     options = ("--device", "cuda", "--variant", "triton")
     rows = run_rows(tmp_path, "jagged-embedding", "jagged-layout", "gauc", *options)
     assert len(rows) == 3 and all(row["status"] == "ok" and row["latency_s"] for row in rows)
+
+
+@pytest.mark.parametrize("step", ["forward", "sgd"])
+def test_variants_share_read_only_tables_and_borrow_the_others(tmp_path, step):
+    case = dataclasses.replace(SMALL_CASE, step=step)
+    private = weights.filled(case)
+    (tmp_path / "memory").touch()
+    shared.use(tmp_path / "memory")
+    try:
+        first, second = weights.filled(case), weights.filled(case)
+        first += 1
+        assert torch.equal(second, private)
+        del first
+        assert torch.equal(weights.filled(case), private)
+    finally:
+        shared.use(tmp_path / "none")
+    copies = (tmp_path / "memory").stat().st_size // private.nbytes
+    assert copies == (1 if step == "forward" else 2)
+
+
+@pytest.mark.parametrize("pages", ["small", "huge", "own"])
+def test_all_variants_ask_for_the_same_pages_unless_told(pages, monkeypatch):
+    if not Path("/sys/kernel/mm/transparent_hugepage").exists():
+        pytest.skip("needs a kernel with huge pages")
+    asked = {}
+
+    def note_pages(case, step, tables):
+        for block in re.split(r"\n(?=[0-9a-f]+-)", Path("/proc/self/smaps").read_text()):
+            start, end = (int(edge, 16) for edge in block.split()[0].split("-"))
+            if start <= tables[-1].data_ptr() < end:
+                asked[name] = " hg" in block.partition("VmFlags")[2]
+        return Observed(step)
+
+    monkeypatch.setattr(embedding_steps, "_observed", note_pages)
+    for name in ("fbgemm", "aten", "native"):
+        getattr(embedding_steps, name)(dataclasses.replace(SMALL_CASE, pages=pages))
+    assert asked == {"fbgemm": pages == "huge", "aten": pages == "huge", "native": pages != "small"}
+    assert jagged_embedding.case.Case().pages == "small"
+
+
+def test_a_file_in_batches_keeps_its_gauc(tmp_path):
+    rng = np.random.default_rng(0)
+    users, labels, scores = rng.integers(30, size=120), rng.integers(2, size=120), rng.random(120)
+    lines = [f"{u},{y},{s}" for u, y, s in zip(users, labels, scores, strict=True)]
+    (tmp_path / "log.csv").write_text("\n".join(["user,label,score", *lines]))
+    mixed = [users == user for user in set(users) if len(set(labels[users == user])) == 2]
+    expected = np.mean([roc_auc_score(labels[own], scores[own]) for own in mixed])
+    variants = ("--variant", "torchrec", "--variant", "torchrec-bounded", "--variant", "native")
+    data = ("--data", tmp_path / "log.csv", "--batch", "1,7")
+    rows = run_rows(tmp_path / "results", "gauc", *data, *variants, *QUICKLY)
+    assert [row["extra"]["gauc"] for row in rows] == pytest.approx([expected] * 6, abs=1e-6)

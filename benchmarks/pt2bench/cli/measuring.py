@@ -14,10 +14,11 @@ from typing import Any
 from pt2bench.cli.options import Parser
 from pt2bench.errors import InputError
 from pt2bench.jobs.ab import run_ab
-from pt2bench.jobs.calibrate import RESAMPLED_RUNS, Tally, calibrate
+from pt2bench.jobs.calibrate.alerts import RESAMPLED_RUNS, Tally, calibrate_alerts
+from pt2bench.jobs.calibrate.intervals import calibrate_intervals
 from pt2bench.jobs.nightly import Confirmation, judge
 from pt2bench.jobs.run import follow_session, run_session
-from pt2bench.measure.plan import make_plan
+from pt2bench.measure.plan import Request, make_plan
 from pt2bench.processes.sides import SideSpec
 from pt2bench.report.formats import format_flat, format_rows
 from pt2bench.report.table import render_footer, render_rows, wrapped
@@ -43,16 +44,19 @@ def run_command(parser: Parser, argv: Sequence[str]) -> int:
     as_table = options.format == "table"
     finished: list[Row] = []
 
-    def show(rows: Sequence[Row]) -> None:
+    asked: dict[str, Any] = {}
+
+    def show(rows: Sequence[Row], measured: Request) -> None:
+        asked.update(vars(measured))  # After --resume, the earlier run's.
         finished.extend(rows)
         if as_table:
-            print(render_rows(rows), end="\n\n", flush=True)
+            print(render_rows(rows, asked), end="\n\n", flush=True)
 
     try:
         run = run_session(request, options.results, show, resuming=options.resume)
     finally:
         if finished and not as_table:
-            print(format_rows(finished, options.format))
+            print(format_rows(finished, options.format, asked))
     if as_table:
         print(render_footer(run))
     print(f"stored in {run.folder}", file=sys.stderr)
@@ -114,21 +118,32 @@ def nightly_command(parser: Parser, argv: Sequence[str]) -> int:
 
 def calibrate_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
+    add("--only", choices=("intervals", "alerts"), help="those of `run`, or the rule of `ab`")
     add("--trials", type=int, default=10, metavar="N", help="live, of each kind; default: 10")
     add("--rows", type=int, default=50, metavar="N", help="in the run to stand for; default: 50")
+    add("--threads", type=int, metavar="N", help="for the intervals; default: the physical cores")
     parser.add_budget()
     parser.add_format()
     options = parser.parse(argv)
-    if min(options.trials, options.rows) < 1:
-        raise InputError("--trials and --rows must be at least 1")
-    records = [_record(tally) for tally in calibrate(options.trials, options.rows, options.budget)]
-    print(format_flat(records, options.format))
-    legend = (
-        "The verdict columns count live trials; `other` is inconclusive or improvement. "
-        f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded pairs: a draw is "
-        f"a whole run of {options.rows} rows at 0%, and one row otherwise."
-    )
-    if options.format in ("table", "markdown"):
+    if min(options.trials, options.rows, 1 if options.threads is None else options.threads) < 1:
+        raise InputError("--trials, --rows and --threads must be at least 1")
+    checks, records, prose = [], [], options.format in ("table", "markdown")
+    if options.only != "alerts":
+        found = calibrate_intervals(options.trials, options.budget, options.threads)
+        checks = list(map(vars, found))
+        if prose or options.only:
+            print(format_flat(checks, options.format, text_columns=4), end="\n" * (1 + prose))
+    if options.only != "intervals":
+        records = list(map(_record, calibrate_alerts(options.trials, options.rows, options.budget)))
+        for record in [] if prose else records:  # One list of one shape, as programs expect.
+            record["intervals"] = checks if record is records[0] else []
+        print(format_flat(records, options.format))
+    if records and prose:
+        legend = (
+            "The verdict columns count live trials; `other` is inconclusive or improvement. "
+            f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded pairs: a draw "
+            f"is a whole run of {options.rows} rows at 0%, and one row otherwise."
+        )
         print("\n" + wrapped(legend))
     return 0
 

@@ -66,6 +66,8 @@ class Parser(argparse.ArgumentParser):
         """Add the options that say what to measure, and parse."""
         self._add_shared_options()
         self._add_scenario_flags(argv)
+        if self.prog != "bench ab":  # Which has a rule of its own.
+            self._add_effort()
         options = self.parse(argv)
         given = {
             key.removeprefix(FLAG): value
@@ -82,6 +84,8 @@ class Parser(argparse.ArgumentParser):
             threads=options.threads,
             timeout=options.timeout,
             processes=options.processes,
+            precision=getattr(options, "race_precision", None),
+            budget=getattr(options, "race_budget", None),
         )
         return request, options
 
@@ -95,7 +99,23 @@ class Parser(argparse.ArgumentParser):
         add("--threads", type=int, metavar="N", help="default: the physical cores")
         add("--backend", dest=FLAG + "backend", metavar="NAME", help="default: inductor")
         add("--timeout", type=float, metavar="SECONDS", help="for each worker")
-        add("--processes", type=int, metavar="N", help="for each variant; more narrow the interval")
+        add("--processes", type=int, metavar="N", help="a fixed count for each variant")
+
+    def _add_effort(self) -> None:
+        """The short names yield to a scenario's own field, and to the `--budget` of pairs."""
+        for name, metavar, help in (
+            ("precision", "PERCENT", "of close speed-ups, at which a case stops; default: 2"),
+            (
+                "budget",
+                "SECONDS",
+                "for each case after its cold compile; quick: 25, full: 120, more with --precision",
+            ),
+        ):
+            flags = [f"--{name}", f"--race-{name}"]
+            free = [flag for flag in flags if flag not in self._option_string_actions]
+            self.add_argument(
+                *free, dest=f"race_{name}", type=_above_zero, metavar=metavar, help=help
+            )
 
     def _add_scenario_flags(self, argv: Sequence[str]) -> None:
         named = [word for word in argv if word in BUILT_IN]

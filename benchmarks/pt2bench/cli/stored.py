@@ -12,7 +12,7 @@ from pt2bench.jobs.notify import notify
 from pt2bench.report.formats import format_records, format_rows
 from pt2bench.report.history import KEYS, history_records, render_history
 from pt2bench.report.html import render_html
-from pt2bench.report.table import render_run
+from pt2bench.report.table import against, render_run
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.results.asv_export import export_asv
 from pt2bench.results.baselines import accept_known_change
@@ -25,11 +25,17 @@ from pt2bench.verdicts.history import change_points, series_of
 
 def show_command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_argument("run", nargs="?", metavar="RUN", help="a folder, an id or a part of one")
+    parser.add_argument("--against", metavar="VARIANT", help="take speed-ups against this one")
     parser.add_results()
     parser.add_format()
     options = parser.parse(argv)
     run = find_run(options.results, options.run)
-    print(render_run(run) if options.format == "table" else format_rows(run.rows, options.format))
+    if options.against:
+        run.rows = against(run.rows, options.against)
+    if options.format == "table":
+        print(render_run(run))
+    else:
+        print(format_rows(run.rows, options.format, run.manifest.request))
     return 0
 
 

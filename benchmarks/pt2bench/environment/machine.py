@@ -1,7 +1,9 @@
 """What this process may use. Only the standard library, because any interpreter may be a worker."""
 
 import contextlib
+import functools
 import os
+import re
 from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -9,6 +11,17 @@ CGROUP = Path("/sys/fs/cgroup")
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0))
+
+
+@functools.cache
+def cpus_by_core(allowed: frozenset[int]) -> list[int]:
+    """One CPU of each physical core, and only then their hyperthreads."""
+
+    def shares_a_core_with_an_earlier(cpu: int) -> bool:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        return siblings.exists() and int(re.split("[,-]", siblings.read_text())[0]) != cpu
+
+    return sorted(sorted(allowed), key=shares_a_core_with_an_earlier)
 
 
 def available_memory() -> int:

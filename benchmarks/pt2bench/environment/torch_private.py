@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import torch._dynamo
+import torch._inductor.async_compile
 import torch._inductor.config
 import torch._inductor.utils
 from torch._dynamo import utils as dynamo_utils
@@ -142,6 +143,14 @@ def use_compile_cache(folder: Path) -> None:
     torch._inductor.utils.clear_caches()
 
 
+def end_compile_workers() -> None:
+    compiler = torch._inductor.async_compile
+    compiler.shutdown_compile_workers()
+    if compiler.AsyncCompile.pool.cache_info().currsize:
+        compiler.AsyncCompile.pool().shutdown()
+        compiler.AsyncCompile.pool.cache_clear()
+
+
 def draw_random_numbers_as_eager_does() -> None:
     torch._inductor.config.fallback_random = True
 
@@ -159,6 +168,10 @@ def write_torch_trace(folder: Path) -> None:
     os.environ["TORCH_TRACE"] = str(folder)
     torch._logging._internal.LOG_TRACE_HANDLER = None
     torch._logging._init_logs()
+
+
+def mark_dynamic(tensor: torch.Tensor, dim: int) -> None:
+    torch._dynamo.maybe_mark_dynamic(tensor, dim)
 
 
 def mark_unbacked(tensor: torch.Tensor, dim: int) -> None:

@@ -22,6 +22,13 @@ def gauc_functions() -> tuple[Callable[..., Any], Callable[[Any], Any]]:
     return get_auc_states, value
 
 
+def padded_gauc_functions() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The two halves of that function, without its `.item()`: pad, and score the padded block."""
+    from torchrec.metrics.gauc import compute_gauc_3d, to_3d
+
+    return to_3d, compute_gauc_3d
+
+
 def with_unbacked_lengths(sparse: Any) -> Any:
     from torchrec.pt2.utils import kjt_for_pt2_tracing
 

@@ -14,7 +14,7 @@ def interrupted_run(request: Request, results: Path) -> tuple[Run, Request]:
     for run in reversed(read_runs(results)):
         if run.wall_s is None and bare:
             return run, Request(**run.manifest.request)
-        if run.wall_s is None and run.manifest.request == request.stored():
+        if run.wall_s is None and Request().stored() | run.manifest.request == request.stored():
             return run, request
     raise InputError(f"no interrupted run in {results}{'' if bare else ' has these options'}")
 

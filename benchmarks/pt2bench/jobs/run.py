@@ -20,7 +20,7 @@ from pt2bench.measure.conclude import row_of, rows_of
 from pt2bench.measure.loop import Race
 from pt2bench.measure.plan import PlannedCase, Request, make_plan
 from pt2bench.measure.references import References
-from pt2bench.measure.stopping import UntilCount
+from pt2bench.measure.stopping import UntilKnown
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.cluster import Cluster
 from pt2bench.processes.handles import Failure
@@ -31,11 +31,13 @@ from pt2bench.results.rows import Row
 from pt2bench.results.store import PROFILES, Run, RunWriter
 from pt2bench.scenario import torchrun_world_size
 
+Samples = Sequence[Sequence[float]]
+
 
 def run_session(
     request: Request,
     results: Path,
-    on_scenario: Callable[[Sequence[Row]], None] = lambda rows: None,
+    on_scenario: Callable[[Sequence[Row], Request], None] = lambda *_: None,
     *,
     resuming: bool = False,
 ) -> Run:
@@ -64,7 +66,7 @@ def run_session(
             finally:
                 if rows := [row for row in writer.rows if row.scenario == name]:
                     with tqdm.external_write_mode():
-                        on_scenario(rows)
+                        on_scenario(rows, request)
     return writer.finish(clock.split())
 
 
@@ -93,23 +95,36 @@ def _measure(
     if all(variant.name in stored for variant in planned.variants):
         return
 
-    def keep(row: Row, samples: Sequence[Sequence[float]] = ()) -> None:
+    def keep(row: Row, samples: Samples) -> None:
         if row.variant not in stored:
             writer.append(row.without_paths(), samples)
 
+    # All of them, even on resuming: a speed-up needs its baseline timed beside it.
+    measure_case(planned, pool, keep, clock, writer.run.folder / PROFILES if profile else None)
+    writer.flush()
+
+
+def measure_case(
+    planned: PlannedCase,
+    pool: WorkerPool,
+    on_row: Callable[[Row, Samples], object],
+    clock: WallClock | None = None,
+    profiles: Path | None = None,
+) -> None:
+    clock = clock or WallClock()
     with References(pool) as references:
-        # All of them, even on resuming: a speed-up needs its baseline timed beside it.
         arms = [Arm(planned, variant, references) for variant in planned.variants]
-        Race(arms, clock, lambda arm: keep(row_of(arm))).run(UntilCount(planned.effort))
-        timed = [arm for arm in arms if arm.timed and not arm.evidence.failure]
+        rule = UntilKnown(arms)
+        Race(arms, clock, lambda arm: on_row(row_of(arm), [])).run(rule)
+        timed = [arm for arm in arms if arm.has_time]
         with clock.charge("measuring"):
             bandwidth = pool.bandwidth() if any(a.evidence.bytes_moved for a in timed) else None
-        for arm, row in zip(timed, rows_of(timed, bandwidth), strict=True):
-            keep(row, arm.evidence.samples)
-        writer.flush()
-        for arm in timed if profile else ():
+        for arm, row in zip(timed, rows_of(arms, rule, bandwidth), strict=True):
+            on_row(row, arm.evidence.samples)
+        if profiles:
             with clock.charge("profiling"):
-                _save_profile(arm, writer.run.folder / PROFILES)
+                for arm in timed:
+                    _save_profile(arm, profiles)
 
 
 def _save_profile(arm: Arm, profiles: Path) -> None:
@@ -140,14 +155,16 @@ def _pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerP
 
 def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     """Probe and preload all that the plan needs, so that every worker starts from one state."""
+    variants = [(planned, variant) for planned in plan for variant in planned.variants]
     known = pool.facts.get("backends")
-    for planned in plan:
-        for variant in planned.variants:
-            if variant.compiled and known and planned.backend not in known:
-                raise InputError(
-                    f"torch has no backend '{planned.backend}'. Try inductor or aot_eager."
-                )
-            pool.problem(planned.needs(variant, pool.device))
+    for planned, variant in variants:
+        if variant.compiled and known and planned.backend not in known:
+            raise InputError(
+                f"torch has no backend '{planned.backend}'. Try inductor or aot_eager."
+            )
+    needs = [need for planned, variant in variants for need in planned.needs(variant, pool.device)]
+    interpreted = any(variant.interpreted for _, variant in variants)
+    pool.prepare(needs, interpreter=interpreted and not pool.device.runs_triton)
 
 
 def _progress(total: int) -> tqdm:

@@ -1,16 +1,21 @@
 """One contestant, through its successive worker processes: a variant, on one side, of one case."""
 
+import contextlib
 import dataclasses
-import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pt2bench.measure.plan import PlannedCase
 from pt2bench.measure.references import References
-from pt2bench.processes.handles import Callee, Failure
+from pt2bench.processes.handles import Callee, Failure, Parent, Worker
 from pt2bench.processes.wire import Message
 from pt2bench.scenario import Variant
+
+WARM_GENERATION = 2
+QUICK_BUILD_SECONDS = 0.03
+MOST_VOIDED_IN_A_ROW = 12
 
 
 @dataclass
@@ -28,6 +33,7 @@ class Evidence:
     peak_bytes: int | None = None
     bytes_moved: float | None = None
     voided: int = 0
+    batches: int = 1
     samples: list[list[float]] = field(default_factory=list)
     step_seconds: list[float] = field(default_factory=list)
     """One for each generation, as is a list of `samples`."""
@@ -46,34 +52,89 @@ class Arm:
         if variant.interpreted and self.interpreted:
             self.case = variant.interpreted(self.case)
         self._worker: Callee | None = None
+        self._retired: Worker | None = None
+        self._parent: Parent | None = None
+        """The retired worker, if later ones can fork from it and so need not import or compile."""
+        self._inherits_well = self._slow_to_build = False
+
+    @property
+    def has_time(self) -> bool:
+        return self.timed and not self.evidence.failure
 
     def start(self) -> float:
         """Have a new worker build, compile and check the step. Gives the time spent compiling."""
         seen = self.evidence
-        reply = self._call("start", **self._fork(), timed=self.timed)
-        seen.scenario_version = reply["scenario_version"]
-        seen.compile_seconds.append(reply["compile_s"])
-        if reply["compile_s"]:
-            state = "warm" if len(seen.compile_seconds) > 1 else "cold"
+        reply = (self._parent and self._start_with_inherited_code()) or self._start()
+        compile_s = reply["compile_s"]
+        seen.scenario_version, seen.batches = reply["scenario_version"], reply.get("batches", 1)
+        if compile_s:
+            state = "warm" if seen.step_seconds else "cold"
             seen.figures[f"{state}_cache_hits"] = reply["cache_hits"]
-        seen.samples.append([])
-        return reply["compile_s"] or 0.0
+        seen.compile_seconds.append(compile_s)
+        self._slow_to_build = bool(compile_s) or reply.get("build_s", 0) > QUICK_BUILD_SECONDS
+        return compile_s or 0.0
 
-    def sample(self) -> None:
-        if (seconds := self._call("sample")["seconds"]) is None:
+    def _start(self, parent: Parent | None = None) -> Message:
+        arguments = self._fork(parent) | {"timed": self.timed}
+        if len(self.evidence.step_seconds) >= WARM_GENERATION and self.pool.wire_version > 1:
+            arguments["routine"] = True
+        return self._call("start", **arguments)
+
+    def _start_with_inherited_code(self) -> Message | None:
+        """None if the first such worker shows that the step cannot be built twice in a process.
+
+        It may keep state in a module, or compile again. Either would happen in every such worker,
+        so a failure that does not repeat is the variant's own.
+        """
+        if self._inherits_well:
+            return self._start(self._parent)
+        counts, figures = self.evidence.counts, dict(self.evidence.figures)
+        failure = None
+        for _ in range(2):
+            try:
+                reply = self._start(self._parent)
+            except Failure as found:
+                self.end_worker()
+                if (failure := found).status != "wrong":
+                    break
+                continue
+            if failure:
+                raise failure
+            if not reply["compile_s"]:
+                self._inherits_well = True
+                return reply
+            break
+        self.evidence.counts, self.evidence.figures = counts, figures
+        self.close()
+        return None
+
+    def time(self, action: str, **arguments: int) -> float:
+        """Seconds for each step of one slice. A compile voids it, and it is taken again."""
+        for _ in range(MOST_VOIDED_IN_A_ROW):
+            if (seconds := self._call(action, **arguments)["seconds"]) is not None:
+                return max(seconds, 1e-9)
             self.evidence.voided += 1
-        else:
-            self.evidence.samples[-1].append(seconds)
+        raise Failure("error", "it keeps compiling after warm-up, so no sample was valid")
 
     def finish(self) -> None:
         seen = self.evidence
-        reply = self._call("finish", inspect=len(seen.samples) == 1)
-        if "peak_bytes" in reply:
-            seen.peak_bytes, seen.fallbacks = reply["peak_bytes"], reply["fallbacks"]
-        if not seen.samples[-1]:
-            raise Failure("error", "it keeps compiling after warm-up, so no sample was valid")
-        seen.step_seconds.append(statistics.median(seen.samples[-1]))
-        self.close()
+        generation = len(seen.step_seconds) + 1
+        reply = self._call("finish", inspect=generation == 1)
+        seen.peak_bytes = reply.get("peak_bytes", seen.peak_bytes)
+        seen.fallbacks = list(dict.fromkeys([*seen.fallbacks, *reply.get("fallbacks", ())]))
+        if "cores" in reply:
+            seen.figures["cores_used"] = round(reply["cores"], 2)
+        worker = self._worker
+        can_retire = self.pool.wire_version > 1 and self.pool.device.survives_fork
+        worth_keeping = generation == WARM_GENERATION and self._slow_to_build
+        if worth_keeping and can_retire and isinstance(worker, Worker) and not self.planned.ranks:
+            self._retired, self._worker, self._parent = worker, None, worker.as_parent()
+            if self._parent is None:
+                self.close()
+        elif isinstance(worker, Worker):
+            worker.kill()  # It is reaped later, so that its memory is freed meanwhile.
+        else:
+            self.end_worker()
 
     def save_profile(self, folder: Path) -> None:
         """From one more process, so that tracing touches no figure."""
@@ -84,11 +145,17 @@ class Arm:
         finally:
             self.close()
 
-    def close(self) -> None:
+    def end_worker(self) -> None:
         if self._worker:
             self._worker.close()
 
-    def _fork(self) -> Message:
+    def close(self) -> None:
+        self.end_worker()
+        if self._retired:
+            self._retired.close()
+        self._retired = self._parent = None
+
+    def _fork(self, parent: Parent | None = None) -> Message:
         """Fork a worker, and give the arguments that tell it its job."""
         if problem := self.pool.problem(self.planned.needs(self.variant, self.pool.device)):
             raise Failure("unsupported", problem)
@@ -103,24 +170,45 @@ class Arm:
             "variant": self.variant.name,
             "stream": self.references.stream(self.case),
         }
-        reference = self.planned.scenario.reference_for(self.variant)
         try:
-            answers = self.references.answers(job, reference, self._spawn)
+            answers = self._answers(job)
         except Failure:
             self.evidence.has_reference = False
             raise
         self.evidence.bytes_moved = answers["bytes_moved"]
-        self._worker = self._spawn(self.interpreted)
+        self._worker = self._spawn(self.interpreted, parent)
         if self.variant.compiled and not self.pool.device.survives_fork:
             self._worker.call("warm_up", backend=self.planned.backend)
         position = list(self.planned.scenario.variants).index(self.variant.name)
         cache = self.references.place(f"cache-{position}")
         return {"job": job, "answers": answers["file"], "cache": cache}
 
-    def _spawn(self, interpreted: bool = False) -> Callee:
+    def _answers(self, job: Message) -> Message:
+        """If the baseline is the reference and cannot run here, the next variant that can is."""
+        scenario = self.planned.scenario
+        reference = scenario.reference_for(self.variant)
+        try:
+            return self.references.answers(job, reference, self._spawn)
+        except Failure as failure:
+            baseline, *peers = scenario.baseline_and_peers()
+            cannot_run = failure.status == "unsupported" or self.pool.problem(baseline.needs)
+            if not (cannot_run and reference is baseline.build and self.pool.wire_version > 1):
+                raise
+            for peer in peers:
+                if peer.timed and not (peer.reference or self.pool.problem(peer.needs)):
+                    with contextlib.suppress(Failure):
+                        own = job | {"variant": peer.name}
+                        answers = self.references.answers(
+                            own, peer.build, self._spawn, standing_in=True
+                        )
+                        self.evidence.figures["checked_against"] = peer.name
+                        return answers
+            raise
+
+    def _spawn(self, interpreted: bool = False, parent: Parent | None = None) -> Callee:
         if self.planned.ranks:
             return self.pool.ranks(self.planned.ranks, self.planned.effort.timeout)
-        return self.pool.worker(self.planned.effort.timeout, interpreted=interpreted)
+        return self.pool.worker(self.planned.effort.timeout, interpreted=interpreted, parent=parent)
 
     def _call(self, action: str, **arguments: Any) -> Message:
         assert self._worker is not None
@@ -141,3 +229,14 @@ class Arm:
     def _keep_counts(self, counts: Message) -> None:
         if counts and counts["graphs"] >= self.evidence.counts.get("graphs", 0):
             self.evidence.counts = counts
+
+
+def baseline_of(arms: Sequence[Arm]) -> Arm | None:
+    """The scenario's own, or the next peer if that cannot run here."""
+    by_name = {arm.variant.name: arm for arm in arms}
+    first, *peers = (by_name.get(v.name) for v in arms[0].planned.scenario.baseline_and_peers())
+    if first is None or first.has_time:
+        return first
+    if first.evidence.failure and first.evidence.failure.status == "unsupported":
+        return next((p for p in peers if p and p.has_time and not p.evidence.fallbacks), None)
+    return None

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from pt2bench.cases import parameters, stored_params
-from pt2bench.measure.arm import Arm
-from pt2bench.measure.intervals import estimate, ratio_interval
+from pt2bench.measure.arm import Arm, baseline_of
+from pt2bench.measure.intervals import Interval, estimate, levels, paired
+from pt2bench.measure.stopping import UntilKnown
 from pt2bench.results.rows import Row, Status
 
 INTERPRETED = "run in Triton's interpreter on a reduced case; time it on a GPU"
@@ -41,16 +42,11 @@ def row_of(arm: Arm) -> Row:
         return replace(row, extra=seen.figures)
     cold, *later = seen.compile_seconds
     warm = [seconds for seconds in later if seconds is not None]
-    latency, low, high = seen.step_seconds[0], None, None
-    if len(seen.step_seconds) > 1:
-        latency, low, high = estimate(seen.step_seconds)
     return replace(
         row,
         status=Status.FALLBACK if seen.fallbacks else Status.OK,
         reason="; ".join(seen.fallbacks) or None,
-        latency_s=latency,
-        latency_low_s=low,
-        latency_high_s=high,
+        latency_s=statistics.geometric_mean(seen.step_seconds),
         compile_cold_s=cold,
         compile_warm_s=statistics.median(warm) if warm else None,
         peak_bytes=seen.peak_bytes,
@@ -58,25 +54,41 @@ def row_of(arm: Arm) -> Row:
     )
 
 
-def rows_of(arms: Sequence[Arm], bandwidth: float | None) -> list[Row]:
-    """The timed arms of one case, each set against the others."""
-    by_name = {arm.variant.name: arm for arm in arms}
+def rows_of(arms: Sequence[Arm], rule: UntilKnown, bandwidth: float | None) -> list[Row]:
+    """The arms of one case that have a time, each set against the others."""
+    timed = {arm.variant.name: arm for arm in arms if arm.has_time}
+    latencies = dict(
+        zip(timed.values(), levels([a.evidence.step_seconds for a in timed.values()]), strict=True)
+    )
+    baseline = baseline_of(arms)
+
+    def speedup(arm: Arm, over: Arm) -> Interval:
+        ratio = paired(over.evidence.step_seconds, arm.evidence.step_seconds, rule.tail)
+        return ratio.around(latencies[over] / latencies[arm])
+
     rows = []
-    for arm in arms:
-        row = row_of(arm)
+    for arm in timed.values():
+        own, latency = estimate(arm.evidence.step_seconds, rule.tail), latencies[arm]
+        _, low, high = own.around(latency)
+        row = replace(row_of(arm), latency_s=latency, latency_low_s=low, latency_high_s=high)
         extra = row.extra | _rates(arm, row, bandwidth)
-        if baseline := by_name.get(row.baseline or ""):
-            speedup, low, high = _speedup(baseline, arm)
-            row = replace(row, speedup=speedup, speedup_low=low, speedup_high=high)
-        twin = by_name.get(arm.variant.eager_twin or row.baseline or "")
+        extra |= {
+            "versus": {name: list(speedup(arm, o)) for name, o in timed.items() if o is not arm},
+            "processes": len(arm.evidence.step_seconds),
+            "stopped_on": str(rule.stopped_on(arm)),
+            "race_s": round(rule.seconds, 1),
+        }
+        if baseline:
+            if baseline.variant.name != row.baseline:
+                extra["baseline_stands_in_for"] = row.baseline
+            centre, low, high = speedup(arm, baseline)
+            row = replace(row, speedup=centre, speedup_low=low, speedup_high=high)
+            row = replace(row, baseline=baseline.variant.name)
+        twin = timed.get(arm.variant.eager_twin or row.baseline or "")
         if twin and twin is not arm and row.compile_cold_s and row.graphs:
-            extra |= _payback(twin, arm, row)
+            extra |= _payback(twin, speedup(arm, twin), row)
         rows.append(replace(row, extra=extra))
     return rows
-
-
-def _speedup(over: Arm, arm: Arm) -> tuple[float, float, float]:
-    return ratio_interval(over.evidence.step_seconds, arm.evidence.step_seconds)
 
 
 def _rates(arm: Arm, row: Row, bandwidth: float | None) -> dict[str, Any]:
@@ -87,12 +99,11 @@ def _rates(arm: Arm, row: Row, bandwidth: float | None) -> dict[str, Any]:
     return {"bytes_per_s": rate, "bandwidth_share": share, "bandwidth_bytes_per_s": bandwidth}
 
 
-def _payback(eager: Arm, arm: Arm, row: Row) -> dict[str, Any]:
+def _payback(eager: Arm, speedup: Interval, row: Row) -> dict[str, Any]:
     assert row.latency_s and row.compile_cold_s
-    speedup, low, high = _speedup(eager, arm)
-    saved = (speedup - 1) * row.latency_s
+    saved = (speedup.centre - 1) * row.latency_s
     return {
         "payback_steps": math.ceil(row.compile_cold_s / saved) if saved > 0 else "never",
         "payback_against": eager.variant.name,
-        "payback_within_noise": low <= 1 <= high,
+        "payback_within_noise": not speedup.shows_order,
     }

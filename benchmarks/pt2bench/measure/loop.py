@@ -5,8 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 
 from pt2bench.measure.arm import Arm
+from pt2bench.measure.slices import Slicing
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.handles import Failure
+
+LEAST_PASSES = 3
+# More processes and more slices both narrow an interval; this is near the best split of the time.
+TIMING_PER_SET_UP = 1.2
 
 Rule = Callable[[Sequence[Arm]], Sequence[Arm]]
 """Of the arms that have just finished a generation, those that need another."""
@@ -30,23 +35,61 @@ class Race:
         try:
             while self.running:
                 self._generation()
-                self.running = list(rule(self.running)) if self.running else []
+                finished = self.running
+                self.running = list(rule(finished)) if finished else []
+                for arm in set(finished) - set(self.running):
+                    arm.close()
         finally:
             for arm in self.arms:
                 arm.close()
 
     def _generation(self) -> None:
         effort = self.arms[0].planned.effort
+        start = time.monotonic()
         with self.clock.charge("checking"):
+            self._each(Arm.end_worker)
             self._each(self._start)
+        earned = min(TIMING_PER_SET_UP * (time.monotonic() - start), effort.most_timing)
         with self.clock.charge("measuring"):
-            deadline = time.monotonic() + effort.seconds * len(self.running)
-            rounds = 0
-            while self.running and (rounds < effort.least_rounds or time.monotonic() < deadline):
-                self._each(Arm.sample)
-                rounds += 1
+            slicing, slices = self._time(max(earned, effort.least_timing * len(self.running)))
         with self.clock.charge("checking"):
             self._each(Arm.finish)
+        if by_arm := [slices[arm] for arm in self.running]:
+            for arm, seconds in zip(self.running, slicing.step_seconds(by_arm), strict=True):
+                arm.evidence.step_seconds.append(seconds)
+                arm.evidence.samples.append(slicing.passes(slices[arm]))
+
+    def _time(self, seconds: float) -> tuple[Slicing, dict[Arm, list[float]]]:
+        """Rounds of one slice from each arm, for whole passes of the stream."""
+        slices: dict[Arm, list[float]] = {arm: [] for arm in self.running}
+        speeds: dict[Arm, float] = {}
+        slicing = Slicing(batches=1, parts=1, warms_up_below=0)
+        turn = random.randrange(1 << 16)  # Chooses the CPUs.
+
+        def gauge(arm: Arm) -> None:
+            seen = arm.evidence
+            one_pass = {"first": 0, "steps": seen.batches, "warm_up": 0, "turn": turn}
+            speeds[arm] = min(seen.step_seconds or [arm.time("slice", **one_pass)])
+
+        def take_slice(arm: Arm) -> None:
+            if arm not in speeds:
+                slices[arm].append(arm.time("sample"))
+            else:
+                size = slicing.slice(len(slices[arm]), speeds[arm])
+                slices[arm].append(arm.time("slice", **size, turn=turn))
+
+        # Two sides may differ in their streams, or one may be too old to run slices.
+        alike = len({arm.evidence.batches for arm in self.running}) == 1
+        if alike and all(arm.pool.wire_version > 1 for arm in self.running):
+            self._each(gauge)
+        if self.running and speeds:
+            slicing = Slicing.fitting(self.running[0].evidence.batches, list(speeds.values()))
+        deadline, passes = time.monotonic() + seconds, 0
+        while self.running and (passes < LEAST_PASSES or time.monotonic() < deadline):
+            for _ in range(slicing.parts):
+                self._each(take_slice)
+            passes += 1
+        return slicing, slices
 
     def _start(self, arm: Arm) -> None:
         self.clock.move(arm.start(), "checking", "compiling")

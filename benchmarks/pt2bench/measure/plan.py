@@ -22,21 +22,26 @@ from pt2bench.units import human_bytes
 
 @dataclass(frozen=True)
 class Effort:
-    processes: int
-    seconds: float
-    """Of timing, for each variant in each process."""
-    least_rounds: int
     timeout: float
-    spare_seconds: float = 0.0
-    """A case whose warm processes have taken less than this gets more, up to `MOST_PROCESSES`."""
+    processes: int | None = None
+    """A fixed count. Without one, a case runs until its precision or its budget."""
+    precision: float = 0.02
+    budget: float = 25.0
+    lesser: float = 0.3
+    """The share of the budget that may go to ratios that are far from 1, or not in the table."""
+    least_processes: int = 3
+    least_timing: float = 0.1
+    """Seconds, for each arm in each generation."""
+    most_timing: float = 2.0
+    """Seconds for all arms, beyond which a costly generation earns no more timing."""
 
 
 PRESETS = {
-    "smoke": Effort(processes=3, seconds=0.1, least_rounds=3, timeout=300),
-    "quick": Effort(processes=3, seconds=0.5, least_rounds=4, timeout=600, spare_seconds=12),
-    "full": Effort(processes=5, seconds=1.0, least_rounds=4, timeout=7200, spare_seconds=30),
+    "smoke": Effort(timeout=300, processes=3, least_timing=0.05, most_timing=0),
+    "quick": Effort(timeout=600),
+    "full": Effort(timeout=7200, budget=120, least_timing=0.3, most_timing=6),
 }
-MOST_PROCESSES = 9
+PATIENCE, MOST_BUDGET = 4, 1800.0  # For a --precision that comes without a --budget.
 WORKER_BYTES = 150 << 20
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
@@ -57,6 +62,9 @@ class Request:
     profile: bool = False
     shard: Sequence[int] | None = None
     """(I, N): every Nth case, from the Ith."""
+    precision: float | None = None
+    """In percent."""
+    budget: float | None = None
 
     @property
     def thread_count(self) -> int:
@@ -69,11 +77,20 @@ class Request:
 
     def effort(self, scenario: Scenario[Any]) -> Effort:
         usual = PRESETS[self.preset]
+        own = scenario.processes.get(self.preset)
+        if usual.processes and (self.precision or self.budget):
+            usual = replace(PRESETS["quick"], timeout=usual.timeout)
+        if self.precision:  # An interval narrows with the square root of the time.
+            enough = PATIENCE * usual.budget * (100 * usual.precision / self.precision) ** 2
+            budget = min(max(enough, usual.budget), MOST_BUDGET)
+            usual = replace(usual, precision=self.precision / 100, budget=budget, lesser=1)
+        if self.budget:
+            usual = replace(usual, budget=self.budget, lesser=1)
         return replace(
             usual,
-            processes=self.processes or scenario.processes.get(self.preset, usual.processes),
+            processes=self.processes or (usual.processes and (own or usual.processes)),
+            least_processes=max(own or usual.least_processes, 2),
             timeout=self.timeout or usual.timeout,
-            spare_seconds=0.0 if self.processes else usual.spare_seconds,
         )
 
 
@@ -141,6 +158,9 @@ def _default(request: Request) -> list[str]:
         for name in CORE
         if request.flags.keys() <= cases.parameters(load_scenario(name)).keys()
     ]
+    # Without a scenario's name, --batch has always meant the ones other than gauc.
+    if "batch" in request.flags and len(fitting) > 1:
+        fitting = [name for name in fitting if name != "gauc"]
     return fitting or list(CORE)
 
 
@@ -157,8 +177,14 @@ def _validate_options(request: Request) -> None:
         )
     if request.threads is not None and request.threads < 1:
         raise InputError("--threads must be at least 1")
-    if request.timeout is not None and not request.timeout > 0:
-        raise InputError("--timeout must be above 0")
+    for name in ("timeout", "precision", "budget"):
+        value = getattr(request, name)
+        if value is not None and not (isinstance(value, int | float) and value > 0):
+            raise InputError(f"--{name} must be a number above 0, not {value!r}")
+    if request.processes and (request.precision or request.budget):
+        warnings.warn(
+            "--processes fixes the count, so no precision or budget applies", stacklevel=1
+        )
     if request.processes is not None and request.processes < 2:
         raise InputError("--processes must be at least 2: intervals come from their spread")
 
@@ -176,7 +202,9 @@ def _narrowed(plan: list[PlannedCase], names: Sequence[str]) -> list[PlannedCase
 def _refuse_if_too_big(planned: PlannedCase, device: Device) -> None:
     # Timed variants are alive together, so that their rounds can interleave.
     alive = sum(variant.timed and not variant.interpreted for variant in planned.variants)
-    needed = planned.scenario.footprint_of(planned.named.case) * max(alive, 1)
+    each = planned.scenario.footprint_of(planned.named.case)
+    shared = planned.scenario.shared_of(planned.named.case)
+    needed = shared + (each - shared) * max(alive, 1)
     needed += WORKER_BYTES * alive * (planned.ranks or 0) * (not torchrun_world_size())
     if needed > (available := device.free_bytes()):
         raise InputError(

@@ -1,6 +1,7 @@
 """The streams and right answers of one case."""
 
 import contextlib
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Hashable
@@ -19,6 +20,7 @@ class References:
         self.pool = pool
         self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
         self._streams: dict[str, str] = {}
+        self._shared: list[int] = []
         self._recorded: dict[Hashable, Message | Failure] = {}
 
     def __enter__(self) -> "References":
@@ -26,21 +28,31 @@ class References:
 
     def __exit__(self, *_: object) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+        while self._shared:
+            os.close(self._shared.pop())
 
     def place(self, name: str) -> str:
         """Relative to the scratch folder, which is another on each machine."""
         return f"{self.folder.name}/{name}"
 
     def stream(self, case: Any) -> str:
-        return self._streams.setdefault(repr(case), self.place(f"stream-{len(self._streams)}"))
+        if repr(case) not in self._streams:
+            self._streams[repr(case)] = stream = self.place(f"stream-{len(self._streams)}")
+            # For `data.shared`. In memory, because a disk would write it back during the timing.
+            self._shared.append(descriptor := os.memfd_create("pt2bench"))
+            link = self.pool.scratch / f"{stream}-shared-rank0"
+            link.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
+        return self._streams[repr(case)]
 
-    def answers(self, job: Message, reference: Hashable, spawn: Callable[[], Callee]) -> Message:
+    def answers(
+        self, job: Message, reference: Hashable, spawn: Callable[[], Callee], **options: Any
+    ) -> Message:
         key = (job["stream"], reference)
         if key not in self._recorded:
             file = self.place(f"answers-{len(self._recorded)}")
             try:
                 with contextlib.closing(spawn()) as worker:
-                    reply = worker.call("record_reference", job=job, answers=file)
+                    reply = worker.call("record_reference", job=job, answers=file, **options)
                 self._recorded[key] = {**reply, "file": file}
             except Failure as failure:
                 cause = "" if failure.status == "unsupported" else "the reference failed: "

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import psutil
 
-from pt2bench.errors import InputError
+from pt2bench.errors import InputError, shortened
 from pt2bench.processes.wire import Message, Wire
 
 POLL_SECONDS = 0.5
@@ -46,31 +46,18 @@ def accepted(reply: Message) -> Message:
     return reply
 
 
-class ForkServer:
-    def __init__(
-        self, python: str, environment: Mapping[str, str], scratch: Path, cwd: Path
-    ) -> None:
-        self.scratch = scratch
-        self.log = _new_log(scratch)
-        ours, theirs = socket.socketpair()
-        with theirs, self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                # -P: a file of the user's, such as random.py, must not shadow our imports.
-                [python, "-P", "-m", "pt2bench.measure.server", str(theirs.fileno()), str(scratch)],
-                env=environment,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        self.wire = Wire(ours)
+class Parent:
+    """A process that forks workers."""
+
+    def __init__(self, pid: int, wire: Wire, log: Path) -> None:
+        self.pid = pid
+        self.wire = wire
+        self.log = log
         self.in_step = True
 
     @property
     def alive(self) -> bool:
-        return self.in_step and self.process.poll() is None
+        return self.in_step and _is_running(self.pid)
 
     def call(self, action: str, descriptor: int | None = None, **arguments: Any) -> Message:
         # Ctrl-C between a request and its reply would leave that reply for the next request.
@@ -85,6 +72,27 @@ class ForkServer:
         self.in_step = True
         return reply
 
+
+class ForkServer(Parent):
+    def __init__(
+        self, python: str, environment: Mapping[str, str], scratch: Path, cwd: Path
+    ) -> None:
+        log = _new_log(scratch)
+        ours, theirs = socket.socketpair()
+        with theirs, log.open("wb") as stream:
+            self.process = subprocess.Popen(
+                # -P: a file of the user's, such as random.py, must not shadow our imports.
+                [python, "-P", "-m", "pt2bench.measure.server", str(theirs.fileno()), str(scratch)],
+                env=environment,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=stream,
+                stderr=stream,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        super().__init__(self.process.pid, Wire(ours), log)
+
     def close(self) -> None:
         self.process.terminate()
         self.wire.connection.close()
@@ -96,24 +104,31 @@ class ForkServer:
 
 
 class Worker:
-    """A fresh process. It is stopped between requests, so only one ever runs at a time."""
+    """A new process. It is stopped between requests, so only one ever runs at a time."""
 
-    def __init__(self, server: ForkServer, timeout: float) -> None:
+    def __init__(self, server: Parent, timeout: float) -> None:
         self.server = server
         self.timeout = timeout
         self.seconds_used = 0.0
         self.exit_code: int | None = None
-        self.log = _new_log(server.scratch)
+        self.log = _new_log(server.log.parent)
         ours, theirs = socket.socketpair()
         self.wire = Wire(ours)
         with theirs:
             self.pid: int = server.call("fork", theirs.fileno(), log=str(self.log))["pid"]
 
     def call(self, action: str, **arguments: Any) -> Message:
-        start = time.monotonic()
+        self.send(action, **arguments)
+        return self.receive()
+
+    def send(self, action: str, **arguments: Any) -> None:
         self._signal(signal.SIGCONT)
-        try:
+        with contextlib.suppress(ConnectionError):  # `receive` says why.
             self.wire.send({"do": action, **arguments})
+
+    def receive(self) -> Message:
+        start = time.monotonic()
+        try:
             reply = self._wait(start + self.timeout - self.seconds_used)
         except (EOFError, ConnectionError):
             self.close()
@@ -122,6 +137,14 @@ class Worker:
         self.seconds_used += time.monotonic() - start
         return accepted(reply)
 
+    def as_parent(self) -> Parent | None:
+        """Retire it, so that it forks workers which hold its compiled code; None if it cannot."""
+        with contextlib.suppress(Failure):
+            if self.call("retire")["can_fork"]:
+                self._signal(signal.SIGCONT)
+                return Parent(self.pid, self.wire, self.log)
+        return None
+
     def _wait(self, deadline: float) -> Message:
         while (left := deadline - time.monotonic()) > 0:
             if (reply := self.wire.receive(min(left, POLL_SECONDS))) is not None:
@@ -129,6 +152,9 @@ class Worker:
             if not _is_running(self.pid):  # A child of the worker may hold its socket open.
                 raise EOFError
         raise Failure("timeout", f"not finished after {self.timeout:g} s; see --timeout")
+
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -173,4 +199,4 @@ def _last_words(log: Path) -> str:
     lines = [line.strip() for line in (trace or text).splitlines() if line.strip()]
     if fatal:
         return " ".join(lines[:1] + [line for line in lines if line.startswith("File")][:1])
-    return " ".join(lines[-2:])[-400:]
+    return " ".join(shortened(line, 200) for line in lines[-2:])

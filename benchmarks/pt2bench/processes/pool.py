@@ -6,14 +6,14 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pt2bench.environment import stack
 from pt2bench.environment.devices import DEVICES
 from pt2bench.errors import InputError
-from pt2bench.processes.handles import SET_UP_SECONDS, Callee, Failure, ForkServer, Worker
+from pt2bench.processes.handles import SET_UP_SECONDS, Callee, Failure, ForkServer, Parent, Worker
 from pt2bench.processes.wire import Message
 from pt2bench.scenario import DEVICE_VARIABLE, SCRATCH_VARIABLE
 
@@ -26,6 +26,14 @@ CACHE_VARIABLES = (
     "TORCHINDUCTOR_AUTOGRAD_REMOTE_CACHE",
     "TORCH_COMPILE_JOB_ID",
 )
+
+
+@contextlib.contextmanager
+def _starting() -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise InputError(f"cannot start torch workers: {failure.reason}") from None
 
 
 class WorkerPool:
@@ -48,11 +56,13 @@ class WorkerPool:
         self._environment |= {**(environment or {}), **self.device.environment}
         self._servers: dict[bool, ForkServer] = {}
         self._problems: dict[str, str | None] = {}
-        self._set_up: list[tuple[str, Message]] = []
+        preloaded = ["pt2bench.measure.worker"] if self.device.survives_fork else []
+        self._set_up: list[tuple[str, Message]] = [("preload", {"modules": preloaded})]
+        self._steps_done: dict[bool, int] = {}
         self._bandwidth: float | None = None
         self.cluster_worker: Callable[[float], Callee] | None = None
 
-    def _server(self, interpreted: bool = False) -> ForkServer:
+    def _launch(self, interpreted: bool) -> ForkServer:
         """Triton reads TRITON_INTERPRET on import, so its interpreter has a server of its own."""
         server = self._servers.get(interpreted)
         if server is None or not server.alive:
@@ -61,19 +71,33 @@ class WorkerPool:
             environment = {**self._environment, "TRITON_INTERPRET": str(int(interpreted))}
             server = ForkServer(self.python, environment, self.scratch, self.cwd)
             self._servers[interpreted] = server
-            if self.device.survives_fork:
-                server.call("preload", modules=["pt2bench.measure.worker"])
-            for action, arguments in [] if interpreted else self._set_up:
-                server.call(action, **arguments)
+            self._steps_done[interpreted] = 0
+        return server
+
+    def _server(self, interpreted: bool = False) -> ForkServer:
+        """Ready to fork: a new one first repeats the set-up of the one before."""
+        server = self._launch(interpreted)
+        for action, arguments in self._set_up[
+            self._steps_done[interpreted] : 1 if interpreted else None
+        ]:
+            server.call(action, **arguments)
+            self._steps_done[interpreted] += 1
         return server
 
     def _set_up_server(self, action: str, **arguments: Any) -> Message:
         reply = self._server().call(action, **arguments)
         self._set_up.append((action, arguments))
+        self._steps_done[False] += 1
         return reply
 
-    def worker(self, timeout: float = SET_UP_SECONDS, *, interpreted: bool = False) -> Worker:
-        worker = Worker(self._server(interpreted), timeout)
+    def worker(
+        self,
+        timeout: float = SET_UP_SECONDS,
+        *,
+        interpreted: bool = False,
+        parent: Parent | None = None,
+    ) -> Worker:
+        worker = Worker(parent or self._server(interpreted), timeout)
         worker.call("configure", threads=self.threads)
         return worker
 
@@ -97,39 +121,50 @@ class WorkerPool:
 
     @functools.cached_property
     def facts(self) -> Message:
-        """The workers' `versions` and `gpu`."""
-        try:
+        """The workers' `versions`, `gpu`, `backends` and `wire`."""
+        with _starting():
             return self.ask("describe")
-        except Failure as failure:
-            raise InputError(f"cannot start torch workers: {failure.reason}") from None
 
-    def problem(self, needs: Iterable[str]) -> str | None:
-        """Why one of `needs` is not met, with the mend. `backend:NAME` asks for a compiler."""
-        for need in needs:
-            if need not in self._problems:
-                try:
-                    self._problems[need] = self._probe(need)
-                except Failure as failure:
-                    raise InputError(f"cannot start torch workers: {failure.reason}") from None
-            if self._problems[need]:
-                return self._problems[need]
-        return None
+    @property
+    def wire_version(self) -> int:
+        return self.facts.get("wire", 1)
 
-    def _probe(self, need: str) -> str | None:
-        shared = self.device.survives_fork
-        if need == "native" and not self.device.runs_native:
-            return "the native kernels are for CPUs; use --device cpu"
-        if backend := need.partition("backend:")[2]:
-            request = self._set_up_server if shared else self.ask
-            return request("warm_up", backend=backend)["problem"]
-        try:  # In a worker first: a mismatched extension may crash on import.
-            problem = self.ask("probe", need=need)["problem"]
+    def prepare(self, needs: Iterable[str], interpreter: bool = False) -> None:
+        """Probe and preload, all at once. `backend:NAME` asks for a compiler."""
+        if interpreter:
+            self._launch(interpreted=True)
+        new = [need for need in dict.fromkeys(needs) if need not in self._problems]
+        if "native" in new and not self.device.runs_native:
+            self._problems["native"] = "the native kernels are for CPUs; use --device cpu"
+            new.remove("native")
+        backends = [need for need in new if need.startswith("backend:")]
+        request = self._set_up_server if self.device.survives_fork else self.ask
+        with _starting(), contextlib.ExitStack() as workers:
+            # In workers first: a mismatched extension may crash on import.
+            probes = {need: self.worker() for need in new if need not in backends}
+            for need, worker in probes.items():
+                workers.callback(worker.close)
+                worker.send("probe", need=need)
+            for need in backends:
+                self._problems[need] = request("warm_up", backend=need.partition(":")[2])["problem"]
+            for need, worker in probes.items():
+                self._problems[need] = self._verdict(need, worker)
+                if self.device.survives_fork and not self._problems[need]:
+                    self._set_up_server("preload", modules=stack.MODULES.get(need, ()))
+            if interpreter:
+                self._server(interpreted=True)
+
+    def _verdict(self, need: str, probe: Worker) -> str | None:
+        try:
+            return probe.receive()["problem"]
         except Failure as failure:
             mend = stack.mend(need, self.facts["versions"]["torch"], self.device.fbgemm_wheel)
             return f"{need} is not usable ({failure.reason}). {mend}"
-        if shared and not problem:
-            self._set_up_server("preload", modules=stack.MODULES.get(need, ()))
-        return problem
+
+    def problem(self, needs: Sequence[str]) -> str | None:
+        """Why one of `needs` is not met, with the mend."""
+        self.prepare(needs)
+        return next(filter(None, map(self._problems.get, needs)), None)
 
     def bandwidth(self) -> float:
         if self._bandwidth is None:

@@ -19,6 +19,8 @@ def merge(by_rank: Mapping[int, Message]) -> Message:
     merged = dict(replies[0])
     for key in merged.keys() & WORST_IS_LARGEST:
         merged[key] = max((r[key] for r in replies if r[key] is not None), default=None)
+    if "cores" in merged:
+        merged["cores"] = sum(reply["cores"] for reply in replies)
     if "seconds" in merged:
         seconds = [reply["seconds"] for reply in replies]
         merged["seconds"] = None if None in seconds else max(seconds)

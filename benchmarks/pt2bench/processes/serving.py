@@ -3,14 +3,15 @@
 import os
 from pathlib import Path
 
+from pt2bench.processes.forker import Forker
 from pt2bench.processes.ranks import LocalRanks
 from pt2bench.processes.wire import Wire
 from pt2bench.scenario import SCRATCH_VARIABLE
 from pt2bench.worker.service import Service
 
 
-def serve(wire: Wire) -> None:
-    service = Service()
+def serve(wire: Wire, service: Service | None = None) -> None:
+    service = service or Service()
     ranks = None
     while request := wire.receive():
         if ranks:
@@ -19,4 +20,6 @@ def serve(wire: Wire) -> None:
             ranks = LocalRanks(request["count"], Path(os.environ[SCRATCH_VARIABLE]), serve)
             wire.send({})
         else:
-            wire.send(service.answer(action, request))
+            wire.send(reply := service.answer(action, request))
+            if reply.get("can_fork"):
+                Forker(wire, lambda own: serve(own, service)).run()

@@ -9,7 +9,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from pt2bench.report.findings import findings
+from pt2bench.report.advice import advice
+from pt2bench.report.answer import answer
+from pt2bench.report.notes import notes
 from pt2bench.report.table import by_case, cells, fitted, printable
 from pt2bench.results.rows import KEYS, Row
 from pt2bench.units import human_figure
@@ -17,11 +19,11 @@ from pt2bench.units import human_figure
 FORMATS = ("table", "markdown", "csv", "json")
 
 
-def format_rows(rows: Sequence[Row], form: str) -> str:
+def format_rows(rows: Sequence[Row], form: str, request: Mapping[str, Any]) -> str:
     """`rows` in any format but the terminal table."""
     if form == "markdown":
         return "\n\n".join(
-            _markdown_case(heading, group) for heading, group in by_case(rows).items()
+            _markdown_case(heading, group, request) for heading, group in by_case(rows).items()
         )
     return format_records([row.to_dict() for row in rows], KEYS, form)
 
@@ -57,18 +59,26 @@ def markdown_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> st
     )
 
 
-def _markdown_case(heading: str, rows: Sequence[Row]) -> str:
-    notes = "\n".join(f"- {markdown_text(line)}" for line in findings(rows))
-    return f"### {markdown_text(heading)}\n\n{markdown_table(*cells(rows))}\n\n{notes}".rstrip()
+def _markdown_case(heading: str, rows: Sequence[Row], request: Mapping[str, Any]) -> str:
+    found = answer(rows, request)
+    parts = [
+        f"### {markdown_text(heading)}",
+        markdown_text(found.sentence),
+        f"To settle it:\n\n    {printable(' '.join(found.command))}" * bool(found.command),
+        markdown_text(advice(rows) or ""),
+        markdown_table(*cells(rows)),
+        "\n".join(f"- {markdown_text(line)}" for line in notes(rows)),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
-def format_flat(records: Sequence[Mapping[str, Any]], form: str) -> str:
+def format_flat(records: Sequence[Mapping[str, Any]], form: str, text_columns: int = 1) -> str:
     """Records in any format, a line each."""
     keys = list(records[0])
     if form in ("json", "csv"):
         return format_records(records, keys, form)
     lines = [[_flat_cell(record[key]) for key in keys] for record in records]
-    return markdown_table(keys, lines) if form == "markdown" else fitted(keys, lines, 1)
+    return markdown_table(keys, lines) if form == "markdown" else fitted(keys, lines, text_columns)
 
 
 def _flat_cell(value: Any) -> str:

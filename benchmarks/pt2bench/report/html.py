@@ -12,8 +12,10 @@ import jinja2
 
 from pt2bench import units
 from pt2bench.report import table
-from pt2bench.report.findings import findings
+from pt2bench.report.advice import advice
+from pt2bench.report.answer import answer, plus_or_minus, times, versus
 from pt2bench.report.history import describe_change
+from pt2bench.report.notes import notes
 from pt2bench.results.rows import Row
 from pt2bench.results.store import NIGHTLY, Run
 from pt2bench.verdicts.history import Series, series_of
@@ -56,12 +58,13 @@ def render_html(shown: Run, runs: Sequence[Run]) -> str:
     )
     environment.filters |= {"seconds": units.human_seconds, "bytes": units.human_bytes}
     environment.filters["apply"] = lambda row, show: show(row)
+    environment.filters["versus"] = _versus
     alerts = {(run.id, name) for run in runs for name in _alerted_rows(run)}
     trends = (_trend(series, alerts) for series in series_of(runs))
     return environment.get_template("report.html.jinja").render(
         run=shown,
         footer=table.render_footer(shown),
-        cases=[_case(heading, rows) for heading, rows in table.by_case(shown.rows).items()],
+        cases=[_case(heading, rows, shown) for heading, rows in table.by_case(shown.rows).items()],
         column=table.COLUMNS,
         compiled=_compile_costs(shown.rows),
         trends=[trend for trend in trends if trend],
@@ -69,15 +72,23 @@ def render_html(shown: Run, runs: Sequence[Run]) -> str:
     )
 
 
-def _case(heading: str, rows: Sequence[Row]) -> dict[str, Any]:
+def _case(heading: str, rows: Sequence[Row], run: Run) -> dict[str, Any]:
     return {
         "heading": heading,
         "rows": rows,
         "own_columns": table.own_columns(rows),
-        "notes": findings(rows, most_reasons=100),
+        "notes": notes(rows),
+        "answer": answer(rows, run.manifest.request),
+        "advice": advice(rows),
+        "timed": [row for row in rows if row.latency_s],
         "x": LogScale.over([1.0, *(row.speedup for row in rows)], 0, 220, margin=1.6),
         "most_bytes": max(row.peak_bytes or 1 for row in rows),
     }
+
+
+def _versus(row: Row, other: Row) -> str:
+    ratio = versus(row, other)
+    return "" if row is other else f"{times(ratio.centre)} {plus_or_minus(ratio)}"
 
 
 def _compile_costs(rows: Sequence[Row]) -> dict[str, Any]:

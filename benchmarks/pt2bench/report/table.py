@@ -1,34 +1,42 @@
-"""The terminal table: at most 100 columns, a block for each case, then a few plain lines."""
+"""The terminal table: at most 100 columns, and for each case its answer, rows and notes."""
 
 import functools
 import textwrap
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from tabulate import tabulate
 
+from pt2bench.errors import unknown
+from pt2bench.measure.intervals import Interval
 from pt2bench.metrics import BUILD_FIGURES, COLD, LATENCY, PEAK, WARM, Metric
-from pt2bench.report.findings import findings
+from pt2bench.report.advice import advice
+from pt2bench.report.answer import answer, plus_or_minus, times, versus
+from pt2bench.report.notes import notes
 from pt2bench.results.rows import Row
 from pt2bench.results.store import Run
-from pt2bench.units import MISSING, human_figure, three_digits
+from pt2bench.units import MISSING, human_figure
 
 WIDTH = 100
 KeyT = TypeVar("KeyT", bound=Hashable)
 
 
 def _interval(row: Row) -> str:
-    if row.latency_s is None or row.latency_low_s is None or row.latency_high_s is None:
+    """Of the speed-up; without one, of the latency."""
+    own = (row.speedup, row.speedup_low, row.speedup_high)
+    figures = own if row.speedup else (row.latency_s, row.latency_low_s, row.latency_high_s)
+    if not all(figures) or (row.speedup and row.variant == row.baseline):
         return MISSING
-    spread = max(row.latency_high_s - row.latency_s, row.latency_s - row.latency_low_s)
-    percent = 100 * spread / row.latency_s
-    return f"±{percent:.0f}%" if percent < 999 else ">999%"
+    return plus_or_minus(Interval(*filter(None, figures)))
 
 
 def _speedup(row: Row) -> str:
-    if row.speedup is None:
-        return MISSING
-    return f"{'~' * row.within_noise}{three_digits(row.speedup)}×"
+    return MISSING if row.speedup is None else "~" * row.within_noise + times(row.speedup)
+
+
+def _cores(row: Row) -> str:
+    return MISSING if (cores := row.extra.get("cores_used")) is None else f"{cores:.1f}"
 
 
 def _counts(row: Row) -> str:
@@ -52,8 +60,9 @@ COLUMNS: dict[str, Callable[[Row], str]] = dict(
         ("variant", lambda row: row.variant),
         ("status", lambda row: row.status),
         _column(LATENCY),
-        ("95%", _interval),
         ("speedup", _speedup),
+        ("95%", _interval),
+        ("cores", _cores),
         _column(COLD),
         _column(WARM),
         ("g/r/b", _counts),
@@ -61,8 +70,9 @@ COLUMNS: dict[str, Callable[[Row], str]] = dict(
     ]
 )
 LEGEND = (
-    "cold, warm: compile time with empty and filled caches. g/r/b: graphs, recompiles, graph "
-    "breaks. ~: within noise of the baseline."
+    "95%: the interval of the speed-up, or without one, of the latency. cores: CPU time over wall "
+    "time. cold, warm: compile time with empty and filled caches. g/r/b: graphs, recompiles, "
+    "graph breaks. ~: within noise of the baseline."
 )
 
 
@@ -88,27 +98,61 @@ def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     return [label for label, _ in shown], [[show(row) for _, show in shown] for row in rows]
 
 
-def render_rows(rows: Iterable[Row]) -> str:
+def against(rows: Sequence[Row], variant: str) -> list[Row]:
+    """The rows with their speed-ups taken against `variant`, in each case that timed it."""
+    bases = {(r.scenario, r.case): r for r in rows if r.variant == variant and r.latency_s}
+    if not bases:
+        raise unknown("timed variant", variant, (row.variant for row in rows if row.latency_s))
+
+    def rebased(row: Row) -> Row:
+        if not (row.latency_s and (base := bases.get((row.scenario, row.case)))):
+            return row
+        centre, low, high = versus(row, base)
+        extra = {key: v for key, v in row.extra.items() if key != "baseline_stands_in_for"}
+        row = replace(row, baseline=variant, extra=extra)
+        return replace(row, speedup=centre, speedup_low=low, speedup_high=high)
+
+    return list(map(rebased, rows))
+
+
+def render_rows(rows: Iterable[Row], request: Mapping[str, Any]) -> str:
     blocks = []
     for heading, group in by_case(rows).items():
-        notes = [wrapped(line, indent="  ") for line in findings(group)]
-        blocks.append("\n".join([wrapped(heading), fitted(*cells(group), text_columns=2), *notes]))
+        found = answer(group, request)
+        lines = [wrapped(heading), wrapped(found.sentence + " To settle it:" * bool(found.command))]
+        lines += filter(None, [_folded(found.command), wrapped(advice(group) or "")])
+        lines += [fitted(*cells(group), text_columns=2), *(wrapped(n, "  ") for n in notes(group))]
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
+
+
+def _folded(command: Sequence[str]) -> str:
+    """Between its words only, so that it can still be pasted."""
+    lines: list[str] = []
+    for word in map(printable, command):
+        if lines and len(lines[-1]) + len(word) < WIDTH - 3:
+            lines[-1] += " " + word
+        else:
+            lines.append("    " + word)
+    return " \\\n".join(lines)
 
 
 def fitted(headers: Sequence[str], lines: Sequence[Sequence[str]], text_columns: int) -> str:
     """A table within `WIDTH`, made so by folding its widest text column."""
     align = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
     lines = [[printable(cell) for cell in line] for line in lines]
+    # As a line, because tabulate would widen each column beyond its header.
+    lines.insert(0, [*map(printable, headers)])
     draw = functools.partial(
-        tabulate, lines, [*map(printable, headers)], disable_numparse=True, colalign=align
+        tabulate, lines, tablefmt="simple", disable_numparse=True, colalign=align
     )
     widths = [max(len(line[column]) for line in lines) or 1 for column in range(text_columns)]
     table = draw()
-    while max(map(len, table.splitlines())) > WIDTH and max(widths) > 8:
+    while len(table.partition("\n")[0]) > WIDTH and max(widths) > 8:
         widths[widths.index(max(widths))] -= 1
         table = draw(maxcolwidths=widths)
-    return table
+    rule, header, *body, _ = table.splitlines()
+    return "\n".join([header, rule, *body])
 
 
 def printable(text: str) -> str:
@@ -139,4 +183,4 @@ def render_footer(run: Run) -> str:
 
 
 def render_run(run: Run) -> str:
-    return f"{render_rows(run.rows)}\n\n{render_footer(run)}"
+    return f"{render_rows(run.rows, run.manifest.request)}\n\n{render_footer(run)}"

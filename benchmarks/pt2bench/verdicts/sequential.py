@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pt2bench.measure.intervals import log_interval
+from pt2bench.measure.intervals import estimate
 from pt2bench.verdicts.compare import Change
 
 FALSE_ALARMS_PER_RUN = 0.01
@@ -35,8 +35,8 @@ def decide(ratios: Sequence[float], rows: int) -> Decision:
     ratio = statistics.geometric_mean(ratios)
     if len(ratios) < LOOKS[0]:
         return Decision(Change.INCONCLUSIVE, ratio)
-    low, high = log_interval(ratios, FALSE_ALARMS_PER_RUN / (rows * len(LOOKS)))
-    least, most = log_interval(ratios, MISS_PER_LOOK)
+    _, low, high = estimate(ratios, FALSE_ALARMS_PER_RUN / (rows * len(LOOKS)))
+    _, least, most = estimate(ratios, MISS_PER_LOOK)
     verdict = Change.INCONCLUSIVE
     if ratio > LEAST_CHANGE and low > LAYOUT_BIAS:
         verdict = Change.REGRESSION
@@ -44,7 +44,7 @@ def decide(ratios: Sequence[float], rows: int) -> Decision:
         verdict = Change.IMPROVEMENT
     elif 1 / LEAST_CHANGE <= ratio <= LEAST_CHANGE and least > 1 / RULED_OUT and most < RULED_OUT:
         verdict = Change.UNCHANGED
-    return Decision(verdict, ratio, *log_interval(ratios))
+    return Decision(verdict, *estimate(ratios))
 
 
 def is_settled(ratios: Sequence[float], rows: int) -> bool:

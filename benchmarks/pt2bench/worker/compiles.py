@@ -4,12 +4,13 @@ import itertools
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 from pt2bench.environment import torch_private
+from pt2bench.errors import shortened
+from pt2bench.scenario import Step
 
 LIMIT_HIT = "recompile limit exceeded"
 DISABLED = "torch.compiler.disable"
@@ -41,8 +42,8 @@ class CompileLog:
             "break_reasons": [f"{site}: {reason}" for site, reason in self._breaks.items()],
         }
 
-    def seconds(self) -> float | None:
-        attempts = torch_private.compile_attempts()
+    def seconds(self, skipping: int = 0) -> float | None:
+        attempts = torch_private.compile_attempts()[skipping:]
         return covered((a.start_s, a.end_s) for a in attempts) if attempts else None
 
     def fallbacks(self) -> list[str]:
@@ -70,42 +71,56 @@ def covered(spans: Iterable[tuple[float, float]]) -> float:
     return total
 
 
-@dataclass(frozen=True)
-class Execution:
-    """What ran during some steps. The counters are by class."""
+class Watcher:
+    """Notes what runs during some steps.
 
-    compiled_steps: int
-    modules: Counter[str]
-    """Those given to `torch.compile`."""
-    eager_modules: Counter[str]
+    Dynamo runs a rewritten copy of a function, so the original runs only on a fallback.
+    """
 
+    def __init__(self) -> None:
+        self.modules = {id(module): module for module in torch_private.compiled_modules()}
+        self._forwards = {id(getattr(m.forward, "__code__", None)) for m in self.modules.values()}
+        self._rewritten = torch_private.rewritten_code_ids()
+        self._eager: set[int] = set()
+        self._ran_compiled: list[bool] = []
+        torch_private.hide_from_dynamo(self._on_event.__code__)
 
-def watch(steps: Iterable[Callable[[], object]]) -> Execution:
-    """Dynamo runs a rewritten copy of a function, so the original runs only on a fallback."""
-    modules = {id(module): module for module in torch_private.compiled_modules()}
-    forwards = {id(getattr(module.forward, "__code__", None)) for module in modules.values()}
-    rewritten = torch_private.rewritten_code_ids()
-    eager: set[int] = set()
-    compiled: list[bool] = []
+    def watching(self, step: Step) -> Step:
+        def watched(batch: Any) -> Any:
+            self._ran_compiled.append(False)
+            sys.setprofile(self._on_event)
+            try:
+                return step(batch)
+            finally:
+                sys.setprofile(None)
 
-    def on_event(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and id(frame.f_code) in rewritten:
-            compiled[-1] = True
-        elif event == "call" and id(frame.f_code) in forwards:
+        return watched
+
+    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and id(frame.f_code) in self._rewritten:
+            self._ran_compiled[-1] = True
+        elif event == "call" and id(frame.f_code) in self._forwards:
             first = frame.f_locals.get(frame.f_code.co_varnames[0])
-            eager.add(id(first[0] if isinstance(first, tuple) and first else first))
+            self._eager.add(id(first[0] if isinstance(first, tuple) and first else first))
 
-    torch_private.hide_from_dynamo(on_event.__code__)
-    for step in steps:
-        compiled.append(False)
-        sys.setprofile(on_event)
-        try:
-            step()
-        finally:
-            sys.setprofile(None)
-    classes = {key: type(module).__name__ for key, module in modules.items()}
-    ran_eagerly = Counter(classes[key] for key in eager & classes.keys())
-    return Execution(sum(compiled), Counter(classes.values()), ran_eagerly)
+    def fallbacks(self, promises_compile: bool) -> list[str]:
+        classes = {key: type(module).__name__ for key, module in self.modules.items()}
+        total, eager = Counter(classes.values()), Counter(map(classes.get, self._eager))
+        causes = [
+            f"{eager[kind]} of {n} {kind}s ran eagerly" for kind, n in total.items() if eager[kind]
+        ]
+        if promises_compile or self.modules:
+            if not torch_private.graph_count():
+                causes.append("no graph was compiled")
+            elif missed := self._ran_compiled.count(False):
+                causes.append(f"{missed} of {len(self._ran_compiled)} batches ran no compiled code")
+        return causes
+
+    def figures(self) -> dict[str, int]:
+        eager = len(self._eager & self.modules.keys())
+        return (
+            {"compiled_modules": len(self.modules), "eager_modules": eager} if self.modules else {}
+        )
 
 
 def _headline(reason: str) -> str:
@@ -113,10 +128,10 @@ def _headline(reason: str) -> str:
     lines = [line.strip() for line in reason.splitlines() if line.strip()] or [""]
     for above, line in itertools.pairwise(lines):
         if line.startswith("Explanation:"):
-            return above[:200]
-    return lines[0][:200]
+            return shortened(above, 200)
+    return shortened(lines[0], 200)
 
 
 def _failed_guard(reason: str) -> str:
     guard = re.sub(r"^\S*\d+/\d+: ", "", reason.strip().splitlines()[0])
-    return re.sub(r"\s+", " ", guard.partition(". Guard failed on a parameter")[0])[:300]
+    return shortened(guard.partition(". Guard failed on a parameter")[0], 300)

@@ -23,12 +23,10 @@ def seed(value: int = 0) -> None:
     torch.manual_seed(value)
 
 
-def answer_of(step: Step, batch: Any, position: int) -> Any:
+def answer_of(step: Observed, batch: Any, position: int, run: Step | None = None) -> Any:
     seed(position)  # So that dropout draws the same mask in every variant.
-    if not isinstance(step, Observed):
-        return step(batch)
     step.before()
-    return step.answer(step.run(batch))
+    return step.answer((run or step.run)(batch))
 
 
 def load_stream(scenario: Scenario[Any], case: Any, file: Path) -> list[Any]:
@@ -50,9 +48,10 @@ def load_stream(scenario: Scenario[Any], case: Any, file: Path) -> list[Any]:
 class Reference:
     def __init__(self, file: Path) -> None:
         self._passes = torch.load(file, weights_only=False, mmap=True)
+        self.stateless = len(self._passes) == 1
 
     @staticmethod
-    def record(step: Step, batches: Sequence[Any], file: Path) -> None:
+    def record(step: Observed, batches: Sequence[Any], file: Path) -> None:
         passes: list[list[Any]] = []
         for _ in range(PASSES):
             passes.append([])
@@ -67,10 +66,6 @@ class Reference:
             for (first, sizes), (again, _) in zip(passes[0], passes[-1], strict=True)
         )
         torch.save(passes if collectives.largest(not repeats) else passes[:1], file)
-
-    def covers(self, pass_number: int) -> bool:
-        """A step without state can be checked at any time; one with state only at the start."""
-        return len(self._passes) == 1 or pass_number < len(self._passes)
 
     def mismatch(
         self, answer: Any, pass_number: int, position: int, tolerance: check.Tolerance

@@ -8,7 +8,7 @@ steps = Steps(__name__)
 scenario = Scenario(
     "gauc",
     Case,
-    version=1,
+    version=2,
     summary="group AUC: torchrec, padded and padding-free forms, with and without compile",
     presets=PRESETS,
 )
@@ -20,6 +20,12 @@ scenario.tolerance(lambda case: 1e-6)
 TORCHREC = {"needs": ("fbgemm", "torchrec"), "reference": steps.by_sort_order}
 scenario.baseline(steps.torchrec, **TORCHREC)
 scenario.variant(steps.torchrec_compiled, **TORCHREC, expect="fallback")
+scenario.variant(
+    steps.torchrec_bounded,
+    needs=("fbgemm", "torchrec"),
+    reference=steps.by_sort_order_at_the_bound,
+    compiled=True,
+)
 scenario.variant(steps.padded)
 scenario.variant(steps.padded_compiled, eager_twin="padded")
 scenario.variant(steps.padded_mended, max_recompiles=0, eager_twin="padded")

@@ -19,6 +19,7 @@ class Case:
     lengths: str = param(
         "even", "of bags or groups", choices=("fixed", "even", "skewed"), replaced_by="data"
     )
+    batch: int | None = param(None, "groups in a batch; default: all of them", minimum=1)
     tasks: int = param(1, "scored at once", minimum=1, replaced_by="data")
     weighted: bool = param(False, "give samples weights", replaced_by="data")
     weighting: str = param("equal", "of groups", choices=("equal", "impressions", "positives"))
@@ -26,6 +27,7 @@ class Case:
     seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
     backend: str = "inductor"
     file_slots: int = param(0, derived=True)
+    file_longest: int = param(0, derived=True)
 
 
 SKEWED = Case(groups=1024, length=6, lengths="skewed", tasks=2, weighted=True)
@@ -50,7 +52,9 @@ def prepare(case: Case) -> Case:
     from pt2bench.scenarios.gauc import groups
 
     lengths = groups.from_file(case).lengths
-    return replace(case, file_slots=len(lengths) * int(lengths.max()))
+    longest = int(lengths.max())
+    slots = min(case.batch or len(lengths), len(lengths)) * longest
+    return replace(case, file_slots=slots, file_longest=longest)
 
 
 def footprint(case: Case) -> int:
@@ -59,5 +63,10 @@ def footprint(case: Case) -> int:
 
 def reduced(case: Case) -> Case:
     return replace(
-        case, data=None, groups=min(case.groups, 8), length=min(case.length, 20), batches=1
+        case,
+        data=None,
+        batch=None,
+        groups=min(case.groups, 8),
+        length=min(case.length, 20),
+        batches=1,
     )

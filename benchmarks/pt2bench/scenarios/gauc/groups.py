@@ -25,9 +25,23 @@ class Groups(NamedTuple):
 
 
 def stream(case: Case) -> Iterator[Groups]:
-    if case.data:
-        yield from_file(case)
-        return
+    for whole in [from_file(case)] if case.data else _drawn(case):
+        size, offsets = case.batch or len(whole.lengths), draws.offsets_of(whole.lengths)
+        for first in range(0, len(whole.lengths), size):
+            lengths = whole.lengths[first : first + size]
+            span = slice(offsets[first], offsets[first + len(lengths)])
+            predictions, labels, weights, ones = (
+                None if array is None else array[:, span].copy()
+                for array in (whole.predictions, whole.labels, whole.weights, whole.ones)
+            )
+            yield Groups(predictions, labels, lengths.copy(), weights, ones)
+
+
+def longest(case: Case) -> int:
+    return case.file_longest or max(int(batch.lengths.max()) for batch in stream(case))
+
+
+def _drawn(case: Case) -> Iterator[Groups]:
     rng = np.random.default_rng(case.seed)
     for number in range(case.batches):
         count = case.groups - number * case.groups // (8 * case.batches)

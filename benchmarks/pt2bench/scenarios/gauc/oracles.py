@@ -41,6 +41,11 @@ def _pairs_won(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -
 
 def gauc(batch: Groups, weighting: str) -> torch.Tensor:
     """The chance that a group's positive outscores its negative, with ties at half, by task."""
+    total, weight = gauc_sums(batch, weighting)
+    return total / weight
+
+
+def gauc_sums(batch: Groups, weighting: str) -> torch.Tensor:
     scores, positives, negatives, lengths = _arrays(batch)
     sums = np.zeros((2, len(scores)))
     for block in _equal_length_groups(lengths):
@@ -53,18 +58,23 @@ def gauc(batch: Groups, weighting: str) -> torch.Tensor:
                 both
             ]
             sums[:, task] += share @ auc, share.sum()
-    return torch.from_numpy(sums[0]) / torch.from_numpy(sums[1])
+    return torch.from_numpy(sums)
 
 
-def gauc_as_torchrec_defines_it(batch: Groups) -> torch.Tensor:
+def gauc_as_torchrec_defines_it(batch: Groups, padded_to: int = 0) -> torch.Tensor:
+    total, count = torchrec_sums(batch, padded_to)
+    return (total + 1e-9) / (count + 2e-9)
+
+
+def torchrec_sums(batch: Groups, padded_to: int = 0) -> torch.Tensor:
     """A tie goes to whichever sample `argsort` puts later in the zero-padded row.
 
-    A group whose non-zero scores all equal its first is left out, and the ratios have epsilons.
+    A group whose non-zero scores all equal its first is left out.
     """
     scores, positives, negatives, lengths = _arrays(batch)
     sums = np.zeros((2, len(scores)))
     for block in _equal_length_groups(lengths):
-        padding = ((0, 0), (0, lengths.max() - block.shape[1]))
+        padding = ((0, 0), (0, (padded_to or lengths.max()) - block.shape[1]))
         for task in range(len(scores)):
             score, positive, negative = (
                 np.pad(values[task][block], padding) for values in (scores, positives, negatives)
@@ -75,4 +85,4 @@ def gauc_as_torchrec_defines_it(batch: Groups) -> torch.Tensor:
             kept = (pairs > 0) & ((score != score[:, :1]) & (score != 0)).any(1)
             auc = (positive * negative.cumsum(1)).sum(1) / (pairs + 1e-10)
             sums[:, task] += auc[kept].sum(), kept.sum()
-    return torch.from_numpy((sums[0] + 1e-9) / (sums[1] + 2e-9))
+    return torch.from_numpy(sums)

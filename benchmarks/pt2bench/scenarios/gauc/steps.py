@@ -1,6 +1,7 @@
 """The ways to compute GAUC that the `gauc` scenario times."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -32,7 +33,9 @@ def stream(case: Case) -> Iterator[Groups]:
 
 def _require_room_to_pad(case: Case) -> None:
     longest = case.length * {"fixed": 1, "even": 1.5, "skewed": LONGEST_OVER_MEAN}[case.lengths]
-    needed = BYTES_PER_PADDED_SLOT * (case.file_slots or case.groups * longest * case.tasks)
+    needed = BYTES_PER_PADDED_SLOT * (
+        case.file_slots or min(case.batch or case.groups, case.groups) * longest * case.tasks
+    )
     if current_device() == "cpu" and needed > (free := available_memory()):
         raise Unsupported(
             f"padding every group to the longest needs about {human_bytes(needed)}, and "
@@ -44,18 +47,31 @@ def by_pairs(case: Case) -> Step:
     return lambda batch: oracles.gauc(batch, case.weighting)
 
 
-def by_sort_order(case: Case) -> Step:
+def by_sort_order(case: Case) -> Callable[..., Tensor]:
     if case.weighting != "equal":
         raise Unsupported("torchrec weights groups equally; use --weighting equal")
     _require_room_to_pad(case)
     return oracles.gauc_as_torchrec_defines_it
 
 
-def _reported(step: Step, note: str | None = None, **hooks: Any) -> Observed:
-    def figures(by_task: Tensor) -> dict[str, Any]:
-        return {"gauc": by_task.mean().item(), **({"note": note} if note else {})}
+def by_sort_order_at_the_bound(case: Case) -> Step:
+    return functools.partial(by_sort_order(case), padded_to=groups.longest(case))
 
-    return Observed(step, figures=figures, **hooks)
+
+def _reported(case: Case, step: Step, sums: Callable[[Groups], Tensor], **hooks: Any) -> Observed:
+    """Reports the first batch's GAUC; or for a file, that of all its batches together."""
+
+    def whole_file(batches: Sequence[Groups], values: Sequence[Tensor]) -> dict[str, Any]:
+        shares = torch.stack([sums(batch)[1] for batch in batches])
+        weighted = torch.stack(list(values)).double().cpu().nan_to_num() * shares
+        return {"gauc": (weighted.sum(0) / shares.sum(0)).mean().item()}
+
+    def figures(by_task: Tensor) -> dict[str, Any]:
+        note = {"note": TORCHREC_NOTE} if sums is oracles.torchrec_sums else {}
+        return {"gauc": by_task.mean().item(), **note}
+
+    totals = whole_file if case.data and case.batch else None
+    return Observed(step, figures=figures, totals=totals, **hooks)
 
 
 def _weights_for_torchrec(batch: Groups) -> Tensor:
@@ -88,7 +104,7 @@ def torchrec(case: Case) -> Step:
         values = metric.compute()
         return torch.stack([values[f"gauc-{name}|lifetime_gauc"].reshape(()) for name in names])
 
-    return _reported(update, TORCHREC_NOTE, answer=compute, before=metric.reset)
+    return _reported(case, update, oracles.torchrec_sums, answer=compute, before=metric.reset)
 
 
 def torchrec_compiled(case: Case) -> Step:
@@ -102,7 +118,24 @@ def torchrec_compiled(case: Case) -> Step:
     def step(batch: Groups) -> Any:
         return caller(batch.predictions, batch.labels, _weights_for_torchrec(batch), batch.lengths)
 
-    return _reported(step, TORCHREC_NOTE, answer=gauc_from_states)
+    return _reported(case, step, oracles.torchrec_sums, answer=gauc_from_states)
+
+
+def torchrec_bounded(case: Case) -> Step:
+    """torchrec's own scoring as one graph, on groups padded to a bound with no host sync."""
+    bound = groups.longest(case)
+    to_3d, gauc_3d = torchrec_private.padded_gauc_functions()
+    compiled = torch.compile(gauc_3d, backend=case.backend, fullgraph=True)
+
+    def step(batch: Groups) -> Any:
+        columns = (batch.predictions, batch.labels, _weights_for_torchrec(batch))
+        # Contiguous first: with several tasks, the graph is three times slower on strided blocks.
+        blocks = [to_3d(x.T, batch.lengths, bound).permute(2, 0, 1).contiguous() for x in columns]
+        for block in blocks:
+            torch_private.mark_dynamic(block, 1)
+        return compiled(*blocks)
+
+    return _reported(case, step, oracles.torchrec_sums, answer=torchrec_private.gauc_functions()[1])
 
 
 def padded_gauc(
@@ -144,31 +177,33 @@ def jagged_gauc(
     return sums[:, 0] / sums[:, 1]
 
 
-def _step(function: Callable[..., Tensor], *options: Any, **named: Any) -> Step:
-    return _reported(lambda batch: function(*batch[:4], *options, **named))
+def _step(case: Case, function: Callable[..., Tensor], **named: Any) -> Step:
+    sums = functools.partial(oracles.gauc_sums, weighting=case.weighting)
+    weighting = case.weighting
+    return _reported(case, lambda batch: function(*batch[:4], weighting=weighting, **named), sums)
 
 
 def padded(case: Case) -> Step:
     _require_room_to_pad(case)
-    return _step(padded_gauc, case.weighting)
+    return _step(case, padded_gauc)
 
 
 def padded_compiled(case: Case) -> Step:
     _require_room_to_pad(case)
-    return _step(torch.compile(padded_gauc, backend=case.backend), case.weighting)
+    return _step(case, torch.compile(padded_gauc, backend=case.backend))
 
 
 def padded_mended(case: Case) -> Step:
     _require_room_to_pad(case)
-    return _step(_one_graph(padded_gauc, case), case.weighting, mended=True)
+    return _step(case, _one_graph(padded_gauc, case), mended=True)
 
 
 def jagged(case: Case) -> Step:
-    return _step(jagged_gauc, case.weighting)
+    return _step(case, jagged_gauc)
 
 
 def jagged_compiled(case: Case) -> Step:
-    return _step(_one_graph(jagged_gauc, case), case.weighting)
+    return _step(case, _one_graph(jagged_gauc, case))
 
 
 def _one_graph(function: Callable[..., Tensor], case: Case) -> Callable[..., Tensor]:
@@ -185,8 +220,8 @@ def _one_graph(function: Callable[..., Tensor], case: Case) -> Callable[..., Ten
 
 
 def native(case: Case) -> Step:
-    return _step(pt2bench_kernels.gauc, weighting=case.weighting, backend="native")
+    return _step(case, pt2bench_kernels.gauc, backend="native")
 
 
 def triton(case: Case) -> Step:
-    return _step(pt2bench_kernels.gauc, weighting=case.weighting, backend="triton")
+    return _step(case, pt2bench_kernels.gauc, backend="triton")

@@ -8,12 +8,13 @@ steps = Steps(__name__)
 scenario = Scenario(
     "jagged-embedding",
     case.Case,
-    version=1,
+    version=2,
     summary="pooled lookup over many tables, alone or fused with SGD or row-wise Adagrad",
     presets=case.PRESETS,
 )
 scenario.prepare(case.prepare)
 scenario.footprint(case.footprint)
+scenario.shared_footprint(case.shared_footprint)
 scenario.batches(steps.stream)
 scenario.reference(steps.float64)
 scenario.tolerance(case.tolerance)

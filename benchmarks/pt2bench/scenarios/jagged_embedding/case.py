@@ -39,9 +39,9 @@ class Case:
     pooling: str = param("sum", "of a bag's rows", choices=("sum", "mean", "weighted"))
     dtype: str = param("float32", "of the tables", choices=("float32", "bfloat16", "float16"))
     pages: str = param(
-        "own",
-        "of CPU tables: each library's own choice (native asks for huge ones), or one size for all",
-        choices=("own", "small", "huge"),
+        "small",
+        "of CPU tables, for all variants; own lets native alone ask for huge ones",
+        choices=("small", "huge", "own"),
     )
     batches: int = param(3, "in the stream", minimum=1, replaced_by="data")
     seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
@@ -114,6 +114,14 @@ def footprint(case: Case) -> int:
         rows, ids = sum(case.table_rows), sum(case.table_bags)
     stream = case.batches * case.batch * (16 * ids + 8 * case.tables * case.dim)
     return rows * case.dim * element + stream
+
+
+def shares_tables(case: Case) -> bool:
+    return case.step == "forward" and case.pages == "small"
+
+
+def shared_footprint(case: Case) -> int:
+    return footprint(replace(case, batches=0)) if shares_tables(case) else 0
 
 
 def tolerance(case: Case) -> float:

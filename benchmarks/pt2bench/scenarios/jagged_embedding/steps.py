@@ -1,5 +1,6 @@
 """The ways to look up and update embedding tables that `jagged-embedding` times."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,15 +13,14 @@ from torch import Tensor
 from pt2bench.data import draws
 from pt2bench.errors import Unsupported
 from pt2bench.scenario import Observed, Step, current_device
-from pt2bench.scenarios.jagged_embedding import bags
+from pt2bench.scenarios.jagged_embedding import bags, weights
 from pt2bench.scenarios.jagged_embedding.case import Case
 from pt2bench_kernels import TableBatchedEmbeddingBag
-from pt2bench_kernels.huge_pages import use_huge_pages
 
 # Large enough that one missed update is far outside every dtype's tolerance.
 LEARNING_RATE = 0.125
 EPS = 1e-8
-PATTERN_ROWS = 1021
+UNEQUAL_PAGES = "its tables alone are on huge pages, so these are not equal terms"
 
 
 class OneTable(NamedTuple):
@@ -46,9 +46,9 @@ def stream(case: Case) -> Iterator[Batch]:
         by_table = []
         for table in tables:
             # Exact in bfloat16, because ATen takes them in the table's dtype.
-            weights = (torch.rand(len(table.ids)) + 0.5).bfloat16().to(dtype)
+            drawn = (torch.rand(len(table.ids)) + 0.5).bfloat16().to(dtype)
             offsets = torch.from_numpy(draws.offsets_of(table.lengths))
-            weighted = weights if case.pooling == "weighted" else None
+            weighted = drawn if case.pooling == "weighted" else None
             by_table.append(OneTable(torch.tensor(table.ids), offsets, weighted))
         given = [table.weights.float() for table in by_table if table.weights is not None]
         yield Batch(
@@ -72,24 +72,8 @@ def bytes_moved(case: Case, batch: Batch) -> int:
     return total
 
 
-def _fill(tables: Sequence[Tensor]) -> None:
-    """The same distinct rows in every variant, made quickly as sums of two small random sets."""
-    generator = torch.Generator().manual_seed(0)
-    for table in tables:
-        rows, dim = table.shape
-        whole, rest = divmod(rows, PATTERN_ROWS)
-        within = (torch.rand(min(rows, PATTERN_ROWS), dim, generator=generator) - 0.5).to(table)
-        across = (torch.rand(whole + 1, 1, dim, generator=generator) - 0.5).to(table)
-        if whole:
-            torch.add(within, across[:-1], out=table[: rows - rest].view(whole, PATTERN_ROWS, dim))
-        torch.add(within[:rest], across[-1], out=table[rows - rest :])
-
-
 def _observed(case: Case, step: Step, tables: Sequence[Tensor]) -> Observed:
     """Checks every row of every table after an update, through its product with a fixed vector."""
-    for table in tables if case.pages == "huge" else ():
-        use_huge_pages(table)
-    _fill(tables)
     probe = torch.rand(case.dim, generator=torch.Generator().manual_seed(1)) + 0.5
     probe = probe.to(tables[0].device)
 
@@ -102,19 +86,13 @@ def _observed(case: Case, step: Step, tables: Sequence[Tensor]) -> Observed:
     return Observed(step, answer)
 
 
-def _plain_tables(case: Case) -> list[Tensor]:
-    options = {"dtype": getattr(torch, case.dtype), "device": current_device()}
-    return [torch.empty(rows, case.dim, **options) for rows in case.table_rows]
-
-
 def _mode(case: Case) -> str:
     return "mean" if case.pooling == "mean" else "sum"
 
 
 def float64(case: Case) -> Step:
     """The definition: gather, scale and add in float64, and round only to store a row."""
-    case = replace(case, pages="huge")  # They fill sooner, and the reference is not timed.
-    tables = _plain_tables(case)
+    tables = weights.tables_in(weights.filled(case, huge=True), case)  # It is not timed.
     momenta = [table.new_zeros(len(table), dtype=torch.float64) for table in tables]
 
     def one_table(number: int, bags: OneTable, gradient: Tensor | None) -> Tensor:
@@ -164,7 +142,10 @@ def fbgemm(case: Case) -> Step:
     location = tbe.EmbeddingLocation.HOST if on_cpu else tbe.EmbeddingLocation.DEVICE
     compute = tbe.ComputeDevice.CPU if on_cpu else tbe.ComputeDevice.CUDA
     adagrad = case.step == "adagrad"
-    module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
+    module_type = tbe.SplitTableBatchedEmbeddingBagsCodegen
+    flat = weights.filled(case)
+    takes_buffers = "preallocated_host_buffers" in inspect.signature(module_type).parameters
+    module = module_type(
         [(rows, case.dim, location, compute) for rows in case.table_rows],
         weights_precision=tbe.SparseType.from_dtype(getattr(torch, case.dtype)),
         optimizer=tbe.OptimType.EXACT_ROWWISE_ADAGRAD if adagrad else tbe.OptimType.EXACT_SGD,
@@ -173,7 +154,9 @@ def fbgemm(case: Case) -> Step:
         stochastic_rounding=False,
         pooling_mode=tbe.PoolingMode[_mode(case).upper()],
         bounds_check_mode=tbe.BoundsCheckMode.WARNING,  # Its default: every id is checked.
+        **({"preallocated_host_buffers": {"weights": flat}} if on_cpu and takes_buffers else {}),
     )
+    (module.weights_host if on_cpu else module.weights_dev).data = flat
     return _observed(case, _fused_step(module), module.split_embedding_weights())
 
 
@@ -188,9 +171,12 @@ def native(case: Case, backend: str = "native") -> Step:
         device=current_device(),
         backend=backend,
         initialize=False,
-        huge_pages=case.pages != "small",
+        huge_pages=False,
     )
-    return _observed(case, _fused_step(module), module.tables())
+    starts = [*(int(table.storage_offset()) for table in module.tables()), len(module.weights)]
+    module.weights = weights.filled(case, starts, huge=case.pages == "own")
+    step = _observed(case, _fused_step(module), module.tables())
+    return replace(step, figures=lambda _: {"note": UNEQUAL_PAGES}) if case.pages == "own" else step
 
 
 def triton(case: Case) -> Step:
@@ -200,9 +186,9 @@ def triton(case: Case) -> Step:
 def _aten_lookup(tables: Sequence[Tensor], by_table: Sequence[OneTable], mode: str) -> Tensor:
     pooled = [
         F.embedding_bag(
-            ids, table, offsets, mode=mode, per_sample_weights=weights, include_last_offset=True
+            ids, table, offsets, mode=mode, per_sample_weights=scales, include_last_offset=True
         )
-        for table, (ids, offsets, weights) in zip(tables, by_table, strict=True)
+        for table, (ids, offsets, scales) in zip(tables, by_table, strict=True)
     ]
     return pooled[0] if len(pooled) == 1 else torch.cat(pooled, 1)
 
@@ -232,7 +218,7 @@ def _aten_update(
 
 
 def aten(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Step:
-    tables = _plain_tables(case)
+    tables = weights.tables_in(weights.filled(case), case)
     adagrad = case.step == "adagrad"
     momenta = [t.new_zeros(len(t), dtype=torch.float32) if adagrad else None for t in tables]
     lookup, update = wrap(_aten_lookup), wrap(_aten_update)

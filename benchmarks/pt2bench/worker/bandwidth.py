@@ -1,6 +1,4 @@
-"""Clocks: the mean time of a step over whole passes of the stream, and memory bandwidth."""
-
-import os
+"""How fast this device streams memory."""
 
 import torch
 
@@ -8,13 +6,6 @@ from pt2bench.environment.devices import Device
 from pt2bench.scenario import Step
 
 BANDWIDTH_BYTES = 512 << 20
-
-
-def move_to_cpu(turn: int) -> None:
-    """Start from the same CPU as the other variants this round; on a shared host they differ."""
-    allowed = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {sorted(allowed)[turn % len(allowed)]})
-    os.sched_setaffinity(0, allowed)
 
 
 def bandwidth(device: Device) -> float:

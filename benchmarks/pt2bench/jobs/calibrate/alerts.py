@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pt2bench.environment.machine import usable_cpus
-from pt2bench.jobs import planted
 from pt2bench.jobs.ab import Duel
+from pt2bench.jobs.calibrate import planted
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.plan import Request, make_plan
 from pt2bench.measure.references import References
@@ -19,7 +19,7 @@ from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts import sequential
 from pt2bench.verdicts.compare import Change
 
-PLANTS = [(workload, units) for workload in ("compute", "memory") for units in (0, 1, 2)]
+PLANTS = [(workload, percent) for workload in ("compute", "memory") for percent in (0, 10, 20)]
 RESAMPLED_RUNS = 500
 # Bursts of memory traffic and arithmetic of random length. It ends when its parent does.
 NEIGHBOUR = """
@@ -43,15 +43,15 @@ class Tally:
     """Of `RESAMPLED_RUNS`: whole runs with a false alarm, or single rows that caught the plant."""
 
 
-def calibrate(trials: int, rows: int, budget: float) -> list[Tally]:
-    tallies = {plant: Tally(plant[0], 100 * plant[1] // planted.UNITS) for plant in PLANTS}
-    tallies["recompile", 1] = Tally("recompile", 0)
+def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
+    tallies = {plant: Tally(*plant) for plant in PLANTS}
+    tallies["recompile", 10] = Tally("recompile", 0)
     with _busy_neighbour(), WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
         for trial in range(trials):
             print(f"trial {trial + 1} of {trials}", file=sys.stderr, flush=True)
-            for (workload, units), tally in tallies.items():
+            for (workload, percent), tally in tallies.items():
                 with References(base) as first, References(head) as second:
-                    duel = _duel(workload, units, [first, second], rows, budget)
+                    duel = _duel(workload, percent, [first, second], rows, budget)
                     metric = "recompiles" if workload == "recompile" else "latency_s"
                     found = [v.verdict for v in duel.run() if v.metric == metric]
                 tally.verdicts[found[0] if found else Change.INCONCLUSIVE] += 1
@@ -65,12 +65,14 @@ def calibrate(trials: int, rows: int, budget: float) -> list[Tally]:
 
 
 def _duel(
-    workload: str, units: int, references: list[References], rows: int, budget: float
+    workload: str, percent: int, references: list[References], rows: int, budget: float
 ) -> Duel:
     (base,) = make_plan(Request([planted.__file__], flags={"workload": workload}))
-    slowed = dataclasses.replace(base.named.case, extra_units=units)
+    slowed = dataclasses.replace(
+        base.named.case, units=base.named.case.units * (100 + percent) // 100
+    )
     head = dataclasses.replace(base, named=dataclasses.replace(base.named, case=slowed))
-    before, after = map(Arm, (base, head), [*base.variants] * 2, references)
+    before, after = map(Arm, (base, head), [base.variants[0]] * 2, references)
     return Duel(before, after, rows, 0 if workload == "recompile" else budget)
 
 

@@ -1,0 +1,1 @@
+"""`bench calibrate`: how far to trust this machine's intervals and alerts."""

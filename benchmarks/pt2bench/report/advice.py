@@ -1,0 +1,49 @@
+"""How to compile a user's model, said only as far as the rows show it."""
+
+from collections.abc import Sequence
+
+from pt2bench.measure.intervals import TIE
+from pt2bench.report.answer import Standings, debugging_backend, listed, times, versus
+from pt2bench.results.rows import Row, Status
+
+
+def advice(rows: Sequence[Row]) -> str | None:
+    if not (rows[0].scenario == "compile-granularity" and rows[0].params.get("model")):
+        return None
+    eager = next((row for row in rows if row.variant == "eager" and row.latency_s), None)
+    others = [row for row in rows if row is not eager]
+    compiled = [row for row in others if row.status == Status.OK and row.graphs]
+    if backend := debugging_backend(rows):
+        return f"No advice: {backend} is for debugging. Measure again without --backend."
+    if eager is None or not others:
+        return "No advice: that takes both eager and a compiled variant."
+    if not compiled:
+        return "No advice: no granularity was compiled as labelled; the causes are below."
+    gains = [row for row in compiled if versus(row, eager).low > 1]
+    if standings := Standings.of(row for row in gains if not versus(row, eager).is_tie):
+        return _use(standings, eager)
+    timed = [row for row in others if row.latency_s]
+    if may_gain := [row for row in timed if versus(row, eager).high > 1 + TIE]:
+        if partly := [row for row in may_gain if versus(row, eager).low > 1]:
+            return f"No advice yet: {listed(partly)} gained, but ran partly uncompiled; see below."
+        return f"No advice yet: {listed(may_gain)} may still be faster; measure for longer."
+    if "whole" not in {row.variant for row in compiled}:
+        return f"No advice yet: {listed(compiled)} gained nothing, but whole was not timed as such."
+    return f"Advice: stay eager. None of {listed(compiled)} is more than {TIE:.0%} faster."
+
+
+def _use(standings: Standings, eager: Row) -> str:
+    """Among granularities that are tied, or too close to call, the cheapest to compile."""
+    close = [standings.best, *standings.tied, *standings.undecided]
+    row = min(close, key=lambda row: row.compile_cold_s or 0)
+    text = (
+        f"Advice: use {row.variant}, which is {times(versus(row, eager).centre)} as fast as eager"
+    )
+    text += f" and the cheapest of {listed(close)} to compile." if close[1:] else "."
+    if isinstance(steps := row.extra.get("payback_steps"), int):
+        text += f" It pays for its compile time after {steps:,} steps."
+    if row.recompiles:
+        text += " If its recompiles come from changing shapes, try --dynamic true."
+    if row.graph_breaks:
+        text += " Removing the breaks below would give it larger graphs."
+    return text

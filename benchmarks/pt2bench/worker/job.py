@@ -1,0 +1,59 @@
+"""What a worker was asked to run."""
+
+import dataclasses
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from pt2bench.cases import restore_case
+from pt2bench.data import shared
+from pt2bench.environment import torch_private
+from pt2bench.errors import InputError, Unsupported
+from pt2bench.registry import load_scenario
+from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, current_device
+from pt2bench.worker import collectives
+from pt2bench.worker.reference import load_stream
+
+
+def own_copy(place: str) -> Path:
+    """This rank's copy of a file or folder in the scratch space."""
+    path = Path(os.environ[SCRATCH_VARIABLE], f"{place}-rank{collectives.rank()}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+class Job:
+    """One variant on one case."""
+
+    def __init__(
+        self, source: str, fields: dict[str, Any], at_default: list[str], variant: str, stream: str
+    ) -> None:
+        self.scenario = load_scenario(source)
+        # Under `bench ab`, this may be an older copy of the scenario than the one that planned.
+        unknown = fields.keys() - {
+            field.name for field in dataclasses.fields(self.scenario.case_type)
+        }
+        if lacking := (unknown - set(at_default)) | ({variant} - self.scenario.variants.keys()):
+            raise Unsupported(f"this side's scenario has no {', '.join(sorted(lacking))}")
+        self.case = restore_case(self.scenario, {k: fields[k] for k in fields.keys() - unknown})
+        self.variant = self.scenario.variants[variant]
+        shared.use(own_copy(f"{stream}-shared"))
+        self.batches = load_stream(self.scenario, self.case, own_copy(stream))
+        if current_device() != "cpu":
+            self.batches = torch_private.map_tensors(
+                lambda tensor: tensor.to(current_device()), self.batches
+            )
+
+
+def refuse_code_from_the_other_tree() -> None:
+    """An editable install can make an old commit import today's code, and so equal it."""
+    other, _, own = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)
+    innocent = tuple(folder + os.sep for folder in (own, sys.prefix, sys.base_prefix))
+    for name, module in list(sys.modules.items()) if other else ():
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        if file.startswith(other + os.sep) and not file.startswith(innocent):
+            raise InputError(
+                f"module '{name}' was imported from the working tree, not from the side being "
+                "measured; import it by a path relative to the repository's root or its src/"
+            )

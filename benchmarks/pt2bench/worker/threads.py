@@ -1,0 +1,85 @@
+"""Where a worker's threads run, and how many cores they really use."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from pt2bench.environment.machine import cpus_by_core
+
+TASKS = Path("/proc/self/task")
+PARALLEL_BYTES = 1 << 17  # Enough for torch to wake its team.
+OMP_PAUSE_HARD = 2
+
+
+def spread(first: int) -> None:
+    """Wake the threads on a core each, the same ones as in the other arms, and set them free.
+
+    After a stop, the scheduler often wakes two on one CPU, which can double a step. And on a
+    shared host, CPUs differ in speed.
+    """
+    cpus = cpus_by_core(frozenset(os.sched_getaffinity(0)))
+    team = _team()
+    places = {thread: cpus[(first + number) % len(cpus)] for number, thread in enumerate(team)}
+    masks = {}
+    for thread in reversed(team):  # This one last: a helper may be spinning on its CPU.
+        with contextlib.suppress(OSError):
+            masks[thread] = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, masks[thread] & {places[thread]})
+    if len(team) > 1:
+        torch.empty(PARALLEL_BYTES, dtype=torch.uint8, device="cpu").fill_(0)
+    for thread, mask in masks.items():
+        with contextlib.suppress(OSError):
+            os.sched_setaffinity(thread, mask)
+
+
+@functools.cache
+def _team() -> list[int]:
+    """This thread and its busiest helpers."""
+
+    def busy(thread: int) -> int:
+        with contextlib.suppress(OSError):
+            return int((TASKS / str(thread) / "schedstat").read_text().split()[0])
+        return 0
+
+    others = {int(task.name) for task in TASKS.iterdir()} - {os.getpid()}
+    return [os.getpid(), *sorted(others, key=busy, reverse=True)][: torch.get_num_threads()]
+
+
+def cores_used(work: Callable[[], object]) -> float:
+    """CPU time over wall time. It slows later steps a little, so time nothing after it."""
+    _stop_spinning()
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    return (time.process_time() - cpu) / (time.perf_counter() - wall)
+
+
+def _stop_spinning() -> None:
+    """An idle OpenMP thread spins, and looks busy, unless there are more threads than CPUs."""
+    libc, parked = ctypes.CDLL(None), threading.Event()
+
+    def park_a_team() -> None:
+        libc.GOMP_parallel(libc.getpid, None, (os.cpu_count() or 1) + 1, 0)
+        parked.set()
+        threading.Event().wait()
+
+    if hasattr(libc, "GOMP_parallel"):
+        threading.Thread(target=park_a_team, daemon=True).start()
+        parked.wait()
+
+
+def end_helpers() -> bool:
+    """Whether this is now the only thread, so that a fork is safe."""
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(OMP_PAUSE_HARD)
+    _team.cache_clear()
+    deadline = time.monotonic() + 0.05  # A joined thread leaves /proc a moment later.
+    while (others := len(list(TASKS.iterdir())) - 1) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return not others

@@ -1,0 +1,115 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import pt2bench
+from support import (
+    PLANTED,
+    ROOT,
+    SMALL,
+    bench,
+    bench_here,
+    by_variant,
+    git,
+    run_rows,
+    shared_workers,
+)
+
+GENERATIONS = PLANTED / "generations.py"
+FIRST_RELEASE = "31014d7"
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    log = tmp_path_factory.mktemp("log")
+    rows = run_rows(log / "results", GENERATIONS, "--log", log, "--processes", "4", status=1)
+    return by_variant(rows), log
+
+
+def test_later_generations_are_built_anew_on_the_warm_ones_compiled_code(four):
+    rows, log = four
+    pids, parents = zip(*map(str.split, (log / "compiled").read_text().splitlines()), strict=True)
+    assert len(set(pids)) == 4 and parents[2:] == (pids[1], pids[1])
+    row = rows["compiled"]
+    assert (row["status"], row["graphs"], row["recompiles"]) == ("ok", 1, 0)
+    assert (row["extra"]["processes"], row["extra"]["stopped_on"]) == (4, "processes")
+
+
+@pytest.mark.parametrize("name", ["compiled-with-state-in-its-module", "compiled-anew-each-time"])
+def test_a_step_that_cannot_be_built_twice_gets_fresh_processes(four, name):
+    row = four[0][name]
+    assert (row["status"], row["recompiles"], row["extra"]["processes"]) == ("ok", 0, 4)
+
+
+def test_every_generation_is_checked_and_watched(four):
+    rows, _ = four
+    assert rows["wrong-in-the-third"]["status"] == rows["wrong-in-the-fourth"]["status"] == "wrong"
+    assert rows["compiled-only-when-cold"]["status"] == "fallback"
+
+
+def test_any_two_variants_have_an_interval(four):
+    rows = {name: row for name, row in four[0].items() if row["latency_s"]}
+    for name, row in rows.items():
+        assert row["extra"]["versus"].keys() == rows.keys() - {name}
+        for other, (ratio, low, high) in row["extra"]["versus"].items():
+            assert low <= ratio <= high
+            assert ratio == pytest.approx(rows[other]["latency_s"] / row["latency_s"])
+    assert rows["erratic"]["extra"]["cores_used"] < 0.5
+
+
+def test_a_row_says_whether_its_precision_or_its_budget_stopped_it(tmp_path):
+    def run(variant, **effort):
+        options = {"results": tmp_path, "threads": 1, "log": str(tmp_path), **effort}
+        with shared_workers():
+            return pt2bench.run(GENERATIONS, variants=["plain", variant], **options)["extra"][1]
+
+    short = run("erratic", budget=0.01)
+    assert (short["stopped_on"], short["processes"]) == ("budget", 3)
+    assert "stopped on the budget" in bench_here("show", "--results", tmp_path).stdout
+    enough = run("compiled", precision=90, budget=200)
+    assert enough["stopped_on"] == "precision" and enough["processes"] >= 4
+
+
+def test_the_next_peer_stands_in_for_an_unsupported_baseline(tmp_path):
+    variants = ("--variant", "plain", "--variant", "compiled", "--variant", "erratic")
+    rows = by_variant(run_rows(tmp_path, GENERATIONS, "--log", tmp_path, "--absent", *variants))
+    assert rows["plain"]["status"] == "unsupported" and rows["compiled"]["speedup"] == 1
+    assert rows["erratic"]["baseline"] == "compiled" and rows["erratic"]["speedup"]
+    assert "compiled stands in" in bench_here("show", "--results", tmp_path).stdout
+
+
+def test_a_cases_own_precision_and_budget_keep_their_flags(tmp_path):
+    file = tmp_path / "own.py"
+    file.write_text(
+        GENERATIONS.read_text().replace('log: str = ""', 'precision: str = ""\n    budget: int = 0')
+    )
+    options = ("--variant", "plain", "--precision", "bf16", "--budget", "7")
+    (row,) = run_rows(tmp_path / "results", file, *options)
+    with shared_workers():
+        frame = pt2bench.run(
+            file, variants="plain", precision="bf16", budget=7, results=tmp_path, threads=1
+        )
+    assert row["params"] == frame["params"][0] and row["params"]["precision"] == "bf16"
+
+
+@pytest.mark.parametrize("driver", ["today's", "the first release's"])
+def test_ab_works_across_releases(tmp_path, driver):
+    if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=ROOT).returncode:
+        pytest.skip("needs the repository's history")
+    old = tmp_path / "old"
+    git(tmp_path, "clone", "--quiet", ROOT, old)
+    git(old, "checkout", "--quiet", FIRST_RELEASE)
+    what = ("jagged-layout", "--variant", "torch", *SMALL, "--budget", "1", "--format", "json")
+    if driver == "today's":
+        done = bench("ab", "--base", FIRST_RELEASE, *what, cwd=ROOT)
+    else:
+        for name in ("benchmarks", "kernels"):
+            shutil.copytree(ROOT / name, tmp_path / "new" / name)
+        sides = ("--base", sys.executable, "--head", tmp_path / "new")
+        done = bench("ab", *sides, *what, cwd=old, env={"PYTHONPATH": str(old / "benchmarks")})
+    verdicts = {verdict["metric"]: verdict for verdict in json.loads(done.stdout)}
+    assert verdicts["status"]["base"] == verdicts["status"]["head"] == "ok"
+    assert verdicts["latency_s"]["pairs"] >= 1 and verdicts["peak_bytes"]["verdict"] == "unchanged"
