@@ -76,6 +76,6 @@ def test_the_slices_of_a_pass_visit_every_batch_equally(batches, speeds):
 
 
 def test_close_arms_are_warmed_up_alike():
-    speeds = [0.029, 0.031, 0.3]
+    speeds = [0.024, 0.026, 0.3]
     slicing = Slicing.fitting(2, speeds)
     assert [slicing.slice(0, speed)["warm_up"] for speed in speeds] == [1, 1, 0]

@@ -108,7 +108,7 @@ class Parser(argparse.ArgumentParser):
             (
                 "budget",
                 "SECONDS",
-                "for each case after its cold compile; quick: 25, full: 120, more with --precision",
+                "for each case after its cold compile; quick: 22, full: 120, more with --precision",
             ),
         ):
             flags = [f"--{name}", f"--race-{name}"]

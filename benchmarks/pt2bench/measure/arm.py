@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +52,8 @@ class Arm:
         self.timed = variant.timed and not self.interpreted
         if variant.interpreted and self.interpreted:
             self.case = variant.interpreted(self.case)
+        self.set_up_seconds = 0.0
+        """What a routine generation costs before its timing."""
         self._worker: Callee | None = None
         self._retired: Worker | None = None
         self._parent: Parent | None = None
@@ -78,7 +81,11 @@ class Arm:
         arguments = self._fork(parent) | {"timed": self.timed}
         if len(self.evidence.step_seconds) >= WARM_GENERATION and self.pool.wire_version > 1:
             arguments["routine"] = True
-        return self._call("start", **arguments)
+        began, reply = time.monotonic(), self._call("start", **arguments)
+        self.set_up_seconds = time.monotonic() - began
+        if len(self.evidence.step_seconds) < WARM_GENERATION:  # Two passes, and compiling.
+            self.set_up_seconds = (self.set_up_seconds - (reply["compile_s"] or 0)) / 2
+        return reply
 
     def _start_with_inherited_code(self) -> Message | None:
         """None if the first such worker shows that the step cannot be built twice in a process.

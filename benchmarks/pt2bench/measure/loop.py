@@ -11,7 +11,7 @@ from pt2bench.processes.handles import Failure
 
 LEAST_PASSES = 3
 # More processes and more slices both narrow an interval; this is near the best split of the time.
-TIMING_PER_SET_UP = 1.2
+TIMING_PER_SET_UP = 1.6
 
 Rule = Callable[[Sequence[Arm]], Sequence[Arm]]
 """Of the arms that have just finished a generation, those that need another."""
@@ -45,11 +45,11 @@ class Race:
 
     def _generation(self) -> None:
         effort = self.arms[0].planned.effort
-        start = time.monotonic()
         with self.clock.charge("checking"):
             self._each(Arm.end_worker)
             self._each(self._start)
-        earned = min(TIMING_PER_SET_UP * (time.monotonic() - start), effort.most_timing)
+        set_up = sum(arm.set_up_seconds for arm in self.running)
+        earned = min(TIMING_PER_SET_UP * set_up, effort.most_timing)
         with self.clock.charge("measuring"):
             slicing, slices = self._time(max(earned, effort.least_timing * len(self.running)))
         with self.clock.charge("checking"):

@@ -26,7 +26,7 @@ class Effort:
     processes: int | None = None
     """A fixed count. Without one, a case runs until its precision or its budget."""
     precision: float = 0.02
-    budget: float = 25.0
+    budget: float = 22.0
     lesser: float = 0.3
     """The share of the budget that may go to ratios that are far from 1, or not in the table."""
     least_processes: int = 3

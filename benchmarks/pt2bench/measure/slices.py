@@ -12,7 +12,7 @@ from dataclasses import dataclass
 SLICE_SECONDS = 0.005
 MOST_PARTS = 8
 # Another arm's turn empties the caches. Above this, winning them back is too small a share to see.
-WARM_UP_BELOW_SECONDS = 0.03
+WARM_UP_BELOW_SECONDS = 0.025
 WARM_UP_SECONDS = 0.001
 
 

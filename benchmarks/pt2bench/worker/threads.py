@@ -6,12 +6,13 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
 
 from pt2bench.environment.machine import cpus_by_core
+from pt2bench.worker import collectives
 
 TASKS = Path("/proc/self/task")
 PARALLEL_BYTES = 1 << 17  # Enough for torch to wake its team.
@@ -24,19 +25,26 @@ def spread(first: int) -> None:
     After a stop, the scheduler often wakes two on one CPU, which can double a step. And on a
     shared host, CPUs differ in speed.
     """
+    with _pinned(first):
+        if len(_team()) > 1:
+            torch.empty(PARALLEL_BYTES, dtype=torch.uint8, device="cpu").fill_(0)
+
+
+@contextlib.contextmanager
+def _pinned(first: int) -> Iterator[None]:
     cpus = cpus_by_core(frozenset(os.sched_getaffinity(0)))
-    team = _team()
-    places = {thread: cpus[(first + number) % len(cpus)] for number, thread in enumerate(team)}
     masks = {}
-    for thread in reversed(team):  # This one last: a helper may be spinning on its CPU.
+    # This thread last: a helper may be spinning on its CPU.
+    for number, thread in reversed(list(enumerate(_team()))):
         with contextlib.suppress(OSError):
             masks[thread] = os.sched_getaffinity(thread)
-            os.sched_setaffinity(thread, masks[thread] & {places[thread]})
-    if len(team) > 1:
-        torch.empty(PARALLEL_BYTES, dtype=torch.uint8, device="cpu").fill_(0)
-    for thread, mask in masks.items():
-        with contextlib.suppress(OSError):
-            os.sched_setaffinity(thread, mask)
+            os.sched_setaffinity(thread, masks[thread] & {cpus[(first + number) % len(cpus)]})
+    try:
+        yield
+    finally:
+        for thread, mask in masks.items():
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(thread, mask)
 
 
 @functools.cache
@@ -55,9 +63,12 @@ def _team() -> list[int]:
 def cores_used(work: Callable[[], object]) -> float:
     """CPU time over wall time. It slows later steps a little, so time nothing after it."""
     _stop_spinning()
-    wall, cpu = time.perf_counter(), time.process_time()
-    work()
-    return (time.process_time() - cpu) / (time.perf_counter() - wall)
+    allowed = os.sched_getaffinity(0)
+    with _pinned(collectives.rank() * torch.get_num_threads()):
+        os.sched_setaffinity(0, allowed)  # Threads that the step starts would inherit the pin.
+        wall, cpu = time.perf_counter(), time.process_time()
+        work()
+        return (time.process_time() - cpu) / (time.perf_counter() - wall)
 
 
 def _stop_spinning() -> None:
