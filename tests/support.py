@@ -14,12 +14,14 @@ from unittest import mock
 
 import psutil
 
+from pt2bench.answers import flatten
 from pt2bench.cli import main
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.report.table import render_run
 from pt2bench.results.manifest import Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.store import RunWriter
+from pt2bench.worker.check import Check, Expected
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests" / "planted"
@@ -55,7 +57,9 @@ def shared_workers():
     def borrow(*place):
         return contextlib.nullcontext(_pool(*place))
 
-    with mock.patch("pt2bench.jobs.run.WorkerPool", borrow):
+    with contextlib.ExitStack() as patches:
+        for job in ("run", "calibrate.alerts", "calibrate.intervals"):
+            patches.enter_context(mock.patch(f"pt2bench.jobs.{job}.WorkerPool", borrow))
         yield
 
 
@@ -80,6 +84,10 @@ def by_variant(rows, **params):
     chosen = [row for row in rows if params.items() <= row["params"].items()]
     assert len({row["variant"] for row in chosen}) == len(chosen) > 0
     return {row["variant"]: row for row in chosen}
+
+
+def mismatch(got, want, tolerance=None, has_oracle=True):
+    return Check(tolerance, has_oracle).mismatch(flatten(got), Expected.of(flatten(want)))
 
 
 def statuses(rows):
@@ -133,8 +141,7 @@ def make_manifest(day=0, **fields):
 def store_run(results, rows, day=0, **manifest):
     writer = RunWriter(Path(results), render_run)
     writer.begin(make_manifest(day, **manifest))
-    for row in rows:
-        writer.append(row, [[row.latency_s] * 3] * 2 if row.latency_s else [])
+    writer.append(rows, {row.name: [[row.latency_s] * 3] * 2 for row in rows if row.latency_s})
     run = writer.finish({"total": 1.0})
     writer.release()
     return run

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pt2bench.cases import as_text
+from pt2bench.cases import CASE_PREFIX, as_text, with_shadowed
 from pt2bench.registry import field_names
 
 if TYPE_CHECKING:
@@ -44,15 +44,24 @@ def run(
     from pt2bench.results.frames import to_frame
 
     sources = [os.fspath(scenario) for scenario in scenarios]
+    fields = field_names(sources)
     effort = {"precision": precision, "budget": budget}
-    for name in effort.keys() & field_names(sources):  # A case's own comes first.
+    for name in effort.keys() & fields:  # A case's own comes first.
         parameters[name], effort[name] = effort[name], None
     effort = {name: parameters.pop(f"race_{name}", value) for name, value in effort.items()}
+    flags = {
+        name if name in fields else name.removeprefix(CASE_PREFIX): _flag_value(value)
+        for name, value in parameters.items()
+        if value is not None
+    }
+    given = {"threads": threads, "timeout": timeout, "device": None if device == "cpu" else device}
+    for name in fields & {name for name, value in given.items() if value is not None}:
+        flags = with_shadowed(flags, name, given[name])
     request = Request(
         scenarios=sources,
         preset=preset,
         variants=[variants] if isinstance(variants, str) else list(variants),
-        flags={name: _flag_value(value) for name, value in parameters.items() if value is not None},
+        flags=flags,
         cases=[cases] if isinstance(cases, str) else list(cases),
         device=device,
         threads=threads,

@@ -6,6 +6,7 @@ import itertools
 import math
 import types
 import typing
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ from pt2bench.scenario import Scenario
 BOOLEANS = {"true": True, "on": True, "yes": True, "1": True}
 BOOLEANS |= {"false": False, "off": False, "no": False, "0": False}
 MOST_CASES = 1000
+CASE_PREFIX = "case_"
+"""Before a field's name, where an option of the command has that name too."""
+SHARED_WITH_FIELDS = ("threads", "device", "timeout")
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,11 @@ class Parameter:
     minimum: float | None = None
     file: bool = False
     replaced_by: str | None = None
+    prefix: str = ""
 
     @property
     def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return "--" + (self.prefix + self.name).replace("_", "-")
 
     def sweep(self, given: Any) -> list[Any]:
         """The values of a comma list or of a Python list. A stream's items are joined by `:`."""
@@ -162,6 +167,17 @@ def restore_case(scenario: Scenario[Any], fields: Mapping[str, Any]) -> Any:
     return scenario.case_type(
         **{name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()}
     )
+
+
+def with_shadowed(flags: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """An option was given that a field is named like. Where they mean the same, it sets both."""
+    if name in flags:
+        return dict(flags)
+    both = name in SHARED_WITH_FIELDS
+    reach = "sets the case's field too" if both else "is not the case's field"
+    warnings.warn(f"--{name} {reach}; --case-{name} sets the field alone", stacklevel=1)
+    text = f"{value:g}" if isinstance(value, float) else str(value)
+    return {**flags, name: text} if both else dict(flags)
 
 
 def as_text(value: Any) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -64,6 +65,13 @@ def param(
 
 class Normwise(float):
     """A tolerance on a tensor as a whole, for answers whose error does not follow each element."""
+
+
+class Rounding(float):
+    """A tolerance to which is added whatever the rounding in the reference can explain.
+
+    With it, the answer must also have the reference's dtypes.
+    """
 
 
 @dataclass(frozen=True)
@@ -194,7 +202,7 @@ class Scenario(Generic[CaseT]):
         name = _variant_name(build, options)
         if name in self.variants:
             raise ValueError(f"scenario '{self.name}' already has a variant '{name}'")
-        promises_compile = "compiled" in name or options.get("max_recompiles") is not None
+        promises_compile = _says_compiled(name) or options.get("max_recompiles") is not None
         self.variants[name] = Variant(
             build=build, **{"compiled": promises_compile, **options, "name": name}
         )
@@ -216,6 +224,10 @@ class Scenario(Generic[CaseT]):
     def reference_for(self, variant: Variant) -> Callable[[CaseT], Step]:
         own = variant.reference or self.make_reference
         return own or self.variants[self.baseline_name or ""].build
+
+
+def _says_compiled(name: str) -> bool:
+    return "compiled" in re.sub(r"(?<![a-z])(un|non|not|no|never)[-_ ]?compiled", "", name)
 
 
 def _variant_name(build: Callable[..., Any], options: Mapping[str, Any]) -> str:

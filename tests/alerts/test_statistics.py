@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pt2bench.measure.intervals import estimate
+from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts import sequential
 from pt2bench.verdicts.history import change_points
-from support import bench
+from support import bench, bench_here
 
 
 @given(st.lists(st.floats(0.5, 2), min_size=3, max_size=20, unique=True))
@@ -62,19 +64,10 @@ def test_real_histories(public_data):
 
 
 def test_calibration_counts_its_trials():
-    done = bench(
-        "calibrate",
-        "--trials",
-        "1",
-        "--rows",
-        "2",
-        "--budget",
-        "0.1",
-        "--threads",
-        "1",
-        "--format",
-        "json",
-    )
+    options = "--trials 1 --rows 2 --budget 0.1 --threads 1 --format json"
+    with mock.patch.object(WorkerPool, "restart") as restart:
+        done = bench_here("calibrate", *options.split())
+    assert restart.called
     *timed, recompile = json.loads(done.stdout)
     checks = [check["check"] for check in timed[0]["intervals"]]
     assert checks == ["twin arms", "planted 5%"] * 2 + ["against a plain loop"] * 2

@@ -5,18 +5,13 @@ import pytest
 import torch
 
 from pt2bench.scenario import Normwise
-from pt2bench.worker import check
+from support import mismatch
 
 
 @dataclass
 class Pair:
     first: object
     second: object
-
-
-def mismatch(got, want, tolerance=None):
-    expected = check.flatten(want)
-    return check.mismatch(check.flatten(got), expected, check.typical_sizes(expected), tolerance)
 
 
 def test_nested_answers_are_compared_leaf_by_leaf():
@@ -36,7 +31,8 @@ def test_nested_answers_are_compared_leaf_by_leaf():
         (torch.tensor([2**60 + 1]), torch.tensor([2**60]), "differs in 1 of 1"),
         (torch.tensor([1.0]), torch.tensor([torch.inf]), "off by"),
         (torch.zeros(9), torch.full((9,), 1e-12), "off by"),
-        (torch.tensor([1.001]).half(), torch.tensor([1.0]), "off by"),
+        (torch.tensor([1.001]).half(), torch.tensor([1.0]), "dtype"),
+        (torch.tensor([1.001]).half(), torch.tensor([1.0]).double(), "off by"),
     ],
 )
 def test_differences_are_named(got, want, cause):
@@ -51,11 +47,10 @@ def test_one_element_in_a_million_is_found():
     assert "in 1 of 1000000" in mismatch(got, want)
 
 
-def test_the_tolerance_follows_the_dtype_and_noise_around_zero_passes():
+def test_the_tolerance_follows_the_dtype():
     ones = torch.ones(3)
     assert mismatch(ones.bfloat16() * 1.01, ones.bfloat16()) is None
     assert mismatch(ones * 1.01, ones)
-    assert mismatch({"g": [ones, ones * 1e-8]}, {"g": [ones, ones * 1e-17]}) is None
     assert mismatch(ones * torch.nan, ones * torch.nan) is None
 
 

@@ -4,11 +4,25 @@ import os
 import signal
 import socket
 import subprocess
+from unittest import mock
 
 import pytest
 
 import pt2bench
-from support import BENCH, PLANTED, SMALL, bench, by_variant, marked_processes, run_rows, wait_for
+from pt2bench.processes.handles import Failure
+from pt2bench.processes.pool import WorkerPool
+from pt2bench.results.store import RunWriter
+from support import (
+    BENCH,
+    PLANTED,
+    SMALL,
+    bench,
+    bench_here,
+    by_variant,
+    marked_processes,
+    run_rows,
+    wait_for,
+)
 
 FAULTS = PLANTED / "faults.py"
 
@@ -69,12 +83,42 @@ def test_an_interrupted_run_keeps_its_rows_and_resumes(tmp_path, number):
     assert list(before["case"]) == ["number=1"] and not before["finished"].any()
 
     (rows_file,) = results.glob("*/*/rows.jsonl")
+    assert len(json.loads(rows_file.with_name("samples.json").read_text())["benchmarks"]) == 1
     rows_file.write_text(rows_file.read_text() + '{"scenario": "fau')
     bench(*options, "--resume")
     after = pt2bench.load_results(results)
     assert list(after["case"]) == ["number=1", "number=2", "number=3"] and after["finished"].all()
     assert after["latency_s"][0] == before["latency_s"][0] and after["run"].nunique() == 1
     assert len(json.loads(rows_file.with_name("samples.json").read_text())["benchmarks"]) == 3
+
+
+def test_a_bare_resume_remembers_the_data_and_survives_cut_samples(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    data, results = tmp_path / "scored.csv", tmp_path / "results"
+    data.write_text("user,label,score\na,1,0.9\na,0,0.1\n")
+    options = ("--data", data, "--variant", "jagged", "--weighting", "equal,positives")
+    with mock.patch.object(RunWriter, "flush", side_effect=KeyboardInterrupt):
+        bench_here("run", "gauc", *SMALL, *options, "--results", results, status=130)
+    (samples,) = results.glob("*/*/samples.json")  # Stored with the rows, and not after them.
+    samples.write_text(cut := samples.read_text()[:50])
+    assert "samples.json is damaged" in bench_here("run", "--resume", "--results", results).stderr
+    after = pt2bench.load_results(results)
+    assert list(after["status"]) == ["ok", "ok"] and after["finished"].all()
+    assert samples.with_name("samples.json.damaged").read_text() == cut
+
+
+def test_a_failed_bandwidth_probe_loses_no_row(tmp_path):
+    ask = WorkerPool.ask
+
+    def failing(pool, action, **arguments):
+        if action == "bandwidth":
+            raise Failure("error", "out of memory")
+        return ask(pool, action, **arguments)
+
+    with mock.patch.object(WorkerPool, "ask", failing), pytest.warns(match="out of memory"):
+        options = {"preset": "smoke", "processes": 2, "threads": 1, "variants": ["torch"]}
+        frame = pt2bench.run("jagged-layout", step="forward", results=tmp_path, **options)
+    assert list(frame["status"]) == ["ok"] and frame["extra"][0]["bytes_per_s"] > 0
 
 
 def test_shards_share_a_folder_and_merge_into_one_run(tmp_path):

@@ -21,6 +21,25 @@ def test_compile_records():
     assert any(module is layer for module in torch_private.compiled_modules())
 
 
+def test_compile_is_found_and_taken_off_however_it_was_put_on():
+    model = torch.nn.Sequential(*(layers := [torch.nn.Linear(2, 2) for _ in range(3)]))
+    model[0] = torch.compile(layers[0], backend="eager")
+    layers[1].compile(backend="eager")
+    layers[2].forward = torch.compile(layers[2].forward, backend="eager")
+    found = torch_private.compiled_modules()
+    for layer in layers:
+        code, variable, _ = torch_private.what_is_compiled(found[layer])
+        assert variable in code.co_freevars
+    del found
+    assert list(torch_private.uncompiled(model)) == layers
+    assert not {layers[1], layers[2]} & torch_private.compiled_modules().keys()
+
+
+def test_an_operators_schema_says_whether_it_mutates():
+    aten = torch.ops.aten
+    assert torch_private.mutates(aten.add_.Tensor) and not torch_private.mutates(aten.add.Tensor)
+
+
 def test_profiler_events():
     with torch.profiler.profile(profile_memory=True) as profile:
         torch.empty(100, dtype=torch.uint8)

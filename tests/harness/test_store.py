@@ -18,14 +18,14 @@ def test_a_full_disk_damages_nothing(tmp_path, monkeypatch):
     earlier = store_run(tmp_path, [make_row()])
     writer = store.RunWriter(tmp_path, render_run)
     writer.begin(make_manifest(day=1))
-    writer.append(make_row("first"), [[1.0]])
+    writer.append([make_row("first")], {"first": [[1.0]]})
     writer.flush()
 
     def full(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    writer.append(make_row("second"), [[1.0]])
+    writer.append([make_row("second")], {"second": [[1.0]]})
     with pytest.raises(pt2bench.InputError, match="No space left"):
         writer.flush()
     assert [row.variant for row in writer.rows] == ["first", "second"]
@@ -46,6 +46,13 @@ def test_damaged_runs_are_named_and_the_rest_open(tmp_path):
     )
     assert "upgrade pt2bench" in bench("show", runs[4].id, "--results", tmp_path, status=2).stderr
     assert runs[2].id in bench("show", "--results", tmp_path).stdout
+
+
+def test_rows_cut_at_the_end_of_a_line_are_not_a_finished_run(tmp_path):
+    rows = store_run(tmp_path, [make_row("a"), make_row("b")]).folder / "rows.jsonl"
+    rows.write_text(rows.read_text().splitlines(keepends=True)[0])
+    with pytest.warns(store.DamagedRunWarning, match="lost its last 1 row"):
+        assert list(pt2bench.load_results(tmp_path)["finished"]) == [False]
 
 
 @pytest.mark.parametrize("version", range(1, store.SCHEMA_VERSION + 1))

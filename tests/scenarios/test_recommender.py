@@ -12,8 +12,7 @@ from pt2bench import Observed, Unsupported
 from pt2bench.data import draws, shared
 from pt2bench.scenarios import gauc, jagged_embedding
 from pt2bench.scenarios.jagged_embedding import weights
-from pt2bench.worker import check
-from support import by_variant, run_rows, statuses
+from support import by_variant, mismatch, run_rows, statuses
 
 embedding_steps = import_module("pt2bench.scenarios.jagged_embedding.steps")
 QUICKLY = ("--backend", "aot_eager")
@@ -33,9 +32,8 @@ def test_embedding_steps_through_the_command(tmp_path):
 def first_mismatch(case, step):
     reference = embedding_steps.float64(case)
     for batch in embedding_steps.stream(case):
-        got, want = (check.flatten(one.answer(one(batch))) for one in (step, reference))
-        tolerance = jagged_embedding.case.tolerance(case)
-        if problem := check.mismatch(got, want, check.typical_sizes(want), tolerance):
+        got, want = (one.answer(one(batch)) for one in (step, reference))
+        if problem := mismatch(got, want, jagged_embedding.case.tolerance(case)):
             return problem
     return None
 

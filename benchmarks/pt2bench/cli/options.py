@@ -3,10 +3,11 @@
 import argparse
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pt2bench.cases import BOOLEANS, Parameter, as_text, parameters
+from pt2bench.cases import BOOLEANS, CASE_PREFIX, Parameter, as_text, parameters, with_shadowed
 from pt2bench.errors import InputError, unknown
 from pt2bench.measure.plan import BUDGET_SECONDS, Request
 from pt2bench.registry import BUILT_IN, load_scenario
@@ -27,13 +28,14 @@ COMMANDS = {
     "notify": "open, update or close one GitHub issue from nightly verdicts",
     "report": "one HTML file that works offline",
     "export": "stored runs as asv history, or one run's samples as pyperf JSON",
-    "calibrate": "how often the paired rule is wrong on this machine",
+    "calibrate": "whether intervals and alerts are honest on this machine",
 }
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, command: str) -> None:
         super().__init__(f"bench {command}", description=COMMANDS[command], allow_abbrev=False)
+        self.shadowed: list[Parameter] = []
         self.after_switches: list[str] = []
 
     def error(self, message: str) -> NoReturn:
@@ -74,6 +76,9 @@ class Parser(argparse.ArgumentParser):
             for key, value in vars(options).items()
             if key.startswith(FLAG) and value is not None
         }
+        for parameter in self.shadowed:
+            if any(word.partition("=")[0] == parameter.flag for word in argv):
+                given = with_shadowed(given, parameter.name, getattr(options, parameter.name, None))
         request = Request(
             scenarios=options.scenarios + self.after_switches,
             preset=options.preset,
@@ -98,6 +103,7 @@ class Parser(argparse.ArgumentParser):
         add("--device", default="cpu", metavar="cpu|cuda", help="default: cpu")
         add("--threads", type=int, metavar="N", help="default: the physical cores")
         add("--backend", dest=FLAG + "backend", metavar="NAME", help="default: inductor")
+        add("--tolerance", dest=FLAG + "tolerance", metavar="X", help="of the check, as a share")
         add("--timeout", type=float, metavar="SECONDS", help="for each worker")
         add("--processes", type=int, metavar="N", help="a fixed count for each variant")
 
@@ -124,12 +130,17 @@ class Parser(argparse.ArgumentParser):
             for before, word in zip(["", *argv], argv, strict=False)
             if word.endswith(".py") and not word.startswith("-") and before != "--model"
         ]
+        added = {"backend", "tolerance"}
         for source in named or BUILT_IN:
             scenario = load_scenario(source)
             group = self.add_argument_group(f"{scenario.name} (a comma list sweeps)")
             for parameter in parameters(scenario).values():
-                if parameter.flag in self._option_string_actions:
+                if parameter.name in added:
                     continue
+                added.add(parameter.name)
+                if parameter.flag in self._option_string_actions:
+                    self.shadowed.append(parameter)
+                    parameter = replace(parameter, prefix=CASE_PREFIX)
                 shape: dict[str, Any] = {"dest": FLAG + parameter.name}
                 if parameter.kind is bool:
                     negated = "--no-" + parameter.flag[2:]

@@ -18,6 +18,7 @@ from pt2bench.results.asv_export import export_asv
 from pt2bench.results.baselines import accept_known_change
 from pt2bench.results.merge import merge_shards
 from pt2bench.results.outside import read_series
+from pt2bench.results.samples import read_samples
 from pt2bench.results.store import SAMPLES, find_run, read_runs, write_whole
 from pt2bench.verdicts.compare import any_regression, compare_runs
 from pt2bench.verdicts.history import change_points, series_of
@@ -134,7 +135,7 @@ def export_command(parser: Parser, argv: Sequence[str]) -> int:
     options = parser.parse(argv)
     run = find_run(options.results, options.run)
     if options.pyperf:
-        if not (run.folder / SAMPLES).exists():
+        if not read_samples(run.folder / SAMPLES):
             raise InputError(f"run {run.id} has no timed rows")
         print(shutil.copy(run.folder / SAMPLES, options.pyperf))
     if options.asv or not options.pyperf:

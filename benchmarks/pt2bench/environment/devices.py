@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from pt2bench.environment.machine import available_memory
@@ -34,7 +34,7 @@ class Device:
             step(batch)
         return time.perf_counter() - start
 
-    def peak_bytes(self, steps: Sequence[Callable[[], object]]) -> int:
+    def peak_bytes(self, steps: Iterable[Callable[[], object]]) -> int:
         """The most that any of them holds beyond what was live before it."""
         from torch import profiler
 
@@ -90,7 +90,7 @@ class Cuda(Device):
         size = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         return torch.empty(2 * size, dtype=torch.int8, device="cuda")
 
-    def peak_bytes(self, steps: Sequence[Callable[[], object]]) -> int:
+    def peak_bytes(self, steps: Iterable[Callable[[], object]]) -> int:
         import torch
 
         peak = 0

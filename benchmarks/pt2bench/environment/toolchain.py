@@ -2,7 +2,9 @@
 
 import importlib
 import importlib.metadata
+import os
 import platform
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,10 +14,26 @@ from pt2bench.environment import stack
 from pt2bench.environment.devices import this_device
 from pt2bench.errors import first_lines
 
+MODEL_LIBRARIES = ("transformers", "diffusers", "timm", "torchvision", "torchrec")
+THEIR_VARIABLES = ("HF_", "TRANSFORMERS_", "DIFFUSERS_", "TIMM_", "TORCHREC_", "FBGEMM_", "USE_")
+_AT_START = set(os.environ.items())
+
 
 def preload(modules: Iterable[str]) -> None:
     for module in modules:
         importlib.import_module(module)
+
+
+def model_libraries() -> list[str]:
+    """The modules of theirs that this process has imported, which takes each worker seconds."""
+    if any(key.startswith(THEIR_VARIABLES) for key, _ in _AT_START ^ set(os.environ.items())):
+        return []  # They are read on import, so the user's code has to come first.
+    return [
+        name
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] in MODEL_LIBRARIES
+        and "-packages/" in str(vars(module).get("__file__"))
+    ]
 
 
 def probe(need: str) -> str | None:

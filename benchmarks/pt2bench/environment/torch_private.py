@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import logging
 import os
 import re
@@ -17,9 +18,11 @@ import torch._inductor.async_compile
 import torch._inductor.config
 import torch._inductor.utils
 from torch._dynamo import utils as dynamo_utils
-from torch._dynamo.eval_frame import DisableContext, OptimizedModule, skip_code
+from torch._dynamo.eval_frame import OptimizedModule, skip_code
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+DispatchMode = TorchDispatchMode
 TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep
 
 
@@ -86,8 +89,13 @@ def cache_hits() -> int:
     return dynamo_utils.counters["inductor"]["fxgraph_cache_hit"]
 
 
-def recompile_limit() -> int:
-    return torch._dynamo.config.recompile_limit
+def recompile_limit(accumulated: bool = False) -> int:
+    config = torch._dynamo.config
+    return config.accumulated_recompile_limit if accumulated else config.recompile_limit
+
+
+def mutates(operator: Any) -> bool:
+    return operator._schema.is_mutable
 
 
 def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
@@ -105,11 +113,39 @@ def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
     log.addHandler(Listener())
 
 
-def compiled_modules() -> list[torch.nn.Module]:
-    """The live modules that were passed to `torch.compile`."""
-    wrappers = (found for found in gc.get_objects() if issubclass(type(found), OptimizedModule))
-    # `torch.compiler.disable` uses the same wrapper.
-    return [one._orig_mod for one in wrappers if not isinstance(one.dynamo_ctx, DisableContext)]
+def compiled_modules() -> dict[torch.nn.Module, Any]:
+    """The live modules that were compiled, wrapped or in place, each with its compiled call."""
+    found: dict[torch.nn.Module, Any] = {}
+    for module in gc.get_objects():
+        if issubclass(type(module), torch.nn.Module) and (call := _compiled_call(module)):
+            found[module._orig_mod if isinstance(module, OptimizedModule) else module] = call
+    return found
+
+
+def _compiled_call(module: torch.nn.Module) -> Any:
+    calls = (vars(module).get(name) for name in ("_compiled_call_impl", "_forward", "forward"))
+    # `torch.compiler.disable` wraps in the same way, but gives no configuration.
+    return next((call for call in calls if hasattr(call, "get_compiler_config")), None)
+
+
+def what_is_compiled(call: Any) -> tuple[CodeType, str, Any]:
+    """A compiled call's code, and the variable by whose value a frame of that code is this call."""
+    return call.__code__, "fn", call._torchdynamo_orig_callable
+
+
+def uncompiled(model: torch.nn.Module) -> torch.nn.Module:
+    """The model with any `torch.compile` of its modules taken off."""
+    model = (
+        uncompiled(model._orig_mod)
+        if isinstance(model, OptimizedModule) and _compiled_call(model)
+        else model
+    )
+    vars(model).pop("_compiled_call_impl", None)
+    if call := _compiled_call(model):
+        model.forward = inspect.unwrap(call, stop=inspect.ismethod)
+    for name, child in model._modules.items():
+        model._modules[name] = child if child is None else uncompiled(child)
+    return model
 
 
 def rewritten_code_ids() -> set[int]:

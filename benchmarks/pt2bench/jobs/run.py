@@ -5,7 +5,9 @@ import itertools
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -53,10 +55,11 @@ def run_session(
             pool = stack.enter_context(_pool_for(request, plan))
             manifest = _make_manifest(request, pool, results)
         if earlier:
-            resume.require_unchanged(earlier, manifest)
+            resume.require_unchanged(earlier, manifest, plan)
             writer.reopen(earlier)
         else:
             writer.begin(manifest)
+            resume.remember(writer.run, request)
         for name, cases in itertools.groupby(plan, key=lambda planned: planned.scenario.name):
             try:
                 for planned in cases:
@@ -67,6 +70,7 @@ def run_session(
                 if rows := [row for row in writer.rows if row.scenario == name]:
                     with tqdm.external_write_mode():
                         on_scenario(rows, request)
+    resume.forget(writer.run)
     return writer.finish(clock.split())
 
 
@@ -95,19 +99,31 @@ def _measure(
     if all(variant.name in stored for variant in planned.variants):
         return
 
-    def keep(row: Row, samples: Samples) -> None:
-        if row.variant not in stored:
-            writer.append(row.without_paths(), samples)
+    def keep(rows: Sequence[Row], samples: Mapping[str, Samples]) -> None:
+        new = [row.without_paths() for row in rows if row.variant not in stored]
+        writer.amend(_as_it_ran(writer.run.manifest, writer.rows + new, writer.results))
+        writer.append(
+            new, {row.name: samples[row.variant] for row in new if row.variant in samples}
+        )
 
     # All of them, even on resuming: a speed-up needs its baseline timed beside it.
     measure_case(planned, pool, keep, clock, writer.run.folder / PROFILES if profile else None)
     writer.flush()
 
 
+def _as_it_ran(manifest: Manifest, rows: Sequence[Row], results: Path) -> Manifest:
+    """With edits made since the run began, and the threads that the measured code set itself."""
+    edited = git.is_dirty(results) or git.commit_of("HEAD") != manifest.commit
+    asked = Request(threads=manifest.request.get("threads")).thread_count
+    used = {row.extra.get("threads", asked) for row in rows if row.latency_s}
+    threads = used.pop() if len(used) == 1 else asked
+    return replace(manifest, dirty=manifest.dirty or edited, threads=threads)
+
+
 def measure_case(
     planned: PlannedCase,
     pool: WorkerPool,
-    on_row: Callable[[Row, Samples], object],
+    on_rows: Callable[[Sequence[Row], Mapping[str, Samples]], object],
     clock: WallClock | None = None,
     profiles: Path | None = None,
 ) -> None:
@@ -115,12 +131,11 @@ def measure_case(
     with References(pool) as references:
         arms = [Arm(planned, variant, references) for variant in planned.variants]
         rule = UntilKnown(arms)
-        Race(arms, clock, lambda arm: on_row(row_of(arm), [])).run(rule)
+        Race(arms, clock, lambda arm: on_rows([row_of(arm)], {})).run(rule)
         timed = [arm for arm in arms if arm.has_time]
         with clock.charge("measuring"):
-            bandwidth = pool.bandwidth() if any(a.evidence.bytes_moved for a in timed) else None
-        for arm, row in zip(timed, rows_of(arms, rule, bandwidth), strict=True):
-            on_row(row, arm.evidence.samples)
+            bandwidth = pool.bandwidth if any(a.evidence.bytes_moved for a in timed) else None
+        on_rows(rows_of(arms, rule, bandwidth), {a.variant.name: a.evidence.samples for a in timed})
         if profiles:
             with clock.charge("profiling"):
                 for arm in timed:
@@ -155,6 +170,8 @@ def _pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerP
 
 def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     """Probe and preload all that the plan needs, so that every worker starts from one state."""
+    files = {Path(file).resolve() for planned in plan for file in planned.code_files}
+    pool.sources = {str(file): zlib.crc32(file.read_bytes()) for file in files if file.is_file()}
     variants = [(planned, variant) for planned in plan for variant in planned.variants]
     known = pool.facts.get("backends")
     for planned, variant in variants:

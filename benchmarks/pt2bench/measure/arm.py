@@ -68,6 +68,9 @@ class Arm:
         """Have a new worker build, compile and check the step. Gives the time spent compiling."""
         seen = self.evidence
         reply = (self._parent and self._start_with_inherited_code()) or self._start()
+        self.pool.require_unedited(reply.get("sources", {}))
+        if reply.get("threads", self.pool.threads) != self.pool.threads and not self.planned.ranks:
+            seen.figures["threads"] = reply["threads"]
         compile_s = reply["compile_s"]
         seen.scenario_version, seen.batches = reply["scenario_version"], reply.get("batches", 1)
         if compile_s:
@@ -79,8 +82,8 @@ class Arm:
 
     def _start(self, parent: Parent | None = None) -> Message:
         arguments = self._fork(parent) | {"timed": self.timed}
-        if len(self.evidence.step_seconds) >= WARM_GENERATION and self.pool.wire_version > 1:
-            arguments["routine"] = True
+        if (done := len(self.evidence.step_seconds)) and self.pool.wire_version > 1:
+            arguments["passes"] = 2 if done < WARM_GENERATION else 1
         began, reply = time.monotonic(), self._call("start", **arguments)
         self.set_up_seconds = time.monotonic() - began
         if len(self.evidence.step_seconds) < WARM_GENERATION:  # Two passes, and compiling.
@@ -166,7 +169,7 @@ class Arm:
         """Fork a worker, and give the arguments that tell it its job."""
         if problem := self.pool.problem(self.planned.needs(self.variant, self.pool.device)):
             raise Failure("unsupported", problem)
-        job = {
+        job: Message = {
             "source": self.planned.source,
             "fields": dataclasses.asdict(self.case),
             "at_default": [
@@ -177,6 +180,8 @@ class Arm:
             "variant": self.variant.name,
             "stream": self.references.stream(self.case),
         }
+        if self.planned.tolerance is not None and self.pool.wire_version > 1:
+            job["tolerance"] = self.planned.tolerance
         try:
             answers = self._answers(job)
         except Failure:
@@ -227,7 +232,10 @@ class Arm:
             raise
         self._keep_counts(reply.get("counts", {}))
         if not self.interpreted:  # A reduced case's figures are not those of this row's case.
-            self.evidence.figures |= reply.get("figures", {})
+            figures, most_eager = self.evidence.figures, self.evidence.figures.get("eager_modules")
+            figures |= reply.get("figures", {})
+            if most_eager:  # The worst of any process.
+                figures["eager_modules"] = max(most_eager, figures["eager_modules"])
         most, recompiles = self.variant.max_recompiles, self.evidence.counts.get("recompiles", 0)
         if most is not None and recompiles > most:
             raise Failure("error", f"{recompiles} recompile(s); it declares at most {most}")

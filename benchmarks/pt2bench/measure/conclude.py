@@ -92,9 +92,11 @@ def rows_of(arms: Sequence[Arm], rule: UntilKnown, bandwidth: float | None) -> l
 
 
 def _rates(arm: Arm, row: Row, bandwidth: float | None) -> dict[str, Any]:
-    if not (arm.evidence.bytes_moved and row.latency_s and bandwidth):
+    if not (arm.evidence.bytes_moved and row.latency_s):
         return {}
     rate = arm.evidence.bytes_moved / row.latency_s
+    if not bandwidth:
+        return {"bytes_per_s": rate}
     share = rate / bandwidth
     return {"bytes_per_s": rate, "bandwidth_share": share, "bandwidth_bytes_per_s": bandwidth}
 

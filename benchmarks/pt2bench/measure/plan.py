@@ -4,7 +4,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any
 
 import psutil
@@ -101,6 +101,8 @@ class PlannedCase:
     named: NamedCase
     variants: Sequence[Variant]
     effort: Effort
+    tolerance: float | None = None
+    """From `--tolerance`, for a scenario whose case has no such field."""
 
     @property
     def ranks(self) -> int | None:
@@ -109,6 +111,15 @@ class PlannedCase:
     @property
     def backend(self) -> str:
         return getattr(self.named.case, "backend", "inductor")
+
+    @property
+    def code_files(self) -> list[str]:
+        """The user's own, as far as they are known before any is imported."""
+        named = [
+            self.source,
+            *(str(value).rpartition(":")[0] for value in astuple(self.named.case)),
+        ]
+        return [file for file in named if file.endswith(".py")]
 
     def row_name(self, variant: Variant) -> str:
         return f"{self.scenario.name}/{self.named.name}/{variant.name}"
@@ -124,6 +135,8 @@ def make_plan(request: Request) -> list[PlannedCase]:
         raise InputError("two of these scenarios have the same name")
     flags = {name for scenario in scenarios.values() for name in cases.parameters(scenario)}
     for name in request.flags.keys() - flags:
+        if name == "tolerance":
+            continue
         if name != "backend":
             raise unknown("flag", _flag(name), map(_flag, flags))
         warnings.warn("--backend has no effect: no case here has a `backend` field", stacklevel=1)
@@ -136,7 +149,8 @@ def make_plan(request: Request) -> list[PlannedCase]:
         chosen = [variant for variant in scenario.variants.values() if variant.name in wanted]
         for named in cases.expand(scenario, request.preset, request.flags) if chosen else ():
             if fitting := [variant for variant in chosen if variant.only_if(named.case)]:
-                plan.append(PlannedCase(source, scenario, named, fitting, request.effort(scenario)))
+                planned = PlannedCase(source, scenario, named, fitting, request.effort(scenario))
+                plan += _at_each_tolerance(planned, request.flags.get("tolerance"))
     if not plan:
         raise InputError(f"no case has the variant {' or '.join(request.variants)}")
     plan = _narrowed(plan, request.cases)
@@ -149,6 +163,23 @@ def make_plan(request: Request) -> list[PlannedCase]:
                 f"torchrun started {torchrun_world_size()} ranks; leave out --world-size"
             )
     return plan
+
+
+def _at_each_tolerance(planned: PlannedCase, given: Any) -> list[PlannedCase]:
+    """A row checked at another tolerance is another row, so its name and parameters say so."""
+    named = planned.named
+    if given is None or "tolerance" in named.params:
+        return [planned]
+    return [
+        replace(
+            planned,
+            tolerance=value,
+            named=NamedCase(
+                f"{named.name} tolerance={value}", named.case, named.params | {"tolerance": value}
+            ),
+        )
+        for value in cases.Parameter("tolerance", float, False, None, minimum=0).sweep(given)
+    ]
 
 
 def _default(request: Request) -> list[str]:

@@ -53,6 +53,7 @@ class References:
             try:
                 with contextlib.closing(spawn()) as worker:
                     reply = worker.call("record_reference", job=job, answers=file, **options)
+                self.pool.preload(reply.pop("libraries", ()))
                 self._recorded[key] = {**reply, "file": file}
             except Failure as failure:
                 cause = "" if failure.status == "unsupported" else "the reference failed: "

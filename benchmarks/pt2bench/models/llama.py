@@ -1,6 +1,8 @@
 """A Llama-style decoder: RMSNorm, rotary positions, grouped-query attention and SwiGLU."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +26,22 @@ SIZES = {
 QUERIES_PER_GROUP = 4
 
 
+class Cache(NamedTuple):
+    """One layer's keys and values, `[batch, heads, capacity, dim]`, and where the token goes."""
+
+    keys: Tensor
+    values: Tensor
+    position: Tensor
+
+
+def drawn_caches(
+    shape: Shape, grouped: bool, batch: int, filled: int, capacity: int
+) -> list[Cache]:
+    heads = shape.heads // QUERIES_PER_GROUP if grouped else shape.heads
+    size, position = (batch, heads, capacity, shape.dim // shape.heads), torch.tensor([filled])
+    return [Cache(torch.randn(size), torch.randn(size), position) for _ in range(shape.layers)]
+
+
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     # In real numbers: inductor has no code generation for complex ones.
     first, second = x.chunk(2, -1)
@@ -41,13 +59,18 @@ class Attention(nn.Module):
         self.value = nn.Linear(shape.dim, kv_dim, bias=False)
         self.out = nn.Linear(shape.dim, shape.dim, bias=False)
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, cache: Cache | None = None) -> Tensor:
         q, k, v = (
             project(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
             for project in (self.query, self.key, self.value)
         )
+        q, k, seen = rotate(q, cos, sin), rotate(k, cos, sin), None
+        if cache is not None:
+            k = cache.keys.index_copy_(2, cache.position, k.type_as(cache.keys))
+            v = cache.values.index_copy_(2, cache.position, v.type_as(cache.values))
+            seen = torch.arange(k.shape[2], device=k.device) <= cache.position[:, None]
         mixed = F.scaled_dot_product_attention(
-            rotate(q, cos, sin), rotate(k, cos, sin), v, is_causal=True, enable_gqa=self.grouped
+            q, k, v, seen, is_causal=cache is None, enable_gqa=self.grouped
         )
         return self.out(mixed.transpose(1, 2).flatten(2))
 
@@ -71,8 +94,8 @@ class Block(nn.Module):
         self.feed_forward_norm = nn.RMSNorm(shape.dim, eps=1e-5)
         self.feed_forward = FeedForward(shape)
 
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), cos, sin)
+    def forward(self, x: Tensor, cos: Tensor, sin: Tensor, cache: Cache | None = None) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), cos, sin, cache)
         return x + self.feed_forward(self.feed_forward_norm(x))
 
 
@@ -92,9 +115,10 @@ class Llama(nn.Module):
         self.register_buffer("cos", angles.cos(), persistent=False)
         self.register_buffer("sin", angles.sin(), persistent=False)
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, caches: Sequence[Cache] = ()) -> Tensor:
         x = self.embedding(tokens)
-        cos, sin = self.cos[: tokens.shape[1]], self.sin[: tokens.shape[1]]
-        for block in self.blocks:
-            x = block(x, cos, sin)
+        at = caches[0].position if caches else slice(tokens.shape[1])
+        cos, sin = self.cos[at], self.sin[at]
+        for number, block in enumerate(self.blocks):
+            x = block(x, cos, sin, caches[number] if caches else None)
         return self.head(self.norm(x))

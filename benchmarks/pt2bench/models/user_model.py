@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from pt2bench.errors import InputError, located, unknown
 from pt2bench.registry import import_file
 
+LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 CONTRACT = "(module, [inputs, ...]), where each input is a tuple of arguments or a dict of keywords"
 
 
@@ -100,11 +101,23 @@ def _repeated(parent: nn.Module, composite: bool) -> list[nn.Module]:
         # Two Sequentials are alike only if their parts are.
         return (type(module), *(map(type, module) if isinstance(module, nn.Sequential) else ()))
 
+    def layers_of(stack: nn.Module) -> list[nn.Module]:
+        lists = [part for part in stack.children() if isinstance(part, nn.ModuleList)]
+        layers = [layer for part in lists for layer in part]
+        return (
+            layers if len(set(map(kind, layers))) == 1 and all(map(could_be_block, layers)) else []
+        )
+
     alike = Counter(kind(child) for child in parent.children() if could_be_block(child))
+    inner = {child: _repeated(child, composite) for child in parent.children()}
+    # The stages of a ResNet are stacks of blocks, and so are an encoder and a decoder of one class.
+    stacks = {kind(child) for child, own in inner.items() if len(own) > alike[kind(child)]}
     blocks = []
-    for child in parent.children():
-        inner = _repeated(child, composite)
-        # An encoder and a decoder of one class are stacks of blocks, not blocks.
-        is_stack = len(inner) > alike[kind(child)]
-        blocks += [child] if alike[kind(child)] > 1 and not is_stack else inner
+    for child, own in inner.items():
+        if alike[kind(child)] < 2:
+            blocks += own
+        elif not isinstance(parent, LISTS) and (listed := layers_of(child)):
+            blocks += listed
+        else:
+            blocks += own if kind(child) in stacks and own else [child]
     return blocks

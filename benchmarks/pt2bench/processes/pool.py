@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,9 @@ class WorkerPool:
         preloaded = ["pt2bench.measure.worker"] if self.device.survives_fork else []
         self._set_up: list[tuple[str, Message]] = [("preload", {"modules": preloaded})]
         self._steps_done: dict[bool, int] = {}
-        self._bandwidth: float | None = None
+        self._preloaded: set[str] = set()
+        self.sources: dict[str, int] = {}
+        """By file, the digest of the code as this run first saw it."""
         self.cluster_worker: Callable[[float], Callee] | None = None
 
     def _launch(self, interpreted: bool) -> ForkServer:
@@ -154,6 +157,13 @@ class WorkerPool:
             if interpreter:
                 self._server(interpreted=True)
 
+    def preload(self, modules: Sequence[str]) -> None:
+        """Import in the server what a worker has shown that all will need."""
+        if self.device.survives_fork and (new := [m for m in modules if m not in self._preloaded]):
+            self._preloaded.update(new)
+            with contextlib.suppress(Failure):  # Then each worker imports them itself.
+                self._set_up_server("preload", modules=new)
+
     def _verdict(self, need: str, probe: Worker) -> str | None:
         try:
             return probe.receive()["problem"]
@@ -166,10 +176,21 @@ class WorkerPool:
         self.prepare(needs)
         return next(filter(None, map(self._problems.get, needs)), None)
 
-    def bandwidth(self) -> float:
-        if self._bandwidth is None:
-            self._bandwidth = self.ask("bandwidth")["bytes_per_s"]
-        return self._bandwidth
+    def require_unedited(self, digests: Mapping[str, int]) -> None:
+        for file, digest in digests.items():
+            if self.sources.setdefault(file, digest) != digest:
+                raise InputError(
+                    f"{file} was edited during the run, so its processes would not all measure "
+                    "the same code; the rows from before the edit are stored"
+                )
+
+    @functools.cached_property
+    def bandwidth(self) -> float | None:
+        try:
+            return self.ask("bandwidth")["bytes_per_s"]
+        except Failure as failure:
+            warnings.warn(f"memory bandwidth was not measured: {failure.reason}", stacklevel=1)
+            return None
 
     def restart(self) -> None:
         """Have the next worker come from a new server, with a new address layout and hash seed."""

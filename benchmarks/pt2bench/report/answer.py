@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pt2bench.cases import CASE_PREFIX, SHARED_WITH_FIELDS
 from pt2bench.measure.intervals import TIE, Interval
 from pt2bench.results.rows import Row, Status
 from pt2bench.units import three_digits
@@ -14,6 +15,7 @@ DEBUGGING_BACKENDS = ("eager", "aot_eager", "aot_ts", "pre_dispatch_eager", "non
 WITHIN = f"within {TIE:.0%}"
 # An interval this narrow either leaves out 1 or is a tie.
 SETTLING_PRECISION = TIE / 2
+RUN_OPTIONS = (*SHARED_WITH_FIELDS, "preset", "variant", "case", "processes", "format", "results")
 LEAST_BUDGET, MOST_BUDGET = 60, 1800
 
 
@@ -137,7 +139,9 @@ def _settling_command(
     options = {key: request[key] for key in usual if request.get(key, usual[key]) != usual[key]}
     for name, value in request.get("flags", {}).items():
         if name in first.params:
-            options[name] = ",".join(map(str, value)) if isinstance(value, list) else value
+            options[CASE_PREFIX * (name in RUN_OPTIONS) + name] = (
+                ",".join(map(str, value)) if isinstance(value, list) else value
+            )
     seconds = first.extra.get("race_s", 0) * (lead.half_width / SETTLING_PRECISION) ** 2
     budget = min(max(60 * math.ceil(1.5 * seconds / 60), LEAST_BUDGET), MOST_BUDGET)
     for name, value in (("precision", f"{100 * SETTLING_PRECISION:g}"), ("budget", budget)):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pt2bench.report.answer import listed
 from pt2bench.results.rows import Row
 
+MOST_NAMED = 3
 FEWER_CORES = 0.8
 
 
@@ -87,6 +88,13 @@ def _remarks(row: Row) -> Iterator[str]:
         yield f"{row.status}{', as declared' * (row.status == row.expected)}: {row.reason}"
     if row.expected and row.status not in (row.expected, "unsupported"):
         yield f"declared as {row.expected}, but now {row.status}"
+    if threads := row.extra.get("threads"):
+        yield f"its own code set the threads to {threads}"
+    if blocks := row.extra.get("blocks"):
+        yield "the blocks are " + ", ".join(f"{count} × {kind}" for kind, count in blocks.items())
+    if parts := row.extra.get("not_compared"):
+        more = f" and {len(parts) - MOST_NAMED} more" * (len(parts) > MOST_NAMED)
+        yield f"not compared: {', '.join(parts[:MOST_NAMED])}{more}"
     if note := row.extra.get("note"):
         yield str(note)
 

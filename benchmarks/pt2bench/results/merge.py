@@ -14,7 +14,7 @@ ALIKE = ("commit", "versions", "hardware_key", "device", "threads", "timer")
 def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], str]) -> Run:
     _require_one_whole(shards)
     shards = sorted(shards, key=lambda run: run.manifest.request["shard"])
-    first = shards[0].manifest
+    first, all_samples = shards[0].manifest, [read_samples(run.folder / SAMPLES) for run in shards]
     writer = RunWriter(results, render)
     writer.begin(
         dataclasses.replace(
@@ -25,10 +25,8 @@ def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], s
         )
     )
     wall_s: dict[str, float] = {}
-    for run in shards:
-        samples = read_samples(run.folder / SAMPLES)
-        for row in run.rows:
-            writer.append(row, samples.get(row.name, []))
+    for run, samples in zip(shards, all_samples, strict=True):
+        writer.append(run.rows, samples)
         for activity, seconds in (run.wall_s or {}).items():
             wall_s[activity] = wall_s.get(activity, 0) + seconds
     return writer.finish(wall_s)

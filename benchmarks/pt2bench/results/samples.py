@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from pt2bench.errors import InputError, first_lines
 from pt2bench.results.manifest import Manifest
 
 
@@ -33,5 +34,8 @@ def pyperf_json(samples: Mapping[str, Sequence[Sequence[float]]], manifest: Mani
 def read_samples(file: Path) -> dict[str, list[list[float]]]:
     import pyperf
 
-    suite = pyperf.BenchmarkSuite.load(str(file)) if file.exists() else []
+    try:
+        suite = pyperf.BenchmarkSuite.load(str(file)) if file.exists() else []
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{file} is damaged ({first_lines(error, 1)})") from error
     return {bench.get_name(): [list(run.values) for run in bench.get_runs()] for bench in suite}

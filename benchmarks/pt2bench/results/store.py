@@ -6,7 +6,7 @@ import json
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -51,6 +51,8 @@ class RunWriter:
         self.render = render
         self.samples: dict[str, Sequence[Sequence[float]]] = {}
         self._unwritten: list[Row] = []
+        self._samples_unwritten = False
+        self._stored_manifest: Manifest | None = None
         self._lock: int | None = None
         with self._storing():
             results.mkdir(parents=True, exist_ok=True)
@@ -67,7 +69,13 @@ class RunWriter:
         self.run = run
         self._claim()
         with self._storing():
-            self.samples |= read_samples(run.folder / SAMPLES)
+            (run.folder / FINISHED).unlink(missing_ok=True)
+            try:
+                self.samples |= read_samples(run.folder / SAMPLES)
+            except InputError as error:
+                (run.folder / SAMPLES).replace(run.folder / f"{SAMPLES}.damaged")
+                kept = f"it is kept as {SAMPLES}.damaged, and the rows are intact"
+                warnings.warn(f"{error}; {kept}", DamagedRunWarning, stacklevel=1)
             # A kill in mid-write can leave part of a line, which the next row must not join.
             os.truncate(run.folder / ROWS, (run.folder / ROWS).read_bytes().rfind(b"\n") + 1)
         self.run = read_run(run.folder)
@@ -91,41 +99,50 @@ class RunWriter:
     def rows(self) -> list[Row]:
         return self.run.rows + self._unwritten
 
-    def append(self, row: Row, samples: Sequence[Sequence[float]]) -> None:
-        """Store a row now. If that fails, `flush` tries again and raises."""
-        self._unwritten.append(row)
-        if samples:
-            self.samples[row.name] = samples
+    def amend(self, manifest: Manifest) -> None:
+        """It is stored with the next rows."""
+        self.run.manifest = manifest
+
+    def append(self, rows: Sequence[Row], samples: Mapping[str, Sequence[Sequence[float]]]) -> None:
+        """Store rows now. If that fails, `flush` tries again and raises."""
+        self._unwritten += rows
+        self.samples |= samples
+        self._samples_unwritten |= bool(samples)
         with contextlib.suppress(OSError):
             self._write_rows()
 
     def _write_rows(self) -> None:
-        # Only now, so that a run that never began leaves nothing.
-        if not (self.run.folder / ROWS).exists():
+        """After their manifest and samples, so that a kill leaves no row without either."""
+        if self._stored_manifest != self.run.manifest:
+            # Only now, so that a run that never began leaves nothing.
             self.run.folder.mkdir(parents=True, exist_ok=True)
             write_whole(
                 self.run.folder / MANIFEST, json.dumps(vars(self.run.manifest), indent=1) + "\n"
             )
             (self.run.folder / ROWS).touch()
+            self._stored_manifest = self.run.manifest
+        if self._lock is None:
             self._claim()
-        while self._unwritten:
-            line = json.dumps(self._unwritten[0].to_dict(), allow_nan=False) + "\n"
-            _append_whole(self.run.folder / ROWS, line.encode())
-            self.run.rows.append(self._unwritten.pop(0))
+        if self._samples_unwritten:
+            write_whole(self.run.folder / SAMPLES, pyperf_json(self.samples, self.run.manifest))
+            self._samples_unwritten = False
+        lines = (json.dumps(row.to_dict(), allow_nan=False) + "\n" for row in self._unwritten)
+        _append_whole(self.run.folder / ROWS, "".join(lines).encode())
+        self.run.rows += self._unwritten
+        self._unwritten = []
 
     def flush(self) -> None:
-        """Bring the samples and the table up to date with the rows."""
+        """Bring the table up to date with the rows."""
         with self._storing():
             self._write_rows()
-            if self.samples:
-                write_whole(self.run.folder / SAMPLES, pyperf_json(self.samples, self.run.manifest))
             write_whole(self.run.folder / TABLE, self.render(self.run) + "\n")
 
     def finish(self, wall_s: dict[str, float]) -> Run:
         self.run.wall_s = wall_s
+        finished = {"wall_s": wall_s, "rows": len(self.rows)}
         self.flush()
         with self._storing():
-            write_whole(self.run.folder / FINISHED, json.dumps({"wall_s": wall_s}) + "\n")
+            write_whole(self.run.folder / FINISHED, json.dumps(finished) + "\n")
         return self.run
 
     @contextlib.contextmanager
@@ -184,7 +201,12 @@ def read_run(folder: Path) -> Run:
             intact = False
             _warn(f"{folder / ROWS}, line {number}, is damaged: {first_lines(error)}")
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        run.wall_s = json.loads((folder / FINISHED).read_bytes())["wall_s"] if intact else None
+        finished = json.loads((folder / FINISHED).read_bytes())
+        if (lost := finished.get("rows", 0) - len(lines)) > 0 and intact:
+            warnings.warn(
+                f"{folder / ROWS} has lost its last {lost} row(s)", DamagedRunWarning, stacklevel=2
+            )
+        run.wall_s = finished["wall_s"] if intact and lost <= 0 else None
     return run
 
 

@@ -1,133 +1,171 @@
 """Compares an answer with the reference, element by element."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from pt2bench.answers import DTYPE_TOLERANCE, leaves
-from pt2bench.scenario import Normwise
+from pt2bench.answers import Opaque, Place, is_inexact, name_of
+from pt2bench.scenario import Normwise, Rounding
+from pt2bench.worker.inputs import INPUT
+from pt2bench.worker.yardstick import Tier, Yardstick, distance, magnitudes, widened
 
-Answer = dict[tuple[str, ...], Any]
 Tolerance = float | Mapping[str, float] | None
 
-# A tensor that is zero in theory, such as a key bias's gradient, holds only rounding noise. It is
-# judged on this share of the scale of its largest sibling.
-SIBLING_SHARE = 1e-2
-CHUNK = 1 << 16
+DTYPE_TOLERANCE = {torch.float64: 1e-9, torch.float16: 1e-2, torch.bfloat16: 8e-2}
+FLOAT32_TOLERANCE = 1e-4
+MARGIN = 2
+"""Over the jitter, which is itself a few times what eager's own rounding does."""
+LITTLE = 0.05
 
 
-def flatten(answer: Any) -> Answer:
-    flat: Answer = {}
-    for path, leaf in leaves(answer):
-        if isinstance(leaf, float):
-            leaf = torch.tensor(leaf, dtype=torch.float64)
-        flat[path] = leaf.detach().to_dense().cpu() if isinstance(leaf, torch.Tensor) else leaf
-    return flat
+@dataclass
+class Expected:
+    """One step's right answer."""
+
+    leaves: dict[Place, Any]
+    yardsticks: dict[Place, Yardstick]
+    jittered: bool = False
+
+    @classmethod
+    def of(cls, leaves: dict[Place, Any]) -> "Expected":
+        tensors = {place: leaf for place, leaf in leaves.items() if isinstance(leaf, Tensor)}
+        return cls(leaves, {place: Yardstick.of(leaf) for place, leaf in tensors.items()})
+
+    def uncomparable(self) -> list[str]:
+        opaque = {place: x.kind for place, x in self.leaves.items() if isinstance(x, Opaque)}
+        noise = {
+            place: "only rounding noise"
+            for place, yardstick in self.yardsticks.items()
+            if is_inexact(self.leaves[place]) and all(tier.is_noise for tier in yardstick.tiers)
+        }
+        return [f"{name_of(place)} ({why})" for place, why in (opaque | noise).items()]
 
 
-def typical_sizes(expected: Answer) -> dict[tuple[str, ...], float]:
-    """Each float tensor's mean non-zero magnitude: the scale for elements that cancel to near 0."""
-    sizes = {}
-    for path, leaf in expected.items():
-        if _is_inexact(leaf):
-            magnitude = leaf.abs().nan_to_num(0.0, 0.0)
-            total = float(magnitude.sum(dtype=torch.float64))
-            sizes[path] = total / max(1, int(magnitude.count_nonzero()))
-    largest: dict[tuple[str, ...], float] = {}
-    for path, size in sizes.items():
-        largest[path[:1]] = max(size, largest.get(path[:1], 0.0))
-    return {path: max(size, SIBLING_SHARE * largest[path[:1]]) for path, size in sizes.items()}
+@dataclass(frozen=True)
+class Check:
+    tolerance: Tolerance = None
+    has_oracle: bool = False
+    """The reference is no variant, so its 64-bit types may stand for narrower ones."""
+    growth: float = 1.0
+    """Of a declared tolerance, for state in which differences have had time to build up."""
 
-
-def mismatch(
-    actual: Answer, expected: Answer, sizes: Mapping[tuple[str, ...], float], tolerance: Tolerance
-) -> str | None:
-    """How `actual` first differs, or None if |error| <= tolerance * (|expected| + typical size)."""
-    for path in sorted(expected.keys() ^ actual.keys()):
-        return f"{_name(path)} is {'missing' if path in expected else 'not in the reference'}"
-    for path, want in expected.items():
-        got = actual[path]
-        if isinstance(got, torch.Tensor) != isinstance(want, torch.Tensor):
-            return f"{_name(path)} is a {type(got).__name__}, expected a {type(want).__name__}"
-        if not isinstance(want, torch.Tensor):
-            problem = None if got == want else f"is {got!r}, expected {want!r}"
-        elif got.shape != want.shape:
-            problem = f"has shape {list(got.shape)}, expected {list(want.shape)}"
-        elif not _is_inexact(want):
-            wrong = int((got != want).sum())
-            problem = f"differs in {wrong} of {want.numel()} elements" if wrong else None
-        else:
-            relative = _tolerance(tolerance, path, got, want)
-            compare = _normwise_mismatch if isinstance(relative, Normwise) else _numeric_mismatch
-            problem = compare(got, want, relative, sizes[path])
-        if problem:
-            return f"{_name(path)} {problem}"
-    return None
-
-
-def _tolerance(
-    given: Tolerance, path: tuple[str, ...], got: torch.Tensor, want: torch.Tensor
-) -> float:
-    if isinstance(given, Mapping):
-        given = given.get(path[0] if path else "")
-    if given is not None:
-        return given
-    # A variant does not earn a looser check by answering in a coarser type than the reference,
-    # though a float64 reference stands for a float32 answer.
-    coarsest = torch.float32 if got.dtype != want.dtype == torch.float64 else want.dtype
-    return DTYPE_TOLERANCE.get(coarsest, DTYPE_TOLERANCE[torch.float32])
-
-
-def _numeric_mismatch(
-    got: torch.Tensor, want: torch.Tensor, tolerance: float, size: float
-) -> str | None:
-    wide = torch.promote_types(torch.promote_types(got.dtype, want.dtype), torch.float32)
-    wrong, worst = 0, (0.0, 0.0, 0.0)
-    for got_part, want_part in zip(
-        got.flatten().split(CHUNK), want.flatten().split(CHUNK), strict=True
-    ):
-        a, b = got_part.to(wide), want_part.to(wide)
-        error = (a - b).abs()
-        if not a.numel() or error.max() <= tolerance * size:  # Nearly always; NaN fails it.
-            continue
-        bad = ~torch.isclose(a, b, rtol=tolerance, atol=tolerance * size, equal_nan=True)
-        if bad.any():
-            wrong += int(bad.sum())
-            error = error.nan_to_num(torch.inf, torch.inf).where(bad, 0)
-            at = int(error.argmax())
-            if error[at] > worst[0]:
-                worst = (float(error[at]), a[at].item(), b[at].item())
-    if not wrong:
+    def mismatch(self, actual: Mapping[Place, Any], expected: Expected) -> str | None:
+        for place in sorted(expected.leaves.keys() ^ actual.keys()):
+            if place in expected.leaves:
+                return f"{name_of(place)} is missing"
+            if place[:1] == (INPUT,):
+                return f"{name_of(place)} was changed, and the reference leaves it alone"
+            return f"{name_of(place)} is not in the reference"
+        for place in expected.leaves:
+            if problem := self._leaf(place, actual[place], expected):
+                return f"{name_of(place)} {problem}"
         return None
-    return (
-        f"is off by up to {worst[0]:.3g} (got {worst[1]:.7g}, expected {worst[2]:.7g}) in "
-        f"{wrong} of {want.numel()} elements, at a tolerance of {tolerance:g}"
-    )
+
+    def _leaf(self, place: Place, got: Any, expected: Expected) -> str | None:
+        want = expected.leaves[place]
+        if isinstance(got, Tensor) != isinstance(want, Tensor):
+            return f"is a {type(got).__name__}, expected a {type(want).__name__}"
+        if not isinstance(want, Tensor):
+            return None if got == want else f"is {got!r}, expected {want!r}"
+        if got.shape != want.shape:
+            return f"has shape {list(got.shape)}, expected {list(want.shape)}"
+        given = self.tolerance
+        given = given.get(place[0] if place else "") if isinstance(given, Mapping) else given
+        stands_for = (
+            self.has_oracle and want.element_size() == 8 and is_inexact(got) == is_inexact(want)
+        )
+        by_rounding = given is None or isinstance(given, Rounding)
+        if got.dtype != want.dtype and by_rounding and not stands_for:
+            return f"has dtype {got.dtype}, expected {want.dtype}"
+        # A variant earns no looser check by answering in a coarser type than float32.
+        dtype = torch.float32 if got.dtype != want.dtype == torch.float64 else want.dtype
+        usual = DTYPE_TOLERANCE.get(dtype, FLOAT32_TOLERANCE)
+        if not is_inexact(want):
+            tolerance: float = 0
+        elif given is None or (by_rounding and not expected.jittered):
+            tolerance = max(usual, given or 0)
+        elif by_rounding:
+            tolerance = max(given, torch.finfo(dtype).eps)
+        else:
+            tolerance = type(given)(given * self.growth) if given else 0
+        coarser = torch.finfo(dtype).eps / torch.finfo(want.dtype).eps if is_inexact(want) else 1
+        return _Comparison(
+            got, want, expected.yardsticks[place], tolerance, by_rounding, coarser
+        ).problem()
 
 
-def _normwise_mismatch(
-    got: torch.Tensor, want: torch.Tensor, tolerance: float, size: float
-) -> str | None:
-    """No error above `tolerance` of the largest element, nor above half of it in the 2-norm."""
-    finite = want.isfinite()
-    if not finite.any():
-        return _numeric_mismatch(got, want, tolerance, size)
-    scale = want[finite].abs().double()
-    if problem := _numeric_mismatch(got, want, tolerance, max(float(scale.max()), size)):
-        return problem
-    error = (got[finite] - want[finite]).abs().double().norm()
-    relative = float(
-        error / scale.norm().clamp(min=size * int(scale.count_nonzero()) ** 0.5 + 1e-300)
-    )
-    if relative > tolerance / 2 and error > tolerance * size:
-        return f"is off by {relative:.3g} of its norm, at a tolerance of {tolerance / 2:g}"
-    return None
+@dataclass(frozen=True)
+class _Comparison:
+    got: Tensor
+    want: Tensor
+    yardstick: Yardstick
+    tolerance: float
+    by_rounding: bool
+    coarser: float
+    """Than the jittered reference's, the variant's rounding."""
 
+    def _margin(self, tier: Tier) -> float:
+        """A declared tolerance is added to only where it means nothing, on pure noise."""
+        counts = self.by_rounding or (tier.is_noise and self.tolerance > 0)
+        return MARGIN * self.coarser * counts
 
-def _is_inexact(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and (leaf.is_floating_point() or leaf.is_complex())
+    def _scale(self, tier: Tier) -> float:
+        return tier.largest if isinstance(self.tolerance, Normwise) else tier.typical
 
+    def problem(self) -> str | None:
+        error, tiers = distance(self.got, self.want), self.yardstick.tiers
+        least = min(self.tolerance * tier.typical for tier in tiers) / 2
+        if not error.numel() or float(error.max()) <= least:  # Nearly always.
+            return None
+        tier_of = self.yardstick.tier_of(self.want)
 
-def _name(path: tuple[str, ...]) -> str:
-    return ".".join(path) if path and not path[0].isdigit() else ".".join(("output", *path))
+        def by_element(values: list[float]) -> Tensor:
+            return torch.tensor(values, dtype=torch.float64)[tier_of]
+
+        scale = magnitudes(self.want) + by_element([self._scale(tier) for tier in tiers])
+        margin, stated = by_element([self._margin(tier) for tier in tiers]), self.tolerance * scale
+        noise = by_element([tier.bulk for tier in tiers])
+        if fragile := self.yardstick.fragile:
+            noise[fragile["positions"]] += fragile["by"]
+        off = error > stated + margin * noise
+        beyond_any = error > stated + MARGIN * margin * by_element([tier.most for tier in tiers])
+        if beyond_any.any() or int(off.sum()) > self.yardstick.unforeseen:
+            return self._describe(error, off | beyond_any, scale)
+        for number, tier in enumerate(tiers if is_inexact(self.want) else ()):
+            own = tier_of == number
+            if problem := self._bias(error[own], magnitudes(self.want)[own], tier):
+                return problem
+        return None
+
+    def _bias(self, error: Tensor, sizes: Tensor, tier: Tier) -> str | None:
+        """Errors that each pass may together be too large for rounding."""
+        if not (self.by_rounding or isinstance(self.tolerance, Normwise)):
+            return None
+        found, size = (float(x.double().square().mean().sqrt()) for x in (error, sizes))
+        share = 0.5 if isinstance(self.tolerance, Normwise) and len(error) > 1 else 2
+        if (
+            found
+            <= share * self.tolerance * max(size, tier.typical) + self._margin(tier) * tier.rms
+        ):
+            return None
+        relative = found / size if size else float("inf")
+        return f"is off by {relative:.3g} of its norm{self._terms(relative)}"
+
+    def _describe(self, error: Tensor, off: Tensor, scale: Tensor) -> str:
+        count = f"{int(off.sum())} of {len(off)} elements"
+        if not is_inexact(self.want):
+            return f"differs in {count}"
+        at = int(error.where(off, 0).argmax())
+        got, want = (widened(x)[at].item() for x in (self.got, self.want))
+        terms = self._terms(float((error / scale)[off].max()))
+        worst = f"{error[at]:.3g} (got {got:.7g}, expected {want:.7g})"
+        return f"is off by up to {worst} in {count}{terms}"
+
+    def _terms(self, relative: float) -> str:
+        terms = f", at a tolerance of {self.tolerance:.3g}" + " plus rounding" * self.by_rounding
+        if relative <= max(LITTLE, 3 * self.tolerance):
+            terms += f". That is only {relative:.2g} of its size; if it is meant, see --tolerance"
+        return terms

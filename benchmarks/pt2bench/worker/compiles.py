@@ -1,16 +1,12 @@
-"""Counts what the compiler did, and notices code that it left to run eagerly."""
+"""Counts what the compiler did, and what it gave up on."""
 
 import itertools
 import re
-import sys
-from collections import Counter
 from collections.abc import Iterable
-from types import FrameType
 from typing import Any
 
 from pt2bench.environment import torch_private
 from pt2bench.errors import shortened
-from pt2bench.scenario import Step
 
 LIMIT_HIT = "recompile limit exceeded"
 DISABLED = "torch.compiler.disable"
@@ -55,8 +51,11 @@ class CompileLog:
         ]
         for attempt in torch_private.compile_attempts():
             if attempt.failure and LIMIT_HIT in attempt.failure:
-                limit = torch_private.recompile_limit()
-                causes.append(f"{attempt.frame} hit the recompile limit of {limit}")
+                in_all = "accumulated_recompile_limit" in attempt.failure
+                limit = f"{'accumulated ' * in_all}recompile limit"
+                causes.append(
+                    f"{attempt.frame} hit the {limit} of {torch_private.recompile_limit(in_all)}"
+                )
             elif attempt.failure:
                 causes.append(f"{attempt.frame} was not compiled: {_headline(attempt.failure)}")
         return list(dict.fromkeys(causes))
@@ -69,58 +68,6 @@ def covered(spans: Iterable[tuple[float, float]]) -> float:
         total += max(0.0, end - max(start, reached))
         reached = max(reached, end)
     return total
-
-
-class Watcher:
-    """Notes what runs during some steps.
-
-    Dynamo runs a rewritten copy of a function, so the original runs only on a fallback.
-    """
-
-    def __init__(self) -> None:
-        self.modules = {id(module): module for module in torch_private.compiled_modules()}
-        self._forwards = {id(getattr(m.forward, "__code__", None)) for m in self.modules.values()}
-        self._rewritten = torch_private.rewritten_code_ids()
-        self._eager: set[int] = set()
-        self._ran_compiled: list[bool] = []
-        torch_private.hide_from_dynamo(self._on_event.__code__)
-
-    def watching(self, step: Step) -> Step:
-        def watched(batch: Any) -> Any:
-            self._ran_compiled.append(False)
-            sys.setprofile(self._on_event)
-            try:
-                return step(batch)
-            finally:
-                sys.setprofile(None)
-
-        return watched
-
-    def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and id(frame.f_code) in self._rewritten:
-            self._ran_compiled[-1] = True
-        elif event == "call" and id(frame.f_code) in self._forwards:
-            first = frame.f_locals.get(frame.f_code.co_varnames[0])
-            self._eager.add(id(first[0] if isinstance(first, tuple) and first else first))
-
-    def fallbacks(self, promises_compile: bool) -> list[str]:
-        classes = {key: type(module).__name__ for key, module in self.modules.items()}
-        total, eager = Counter(classes.values()), Counter(map(classes.get, self._eager))
-        causes = [
-            f"{eager[kind]} of {n} {kind}s ran eagerly" for kind, n in total.items() if eager[kind]
-        ]
-        if promises_compile or self.modules:
-            if not torch_private.graph_count():
-                causes.append("no graph was compiled")
-            elif missed := self._ran_compiled.count(False):
-                causes.append(f"{missed} of {len(self._ran_compiled)} batches ran no compiled code")
-        return causes
-
-    def figures(self) -> dict[str, int]:
-        eager = len(self._eager & self.modules.keys())
-        return (
-            {"compiled_modules": len(self.modules), "eager_modules": eager} if self.modules else {}
-        )
 
 
 def _headline(reason: str) -> str:

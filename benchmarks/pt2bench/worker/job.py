@@ -1,19 +1,21 @@
 """What a worker was asked to run."""
 
+import contextlib
 import dataclasses
 import os
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
+from pt2bench.answers import tensors
 from pt2bench.cases import restore_case
 from pt2bench.data import shared
-from pt2bench.environment import torch_private
 from pt2bench.errors import InputError, Unsupported
 from pt2bench.registry import load_scenario
 from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, current_device
 from pt2bench.worker import collectives
-from pt2bench.worker.reference import load_stream
+from pt2bench.worker.reference import load_stream, seed
 
 
 def own_copy(place: str) -> Path:
@@ -27,8 +29,15 @@ class Job:
     """One variant on one case."""
 
     def __init__(
-        self, source: str, fields: dict[str, Any], at_default: list[str], variant: str, stream: str
+        self,
+        source: str,
+        fields: dict[str, Any],
+        at_default: list[str],
+        variant: str,
+        stream: str,
+        tolerance: float | None = None,
     ) -> None:
+        seed()  # The file may draw random numbers as it is imported.
         self.scenario = load_scenario(source)
         # Under `bench ab`, this may be an older copy of the scenario than the one that planned.
         unknown = fields.keys() - {
@@ -38,22 +47,36 @@ class Job:
             raise Unsupported(f"this side's scenario has no {', '.join(sorted(lacking))}")
         self.case = restore_case(self.scenario, {k: fields[k] for k in fields.keys() - unknown})
         self.variant = self.scenario.variants[variant]
+        seed()
+        self.tolerance = self.scenario.tolerance_of(self.case) if tolerance is None else tolerance
         shared.use(own_copy(f"{stream}-shared"))
         self.batches = load_stream(self.scenario, self.case, own_copy(stream))
         if current_device() != "cpu":
-            self.batches = torch_private.map_tensors(
-                lambda tensor: tensor.to(current_device()), self.batches
-            )
+            for tensor in tensors(self.batches):  # In place, to reach those in a cache object.
+                tensor.data = tensor.data.to(current_device())
 
 
-def refuse_code_from_the_other_tree() -> None:
+def source_digests() -> dict[str, int]:
+    """Of the imported files that are not an installed library's, to notice an edit in mid-run."""
+    libraries = tuple(
+        folder + os.sep for folder in (sys.prefix, sys.base_prefix, os.environ[SCRATCH_VARIABLE])
+    )
+    digests = {}
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        generated = name.startswith("torch.") or "-packages/" in file
+        if file.endswith((".py", ".so")) and not (generated or file.startswith(libraries)):
+            _refuse_code_from_the_other_tree(name, file)
+            with contextlib.suppress(OSError):
+                digests[file] = zlib.crc32(Path(file).read_bytes())
+    return digests
+
+
+def _refuse_code_from_the_other_tree(name: str, file: str) -> None:
     """An editable install can make an old commit import today's code, and so equal it."""
     other, _, own = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)
-    innocent = tuple(folder + os.sep for folder in (own, sys.prefix, sys.base_prefix))
-    for name, module in list(sys.modules.items()) if other else ():
-        file = str(getattr(module, "__dict__", {}).get("__file__"))
-        if file.startswith(other + os.sep) and not file.startswith(innocent):
-            raise InputError(
-                f"module '{name}' was imported from the working tree, not from the side being "
-                "measured; import it by a path relative to the repository's root or its src/"
-            )
+    if other and file.startswith(other + os.sep) and not file.startswith(own + os.sep):
+        raise InputError(
+            f"module '{name}' was imported from the working tree, not from the side being "
+            "measured; import it by a path relative to the repository's root or its src/"
+        )

@@ -1,7 +1,6 @@
 """What a worker can be asked. Each public method of `Service` but `answer` is one request."""
 
 import ctypes
-import functools
 import gc
 import math
 import statistics
@@ -18,9 +17,10 @@ from pt2bench.scenario import Observed, current_device
 from pt2bench.worker import collectives, compiles, threads
 from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.first_wire import Sampler
-from pt2bench.worker.job import Job, own_copy, refuse_code_from_the_other_tree
-from pt2bench.worker.reference import PASSES, Reference, seed
+from pt2bench.worker.job import Job, own_copy, source_digests
+from pt2bench.worker.reference import PASSES, Recorder, Reference, seed
 from pt2bench.worker.trial import Trial, WrongAnswer
+from pt2bench.worker.watcher import Watcher
 
 Message = dict[str, Any]
 
@@ -80,42 +80,51 @@ class Service:
 
     def record_reference(self, job: Message, answers: str, standing_in: bool = False) -> Message:
         """With `standing_in`, the job's own variant gives the answers."""
+        torch.compiler.set_stance("force_eager")
         work = Job(**job)
-        seed()
-        build = work.variant.build if standing_in else work.scenario.reference_for(work.variant)
-        Reference.record(Observed.of(build(work.case)), work.batches, own_copy(answers))
-        if (bytes_of := work.scenario.bytes_of) is None:
-            return {"bytes_moved": None}
-        return {"bytes_moved": statistics.mean(bytes_of(work.case, b) for b in work.batches)}
+        make = work.variant.build if standing_in else work.scenario.reference_for(work.variant)
+
+        def build() -> Observed:
+            seed()
+            return Observed.of(make(work.case))
+
+        Recorder(build, work.batches, work.tolerance, own_copy(answers)).record()
+        bytes_of = work.scenario.bytes_of
+        moved = statistics.mean(bytes_of(work.case, b) for b in work.batches) if bytes_of else None
+        return {"bytes_moved": moved, "libraries": toolchain.model_libraries()}
 
     def start(
-        self, job: Message, answers: str, cache: str, timed: bool, routine: bool = False
+        self, job: Message, answers: str, cache: str, timed: bool, passes: int | None = None
     ) -> Message:
         """Build the step and check it, which also compiles it and warms it up.
 
-        A `routine` generation, after the cold and the warm one, needs a second pass only if it
-        compiles.
+        It checks at least `passes`, or else all that the reference has.
         """
+        if job["variant"] == "eager":  # Whatever the code asks for, that is the label.
+            torch.compiler.set_stance("force_eager")
+        torch_private.draw_random_numbers_as_eager_does()  # Or they could not be checked.
         began, work = time.monotonic(), Job(**job)
         inherited = torch_private.attempt_count() if self.log else 0
         if self.log is None:
             torch_private.use_compile_cache(own_copy(cache))
             self.log = compiles.CompileLog()
-        self.trial = trial = Trial(work, Reference(own_copy(answers)))
+        self.trial = trial = Trial(work, reference := Reference(own_copy(answers)))
         build_s = time.monotonic() - began
         if timed:
-            trial.settle(1 if routine else PASSES)
+            trial.settle(passes or max(reference.passes, PASSES))
         else:
             trial.checked_pass()
-        refuse_code_from_the_other_tree()
         gc.collect()
+        unchecked = {"not_compared": reference.uncomparable} if reference.uncomparable else {}
         return {
             "scenario_version": work.scenario.version,
             "batches": len(work.batches),
             "build_s": build_s,
             "compile_s": self.log.seconds(skipping=inherited),
             "cache_hits": torch_private.cache_hits(),
-            "figures": trial.figures,
+            "figures": trial.figures | unchecked,
+            "threads": torch.get_num_threads(),
+            "sources": source_digests(),
         }
 
     def profile(self, job: Message, answers: str, cache: str, folder: str) -> Message:
@@ -123,7 +132,7 @@ class Service:
         torch_private.write_torch_trace(Path(folder) / "torch_trace")
         self.start(job, answers, cache, timed=True)
         with torch.profiler.profile(record_shapes=True) as profile:
-            self.trial.run(self.trial.job.batches)
+            self.trial.run(0, len(self.trial.inputs))
         profile.export_chrome_trace(f"{folder}/rank{collectives.rank()}.trace.json")
         return {}
 
@@ -138,27 +147,27 @@ class Service:
     def finish(self, inspect: bool) -> Message:
         """Check once more and look for fallbacks; with `inspect`, take memory and cores too."""
         assert self.log is not None
-        trial, reply = self.trial, {}
+        trial, reply = self.trial, Message()
         promised = trial.job.variant.compiled
-        watcher = compiles.Watcher()
-        watch = promised or bool(watcher.modules)
+        watcher = Watcher()
+        watch = promised or (bool(watcher.modules) and trial.job.variant.name != "eager")
         run = watcher.watching(trial.step.run) if watch else trial.step.run
         if trial.can_check:
             trial.checked_pass(run)
         elif watch:
-            for batch in trial.job.batches:
-                run(batch)
+            for step in trial.steps(run):
+                step()
         if inspect:
-            steps = [functools.partial(trial.step.run, batch) for batch in trial.job.batches]
-            reply = {"peak_bytes": this_device().peak_bytes(steps), "cores": self._cores()}
-        fallbacks = watcher.fallbacks(promised) + self.log.fallbacks()
-        return reply | {"fallbacks": fallbacks, "figures": watcher.figures()}
+            peak_bytes = this_device().peak_bytes(trial.steps(trial.step.run))
+            reply = {"peak_bytes": peak_bytes, "cores": self._cores()}
+        if watch:
+            reply |= {"figures": watcher.figures()}
+        return reply | {"fallbacks": watcher.fallbacks(promised) * watch + self.log.fallbacks()}
 
     def _cores(self) -> float:
-        trial = self.trial
-        step_seconds = collectives.largest(trial.run(trial.calls(0, 1)))
-        calls = trial.calls(1, math.ceil(CORES_SECONDS / max(step_seconds, 1e-6)))
-        return threads.cores_used(lambda: trial.run(calls))
+        step_seconds = collectives.largest(self.trial.run(0, 1))
+        count = math.ceil(CORES_SECONDS / max(step_seconds, 1e-6))
+        return threads.cores_used(lambda: self.trial.run(1, count))
 
     def retire(self) -> Message:
         """Drop the step and keep its compiled code, to fork the arm's later workers from here."""

@@ -57,7 +57,7 @@ class _Trials:
         print(f"measuring {case.row_name(case.variants[1])}", file=sys.stderr, flush=True)
         rows: list[Row] = []
         case = replace(case, effort=replace(case.effort, budget=self.budget))
-        measure_case(case, self.pool, lambda row, _: rows.append(row))
+        measure_case(case, self.pool, lambda found, _: rows.extend(found))
         if failed := next((row for row in rows if not row.latency_s), None):
             raise InputError(f"{failed.name} could not be timed: {failed.reason}")
         return rows

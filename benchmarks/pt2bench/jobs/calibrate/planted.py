@@ -19,6 +19,7 @@ class Case:
 
 
 scenario = Scenario("planted", Case)
+scenario.tolerance(lambda case: 1e-4)  # Spares each trial the learning of its rounding.
 
 
 @scenario.batches

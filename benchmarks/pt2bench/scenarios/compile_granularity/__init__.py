@@ -8,7 +8,7 @@ steps = Steps(__name__)
 scenario = Scenario(
     "compile-granularity",
     Case,
-    version=1,
+    version=2,
     summary="torch.compile around each Linear, each block or the whole of a Llama or your model",
     presets=PRESETS,
 )

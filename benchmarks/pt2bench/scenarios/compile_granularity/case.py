@@ -6,6 +6,7 @@ from pathlib import Path
 from pt2bench.errors import InputError
 from pt2bench.scenario import default_world_size, param
 
+MODES = ("infer", "train", "decode")
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
@@ -13,7 +14,10 @@ COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-
 class Case:
     model: str | None = param(None, "your model, as FILE.py:FACTORY or module:FACTORY", file=True)
     block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
-    mode: str = param("infer", "forward only, or with backward", choices=("infer", "train"))
+    mode: str = param("infer", "forward, with backward, or one token on a cache", choices=MODES)
+    optimizer: str | None = param(None, "train, and update the weights", choices=("sgd", "adamw"))
+    autocast: str | None = param(None, "mixed precision", choices=("bfloat16", "float16"))
+    grad: bool = param(False, "leave autograd on in inference, for a model that takes gradients")
     size: str = param(
         "small", "of the Llama", choices=("tiny", "small", "debug"), replaced_by="model"
     )
@@ -31,7 +35,9 @@ class Case:
     fsdp: bool = param(False, "shard each block with FSDP2's fully_shard")
     world_size: int | None = param(None, "ranks, with --fsdp; default: 2", minimum=1)
     backend: str = "inductor"
-    tolerance: float | None = param(None, "of the check; default: fitted to the dtype", minimum=0)
+    tolerance: float | None = param(
+        None, "of the check; default: what rounding explains", minimum=0
+    )
 
 
 TRAIN = Case(mode="train")
@@ -57,6 +63,10 @@ PRESETS = {
 
 
 def prepare(case: Case) -> Case:
+    if case.optimizer:
+        if case.mode == "decode":
+            raise InputError("--optimizer trains, and --mode decode does not")
+        case = replace(case, mode="train")
     if case.fsdp:
         case = replace(case, world_size=case.world_size or default_world_size())
     elif (case.world_size or 1) > 1:

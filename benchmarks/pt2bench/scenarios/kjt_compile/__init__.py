@@ -16,6 +16,7 @@ scenario = Scenario(
 )
 scenario.prepare(prepare)
 scenario.footprint(footprint)
+scenario.tolerance(lambda case: 1e-4)
 scenario.batches(steps.stream)
 scenario.baseline(steps.eager, needs=NEEDS)
 scenario.variant(steps.compiled, needs=NEEDS)

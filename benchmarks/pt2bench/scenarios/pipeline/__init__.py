@@ -15,6 +15,7 @@ scenario = Scenario(
 )
 scenario.prepare(prepare)
 scenario.footprint(footprint)
+scenario.tolerance(lambda case: 1e-4)
 # Only a count: a pipeline reads ahead, so it draws the seeded batches itself.
 scenario.batches(lambda case: range(case.batches))
 scenario.baseline(steps.base, needs=NEEDS)

@@ -1,0 +1,135 @@
+"""How far each element of a right answer may be from the reference's, and why."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+LEAST_EXPONENT = -1080
+# Magnitudes fall into tiers at a gap of this many octaves, if chance cannot explain it: the odds
+# of n elements lying g octaves below the rest are 2 ** -(n * g).
+LEAST_GAP, BEYOND_CHANCE = 4, 30
+CAP_OCTAVES = 4
+BULK_OVER_MEDIAN = 20
+FEW_ELEMENTS = 12
+STRAYS = 2
+
+
+@dataclass
+class Tier:
+    """Elements of like magnitude. A mask of -1e9 is one tier, and the logits under it another."""
+
+    start: float
+    typical: float
+    """The scale for elements that cancel to near 0: their mean, with outliers capped."""
+    largest: float
+    # How far jitter moved them: in the main, at most, and in the root mean square.
+    bulk: float = 0.0
+    most: float = 0.0
+    rms: float = 0.0
+
+    @property
+    def is_noise(self) -> bool:
+        """Zero in theory, as a key bias's gradient is."""
+        return self.rms > self.typical
+
+
+@dataclass
+class Yardstick:
+    tiers: list[Tier]
+    fragile: dict[str, Tensor] = field(default_factory=dict)
+    """The `positions` that jitter tipped, as at a near-tie, and `by` how much."""
+    unforeseen: int = 0
+    """How many more may tip, though by no more than any did. Jitter finds only a sample."""
+
+    @classmethod
+    def of(cls, expected: Tensor) -> "Yardstick":
+        if not (expected.is_floating_point() or expected.is_complex()):
+            return cls([Tier(0, 0, 0)])
+        sizes = magnitudes(expected)
+        octave = (torch.frexp(sizes).exponent - LEAST_EXPONENT) * (sizes > 0)
+        counts, sums = (
+            torch.bincount(octave, weights).tolist() for weights in (None, sizes.double())
+        )
+        groups: list[list[int]] = []
+        below = 0
+        for at in (at for at, count in enumerate(counts) if at and count):
+            gap = at - groups[-1][-1] - 1 if groups else 0
+            if not groups or (gap >= LEAST_GAP and gap * below >= BEYOND_CHANCE):
+                groups.append([])
+                below = 0
+            groups[-1].append(at)
+            below += counts[at]
+        tiers = [_tier(group, counts, sums) for group in groups] or [Tier(0, 0, 0)]
+        tiers[0].start = 0
+        tiers[-1].largest = float(sizes.max()) if len(sizes) else 0
+        return cls(tiers)
+
+    def tier_of(self, expected: Tensor) -> Tensor:
+        starts = torch.tensor([tier.start for tier in self.tiers[1:]], dtype=torch.float64)
+        return torch.bucketize(magnitudes(expected).double(), starts, right=True)
+
+    def learn(self, expected: Tensor, draws: Sequence[Tensor]) -> None:
+        """From how far each element moved under each of two draws of jitter."""
+        first, second = (draw.flatten().float() for draw in draws)
+        moved, tier_of = torch.maximum(first, second), self.tier_of(expected)
+        is_float = expected.is_floating_point() or expected.is_complex()
+        live = (magnitudes(expected) > 0) | (not self.tiers[0].largest)
+        for number, tier in enumerate(self.tiers):
+            own = tier_of == number
+            if not (count := int((own & live).sum())):
+                continue
+            # A few elements give only a rough idea of their own noise.
+            doubt = 1 + FEW_ELEMENTS / count
+            tier.most = doubt * float(moved[own].max())
+            tier.rms = doubt * math.sqrt(float(moved[own].double().square().mean()))
+            usual = doubt * BULK_OVER_MEDIAN * float(moved[own & live].median())
+            tier.bulk = min(tier.most, usual) * is_float
+        bulk = torch.tensor([tier.bulk for tier in self.tiers])[tier_of]
+        if len(positions := (moved > bulk).nonzero()[:, 0]):
+            self.fragile = {"positions": positions, "by": moved[positions]}
+        in_one_draw_only = int((moved > 2 * (bulk + torch.minimum(first, second))).sum())
+        self.unforeseen = in_one_draw_only + (len(positions) // 2 + STRAYS) * is_float
+
+
+def _tier(octaves: list[int], counts: list[int], sums: list[float]) -> Tier:
+    total, seen = sum(counts[at] for at in octaves), 0
+    median = next(at for at in octaves if (seen := seen + counts[at]) >= total / 2)
+    cap = _size(median + CAP_OCTAVES)
+    typical = sum(min(sums[at], counts[at] * cap) for at in octaves) / total
+    return Tier(_size(octaves[0] - 1), typical, _size(octaves[-1]))
+
+
+def _size(octave: int) -> float:
+    return math.ldexp(1, min(octave + LEAST_EXPONENT, 1023))
+
+
+def widened(x: Tensor) -> Tensor:
+    """Flat, and in a type in which differences are exact enough."""
+    if not (x.is_floating_point() or x.is_complex()):
+        return x.flatten()
+    return (
+        x.flatten() if x.element_size() >= 4 and x.dtype != torch.complex32 else x.flatten().float()
+    )
+
+
+def magnitudes(x: Tensor) -> Tensor:
+    return (
+        (widened(x) if x.is_floating_point() or x.is_complex() else x.flatten().float())
+        .abs()
+        .nan_to_num(0, 0)
+    )
+
+
+def distance(got: Tensor, expected: Tensor) -> Tensor:
+    """By element. Integers are 1 apart or equal, and a NaN is far from all but another."""
+    a, b = widened(got), widened(expected)
+    if not (b.is_floating_point() or b.is_complex()):
+        return (a != b).float()
+    error = (a - b).abs()
+    if error.numel() and not error.max().isfinite():
+        equal = (a == b) | (a.isnan() & b.isnan())
+        error = error.nan_to_num(torch.inf, torch.inf).masked_fill(equal, 0)
+    return error

@@ -1,0 +1,113 @@
+"""Corrupt any leaf of an answer, at any scale, and the check must notice."""
+
+import collections
+import types
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from pt2bench import Observed, answers
+from pt2bench.worker.check import Check
+from pt2bench.worker.reference import Recorder, Reference
+from support import mismatch
+
+SCALES = st.integers(-30, 30).map(lambda exponent: 10.0**exponent)
+CONTAINERS = [
+    list,
+    tuple,
+    collections.deque,
+    lambda parts: dict(enumerate(parts)),
+    lambda parts: types.SimpleNamespace(**{f"part{at}": x for at, x in enumerate(parts)}),
+]
+CORRUPTIONS = {
+    "scaled": lambda x, at: x.mul_(1.01),
+    "one element moved": lambda x, at: x[at].add_(0.01 * x.abs().max()),
+    "one element lost": lambda x, at: x[at].fill_(torch.nan),
+    "negated": lambda x, at: x.neg_(),
+    "zeroed": lambda x, at: x.zero_(),
+}
+
+
+@settings(max_examples=300)
+@given(st.data(), st.lists(SCALES, min_size=1, max_size=4), st.sampled_from(sorted(CORRUPTIONS)))
+def test_any_leaf_at_any_scale_beside_any_mask(data, scales, corruption):
+    generator = torch.Generator().manual_seed(data.draw(st.integers(0, 99)))
+    leaves = [torch.randn(64, generator=generator) * scale for scale in scales]
+    masked = data.draw(st.sampled_from([0, 1, 32, 56]))
+    for leaf, scale in zip(leaves, scales, strict=True):
+        leaf[:masked] = -scale * data.draw(st.sampled_from([1e4, 1e7, torch.inf]))
+    outer, inner = (data.draw(st.sampled_from(CONTAINERS)) for _ in range(2))
+
+    def nested(parts):
+        return outer([inner(parts[:1]), inner(parts[1:])])
+
+    rounded = [leaf * (1 + 1e-6 * torch.randn(64, generator=generator)) for leaf in leaves]
+    assert mismatch(nested(rounded), nested(leaves)) is None
+    victim = data.draw(st.sampled_from(rounded))[masked:]
+    CORRUPTIONS[corruption](victim, data.draw(st.integers(0, len(victim) - 1)))
+    assert mismatch(nested(rounded), nested(leaves))
+
+
+def recorded(build, batches, folder):
+    Recorder(lambda: Observed.of(build()), batches, None, folder / "answers").record()
+    return Reference(folder / "answers").expected(0, 0)
+
+
+def training(autocast, dtype=torch.float32):
+    torch.manual_seed(0)
+    model = nn.TransformerEncoderLayer(32, 4, 64, dropout=0, activation="gelu").to(dtype)
+    direction = torch.randn(16, 4, 32).to(dtype)
+
+    def step(x):
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            output = model(x.to(dtype))
+        names, parameters = zip(*model.named_parameters(), strict=True)
+        gradients = torch.autograd.grad(output, parameters, direction)
+        found = {"output": output, **dict(zip(names, gradients, strict=True))}
+        return {name: value.float() for name, value in found.items()}
+
+    return step
+
+
+@pytest.mark.parametrize(("autocast", "fault"), [(False, 1.001), (True, 1.1)])
+def test_the_tolerance_follows_the_computation_and_not_the_output(tmp_path, autocast, fault):
+    batch = torch.randn(16, 4, 32, generator=torch.Generator().manual_seed(1))
+    expected = recorded(lambda: training(autocast), [batch], tmp_path)
+    exact = answers.flatten(training(False, torch.float64)(batch))
+    assert Check().mismatch(exact, expected) is None
+    for place, leaf in exact.items():
+        assert Check().mismatch(exact | {place: leaf * fault}, expected), place
+
+
+def test_a_near_tie_in_topk_may_fall_either_way_and_a_clear_order_may_not(tmp_path):
+    scores = torch.tensor([9.0, 5.0, 5.0000005, 1.0, 3.0])
+
+    def top(x):
+        return (x * 1.1).topk(2).indices
+
+    expected = recorded(lambda: top, [scores], tmp_path)
+    for second in (1, 2):
+        assert Check().mismatch(answers.flatten(torch.tensor([0, second])), expected) is None
+    assert Check().mismatch(answers.flatten(torch.tensor([4, 2])), expected)
+
+
+def test_an_answer_with_no_number_is_refused(tmp_path):
+    with pytest.raises(ArithmeticError, match="no number"):
+        recorded(lambda: lambda x: (x * torch.nan, len(x)), [torch.ones(3)], tmp_path)
+
+
+def test_what_is_zero_in_theory_may_be_any_noise_but_no_more(tmp_path):
+    x = torch.randn(64, 8, generator=torch.Generator().manual_seed(0))
+
+    def centred(x):
+        return {"x": x, "sums": (x - x.mean(0)).sum(0)}
+
+    expected = recorded(lambda: centred, [x], tmp_path)
+    other_order = answers.flatten(centred(x.flip(0)) | {"x": x})
+    assert not torch.equal(other_order["sums",], expected.leaves["sums",])
+    assert Check().mismatch(other_order, expected) is None
+    assert Check().mismatch(other_order | {("sums",): torch.full((8,), 0.01)}, expected)
+    assert expected.uncomparable() == ["sums (only rounding noise)"]
