@@ -2,6 +2,8 @@ PYTHON ?= python3
 # cpu or cuda for the pinned stack; newest for the newest matched CPU stack.
 STACK ?= cpu
 RESULTS ?= results
+# Which tests to run; empty for all.
+MARKS ?= not slow
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(STACK)
 TORCHREC := $(if $(filter newest,$(STACK)),1.9,1.8)
@@ -16,7 +18,7 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist loadfile -m '$(MARKS)'
 
 history: install
 	$(BIN)/bench export --results $(RESULTS) --asv .asv/history

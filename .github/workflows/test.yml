@@ -8,6 +8,7 @@ jobs:
     timeout-minutes: 40
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+      MARKS: ""
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -10,7 +10,7 @@ from pt2bench.environment import rebuild
 from pt2bench.jobs.nightly import Confirmation, judge
 from pt2bench.measure.plan import Request
 from pt2bench.results import baselines
-from support import SMALL, bench, commit_all, git, make_row, store_run
+from support import SMALL, bench, bench_here, commit_all, git, make_row, store_run
 
 SCENARIO = """
 import time
@@ -38,6 +38,8 @@ def step(case):
 
 
 def plant(repo, seconds=0.01, dynamic=True):
+    # Python's bytecode cache would miss an edit of equal size in the same second.
+    shutil.rmtree(repo / "__pycache__", ignore_errors=True)
     (repo / "settings.py").write_text(f"SECONDS = {seconds}\nDYNAMIC = {dynamic}\n")
 
 
@@ -48,6 +50,7 @@ def repo(tmp_path, monkeypatch):
     repo.mkdir()
     git(repo, "init", "--quiet")
     (repo / "mine.py").write_text(SCENARIO)
+    (repo / ".gitignore").write_text("__pycache__\n")
     plant(repo)
     commit_all(repo)
     return repo
@@ -57,11 +60,13 @@ def regressions(verdicts):
     return {v["metric"]: v for v in verdicts if v["verdict"] == "regression"}
 
 
-def test_a_run_of_nights(repo, tmp_path):
+def test_a_run_of_nights(repo, tmp_path, monkeypatch):
+    monkeypatch.chdir(repo)
+
     def night(status=0):
         commit_all(repo)
         options = ("--verdict", tmp_path / "verdict.json", "--budget", "60")
-        summary = bench("nightly", "mine.py", *SMALL, *options, cwd=repo, status=status).stdout
+        summary = bench_here("nightly", repo / "mine.py", *SMALL, *options, status=status).stdout
         return summary, json.loads((tmp_path / "verdict.json").read_text())
 
     assert "set the baseline" in night()[0]

@@ -63,7 +63,9 @@ def test_real_histories(public_data):
         assert [step["index"] for step in json.loads(done.stdout)] == expected
 
 
-def test_calibration_counts_its_trials():
+def test_calibration_counts_its_trials(monkeypatch):
+    monkeypatch.setattr("pt2bench.jobs.calibrate.intervals.LOOP_SECONDS", 0.02)
+    monkeypatch.setattr("pt2bench.jobs.calibrate.alerts.usable_cpus", lambda: 1)  # No neighbour.
     options = "--trials 1 --rows 2 --budget 0.1 --threads 1 --format json"
     with mock.patch.object(WorkerPool, "restart") as restart:
         done = bench_here("calibrate", *options.split())

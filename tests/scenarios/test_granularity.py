@@ -57,9 +57,9 @@ def test_an_awkward_model_gets_no_false_wrong(tmp_path):
 @pytest.mark.parametrize(
     "model",
     [
-        f"{MODELS}:llama",
+        pytest.param(f"{MODELS}:llama", marks=pytest.mark.slow),
         f"{MODELS}:dlrm",
-        f"{ROOT}/examples/encoder_model.py:build",
+        pytest.param(f"{ROOT}/examples/encoder_model.py:build", marks=pytest.mark.slow),
     ],
     ids=lambda model: model.rpartition(":")[2],
 )

@@ -32,7 +32,12 @@ def test_transformers_models_are_timed_unchanged(tmp_path, model, flags, blocks)
 
 
 @pytest.mark.parametrize(
-    "flags", ["--mode decode", "--optimizer adamw --autocast bfloat16", "--optimizer sgd --fsdp"]
+    "flags",
+    [
+        "--mode decode",
+        "--optimizer adamw --autocast bfloat16",
+        pytest.param("--optimizer sgd --fsdp", marks=pytest.mark.slow),
+    ],
 )
 def test_the_llamas_real_steps(tmp_path, flags):
     (row,) = run_rows(tmp_path, *QUICKLY, *flags.split(), *only("per-block"))

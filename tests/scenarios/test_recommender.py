@@ -118,9 +118,12 @@ def test_layout_steps(tmp_path):
         assert statuses(by_variant(rows, step=step)) == timed | {"triton": "checked"}
 
 
-def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path):
-    rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16")
-    assert len(rows) == 3 * 8 and {row["status"] for row in rows} == {"checked"}
+@pytest.mark.parametrize(
+    "target", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90", "gfx942"]
+)
+def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path, target):
+    rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16", "--target", target)
+    assert len(rows) == 8 and {row["status"] for row in rows} == {"checked"}
     for row in rows:
         assert row["extra"]["spill_bytes"] == 0 < row["extra"]["registers"], row
         if row["variant"] in ("pooled-lookup", "update-rows", "copy-bags"):

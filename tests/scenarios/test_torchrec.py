@@ -16,15 +16,15 @@ def test_the_dynamo_flag_changes_nothing(tmp_path):
     assert [row["recompiles"] for row in run_rows(tmp_path, "kjt-compile", *variants)] == [1, 1]
 
 
-def test_sharded_fullgraph_needs_the_patch(tmp_path):
+@pytest.mark.parametrize("variable_batch", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_sharded_fullgraph_needs_the_patch(tmp_path, variable_batch):
     variants = ("--variant", "fullgraph-unbacked", "--variant", "fullgraph-patched")
     rows = run_rows(
-        tmp_path, "kjt-compile", "--sharded", "--variable-batch", "false,true", *variants
+        tmp_path, "kjt-compile", "--sharded", "--variable-batch", variable_batch, *variants
     )
-    for variable_batch in (False, True):
-        own = by_variant(rows, variable_batch=variable_batch, world_size=2)
-        assert statuses(own) == {"fullgraph-unbacked": "error", "fullgraph-patched": "ok"}
-        assert own["fullgraph-patched"]["recompiles"] <= variable_batch
+    own = by_variant(rows, variable_batch=variable_batch, world_size=2)
+    assert statuses(own) == {"fullgraph-unbacked": "error", "fullgraph-patched": "ok"}
+    assert own["fullgraph-patched"]["recompiles"] <= variable_batch
 
 
 def test_the_three_paths_agree_except_on_an_empty_batch(tmp_path):
