@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 
 from pt2bench.measure import stopping
 from pt2bench.measure.intervals import Interval, levels
+from pt2bench.measure.plan import Request
 from pt2bench.measure.slices import Slicing
 from pt2bench.measure.stopping import Stake
+from pt2bench.scenarios import gauc
 
 RUNS, MOST = 4000, 120
 LOOKS = np.arange(2, MOST + 1)
@@ -79,3 +81,9 @@ def test_close_arms_are_warmed_up_alike():
     speeds = [0.024, 0.026, 0.3]
     slicing = Slicing.fitting(2, speeds)
     assert [slicing.slice(0, speed)["warm_up"] for speed in speeds] == [1, 1, 0]
+
+
+def test_a_costly_case_gets_a_longer_budget_unless_one_was_given():
+    usual, given = (Request(budget=budget).effort(gauc.scenario) for budget in (None, 5))
+    assert usual.paced(3) == usual
+    assert (usual.paced(90).budget, given.paced(90).budget) == (3 * usual.budget, 5)

@@ -114,7 +114,7 @@ class Parser(argparse.ArgumentParser):
             (
                 "budget",
                 "SECONDS",
-                "for each case after its cold compile; quick: 22, full: 120, more with --precision",
+                "for each case after its cold compile; default: at least 22, or 120 in full",
             ),
         ):
             flags = [f"--{name}", f"--race-{name}"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.plan import Effort, PlannedCase
 from pt2bench.measure.references import References
 from pt2bench.processes.handles import Callee, Failure, Parent, Worker
 from pt2bench.processes.wire import Message
@@ -54,6 +54,8 @@ class Arm:
             self.case = variant.interpreted(self.case)
         self.set_up_seconds = 0.0
         """What a routine generation costs before its timing."""
+        self.cold_seconds = 0.0
+        """What the first one did."""
         self._worker: Callee | None = None
         self._retired: Worker | None = None
         self._parent: Parent | None = None
@@ -86,6 +88,7 @@ class Arm:
             arguments["passes"] = 2 if done < WARM_GENERATION else 1
         began, reply = time.monotonic(), self._call("start", **arguments)
         self.set_up_seconds = time.monotonic() - began
+        self.cold_seconds = self.cold_seconds or self.set_up_seconds
         if len(self.evidence.step_seconds) < WARM_GENERATION:  # Two passes, and compiling.
             self.set_up_seconds = (self.set_up_seconds - (reply["compile_s"] or 0)) / 2
         return reply
@@ -244,6 +247,10 @@ class Arm:
     def _keep_counts(self, counts: Message) -> None:
         if counts and counts["graphs"] >= self.evidence.counts.get("graphs", 0):
             self.evidence.counts = counts
+
+
+def effort_for(arms: Sequence[Arm]) -> Effort:
+    return arms[0].planned.effort.paced(sum(arm.cold_seconds for arm in arms if arm.has_time))
 
 
 def baseline_of(arms: Sequence[Arm]) -> Arm | None:

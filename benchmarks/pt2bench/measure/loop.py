@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from pt2bench.measure.arm import Arm
+from pt2bench.measure.arm import Arm, effort_for
 from pt2bench.measure.slices import Slicing
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.handles import Failure
@@ -44,10 +44,10 @@ class Race:
                 arm.close()
 
     def _generation(self) -> None:
-        effort = self.arms[0].planned.effort
         with self.clock.charge("checking"):
             self._each(Arm.end_worker)
             self._each(self._start)
+        effort = effort_for(self.arms)
         set_up = sum(arm.set_up_seconds for arm in self.running)
         earned = min(TIMING_PER_SET_UP * set_up, effort.most_timing)
         with self.clock.charge("measuring"):

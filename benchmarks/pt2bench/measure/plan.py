@@ -34,6 +34,13 @@ class Effort:
     """Seconds, for each arm in each generation."""
     most_timing: float = 2.0
     """Seconds for all arms, beyond which a costly generation earns no more timing."""
+    budget_is_given: bool = False
+
+    def paced(self, cold_seconds: float) -> "Effort":
+        """A slow machine or a large model needs longer for the same answer."""
+        pace = max(cold_seconds / USUAL_COLD_SECONDS, 1)
+        budget = self.budget if self.budget_is_given else min(pace * self.budget, MOST_BUDGET)
+        return replace(self, budget=budget, most_timing=pace * self.most_timing)
 
 
 PRESETS = {
@@ -41,7 +48,9 @@ PRESETS = {
     "quick": Effort(timeout=600),
     "full": Effort(timeout=7200, budget=120, least_timing=0.3, most_timing=6),
 }
-PATIENCE, MOST_BUDGET = 4, 1800.0  # For a --precision that comes without a --budget.
+USUAL_COLD_SECONDS = 30
+MOST_BUDGET = 1800.0
+PATIENCE = 4  # For a --precision that comes without a --budget.
 WORKER_BYTES = 150 << 20
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
@@ -85,7 +94,7 @@ class Request:
             budget = min(max(enough, usual.budget), MOST_BUDGET)
             usual = replace(usual, precision=self.precision / 100, budget=budget, lesser=1)
         if self.budget:
-            usual = replace(usual, budget=self.budget, lesser=1)
+            usual = replace(usual, budget=self.budget, lesser=1, budget_is_given=True)
         return replace(
             usual,
             processes=self.processes or (usual.processes and (own or usual.processes)),

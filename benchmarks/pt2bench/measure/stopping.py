@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from pt2bench.measure.arm import Arm, baseline_of
+from pt2bench.measure.arm import Arm, baseline_of, effort_for
 from pt2bench.measure.intervals import TIE, Interval, levels, paired
 
 TAIL_WITH_LOOKS = 0.01
@@ -96,7 +96,7 @@ class UntilKnown:
 
     def __call__(self, running: Sequence[Arm]) -> Sequence[Arm]:
         self._ends.append(time.monotonic())
-        effort, generations = self.effort, len(self._ends)
+        effort, generations = effort_for(self.arms), len(self._ends)
         if effort.processes or generations < effort.least_processes:
             return running if generations != effort.processes else []
         if self.seconds + (self._ends[-1] - self._ends[-2]) > effort.budget:

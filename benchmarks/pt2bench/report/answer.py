@@ -134,7 +134,8 @@ def _settling_command(
     rivals: Sequence[Row], lead: Interval, request: Mapping[str, Any]
 ) -> list[str]:
     first = rivals[0]
-    words = ["bench", "run", *(request.get("scenarios") or [first.scenario])]
+    sources = request.get("scenarios") or [first.scenario]
+    words = ["bench", "run", *([first.scenario] if first.scenario in sources else sources)]
     usual = {"preset": "quick", "device": "cpu", "threads": None, "timeout": None}
     options = {key: request[key] for key in usual if request.get(key, usual[key]) != usual[key]}
     for name, value in request.get("flags", {}).items():
