@@ -60,3 +60,11 @@ def test_a_normwise_tolerance_catches_a_spike_and_a_bias():
     assert "off by up to" in mismatch(want + 0.1 * (want == 0), want, tolerance)
     assert "of its norm" in mismatch(want * 1.05, want, tolerance)
     assert mismatch(want * torch.nan, want, tolerance)
+
+
+def test_a_heavy_tail_sets_the_scale_and_a_few_outliers_do_not():
+    spread = torch.randn(10**4, generator=torch.Generator().manual_seed(0))
+    heavy = (1.6 * spread).exp()
+    assert mismatch(heavy + 0.85e-4 * heavy.mean(), heavy) is None
+    spiked = torch.cat([spread, 2.0 ** torch.arange(2, 40)])
+    assert mismatch(spiked + 1e-3 * (spiked == spread[0]), spiked)

@@ -33,6 +33,11 @@ class Forker:
         toolchain.preload(modules)
         return {}
 
+    def try_to_preload(self, modules: list[str]) -> Message:
+        with contextlib.suppress(Exception):  # Then each worker imports the rest itself.
+            toolchain.preload(modules)
+        return {}
+
     def warm_up(self, backend: str) -> Message:
         return {"problem": toolchain.warm_up(backend, "cpu")}
 

@@ -161,8 +161,7 @@ class WorkerPool:
         """Import in the server what a worker has shown that all will need."""
         if self.device.survives_fork and (new := [m for m in modules if m not in self._preloaded]):
             self._preloaded.update(new)
-            with contextlib.suppress(Failure):  # Then each worker imports them itself.
-                self._set_up_server("preload", modules=new)
+            self._set_up_server("try_to_preload", modules=new)
 
     def _verdict(self, need: str, probe: Worker) -> str | None:
         try:

@@ -11,7 +11,7 @@ LEAST_EXPONENT = -1080
 # Magnitudes fall into tiers at a gap of this many octaves, if chance cannot explain it: the odds
 # of n elements lying g octaves below the rest are 2 ** -(n * g).
 LEAST_GAP, BEYOND_CHANCE = 4, 30
-CAP_OCTAVES = 4
+CAP_OCTAVES = 6  # Fewer, and the hot rows of a skewed table would count for too little.
 BULK_OVER_MEDIAN = 20
 FEW_ELEMENTS = 12
 STRAYS = 2
