@@ -95,6 +95,7 @@ def test_ab_measures_each_sides_own_code_and_leaves_the_tree_alone(repo):
     assert git(repo, "status", "--porcelain") == before == "M settings.py"
 
 
+@pytest.mark.slow
 def test_a_folder_against_an_interpreter_until_the_budget_ends(repo, tmp_path):
     plant(shutil.copytree(repo, tmp_path / "other"), dynamic=False)
     sides = ("--base", sys.executable, "--head", tmp_path / "other", "--budget", "0.01")

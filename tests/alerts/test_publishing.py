@@ -69,6 +69,7 @@ def test_asv_publishes_a_point_for_each_run(results, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_real_asv_checks_runs_compares_and_publishes(tmp_path):
     for name in ("benchmarks", "kernels", "tools"):
         shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))

@@ -4,6 +4,8 @@ import socket
 import subprocess
 import sys
 
+import pytest
+
 import pt2bench
 from pt2bench.processes.replies import merge
 from support import PLANTED, SMALL, by_variant, marked_processes, run_rows, statuses
@@ -31,6 +33,7 @@ def test_local_ranks(tmp_path):
     assert not marked_processes(str(tmp_path))
 
 
+@pytest.mark.slow
 def test_two_torchrun_agents_on_loopback(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -119,7 +119,12 @@ def test_layout_steps(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "target", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90", "gfx942"]
+    "target",
+    [
+        pytest.param("sm_80", marks=pytest.mark.slow),
+        "sm_90",
+        pytest.param("gfx942", marks=pytest.mark.slow),
+    ],
 )
 def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path, target):
     rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16", "--target", target)

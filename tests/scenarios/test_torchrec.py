@@ -5,12 +5,14 @@ from support import by_variant, run_rows, statuses
 pytest.importorskip("torchrec")
 
 
+@pytest.mark.slow
 def test_unbacked_lengths_spare_the_recompile_on_inductor(tmp_path):
     variants = ("--variant", "fullgraph-unbacked", "--backend", "inductor")
     (row,) = run_rows(tmp_path, "kjt-compile", *variants)
     assert (row["status"], row["graphs"], row["recompiles"]) == ("ok", 1, 0)
 
 
+@pytest.mark.slow
 def test_the_dynamo_flag_changes_nothing(tmp_path):
     variants = ("--variant", "fullgraph", "--variant", "fullgraph-flag")
     assert [row["recompiles"] for row in run_rows(tmp_path, "kjt-compile", *variants)] == [1, 1]
