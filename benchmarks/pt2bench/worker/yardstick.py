@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from pt2bench.answers import is_inexact
+
 LEAST_EXPONENT = -1080
 # Magnitudes fall into tiers at a gap of this many octaves, if chance cannot explain it: the odds
 # of n elements lying g octaves below the rest are 2 ** -(n * g).
@@ -46,7 +48,7 @@ class Yardstick:
 
     @classmethod
     def of(cls, expected: Tensor) -> "Yardstick":
-        if not (expected.is_floating_point() or expected.is_complex()):
+        if not is_inexact(expected):
             return cls([Tier(0, 0, 0)])
         sizes = magnitudes(expected)
         octave = (torch.frexp(sizes).exponent - LEAST_EXPONENT) * (sizes > 0)
@@ -75,7 +77,7 @@ class Yardstick:
         """From how far each element moved under each of two draws of jitter."""
         first, second = (draw.flatten().float() for draw in draws)
         moved, tier_of = torch.maximum(first, second), self.tier_of(expected)
-        is_float = expected.is_floating_point() or expected.is_complex()
+        is_float = is_inexact(expected)
         live = (magnitudes(expected) > 0) | (not self.tiers[0].largest)
         for number, tier in enumerate(self.tiers):
             own = tier_of == number
@@ -108,7 +110,7 @@ def _size(octave: int) -> float:
 
 def widened(x: Tensor) -> Tensor:
     """Flat, and in a type in which differences are exact enough."""
-    if not (x.is_floating_point() or x.is_complex()):
+    if not is_inexact(x):
         return x.flatten()
     return (
         x.flatten() if x.element_size() >= 4 and x.dtype != torch.complex32 else x.flatten().float()
@@ -116,17 +118,13 @@ def widened(x: Tensor) -> Tensor:
 
 
 def magnitudes(x: Tensor) -> Tensor:
-    return (
-        (widened(x) if x.is_floating_point() or x.is_complex() else x.flatten().float())
-        .abs()
-        .nan_to_num(0, 0)
-    )
+    return (widened(x) if is_inexact(x) else x.flatten().float()).abs().nan_to_num(0, 0)
 
 
 def distance(got: Tensor, expected: Tensor) -> Tensor:
     """By element. Integers are 1 apart or equal, and a NaN is far from all but another."""
     a, b = widened(got), widened(expected)
-    if not (b.is_floating_point() or b.is_complex()):
+    if not is_inexact(b):
         return (a != b).float()
     error = (a - b).abs()
     if error.numel() and not error.max().isfinite():
