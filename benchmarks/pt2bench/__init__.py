@@ -1,6 +1,6 @@
 """Checked microbenchmarks for PyTorch 2. Importing this package does not import torch."""
 
-from pt2bench.api import load_results, run
+from pt2bench.api import load_results, run, tune
 from pt2bench.errors import InputError, Unsupported
 from pt2bench.metrics import Metric
 from pt2bench.scenario import Observed, Scenario, Step, current_device, param
@@ -16,4 +16,5 @@ __all__ = [
     "load_results",
     "param",
     "run",
+    "tune",
 ]

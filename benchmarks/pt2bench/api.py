@@ -73,6 +73,49 @@ def run(
     return to_frame([run_session(request, Path(results), resuming=resume)])
 
 
+def tune(
+    model: str,
+    *,
+    budget: float | None = None,
+    steps: int | None = None,
+    max_memory: int | str | None = None,
+    emit: str | os.PathLike[str] | None = None,
+    preset: str = "quick",
+    variants: Sequence[str] = (),
+    results: str | os.PathLike[str] = "results",
+    device: str = "cpu",
+    threads: int | None = None,
+    timeout: float | None = None,
+    processes: int | None = None,
+    precision: float | None = None,
+    **parameters: Any,
+) -> pd.DataFrame:
+    """Find the best way to compile `model`, given as `FILE.py:FACTORY`, as `bench tune` does.
+
+    It stores and returns a row for each plan. One has `chosen` true in its `extra`, and its code
+    in `plan_source`. `parameters` are those of `compile-granularity`, such as `optimizer`.
+    """
+    from pt2bench.jobs.tune.goal import Goal
+    from pt2bench.jobs.tune.session import SCENARIO, tune_session
+    from pt2bench.measure.plan import Request
+    from pt2bench.results.frames import to_frame
+
+    given = {"model": model, **parameters}
+    request = Request(
+        scenarios=[SCENARIO],
+        preset=preset,
+        variants=[variants] if isinstance(variants, str) else list(variants),
+        flags={name: _flag_value(value) for name, value in given.items() if value is not None},
+        device=device,
+        threads=threads,
+        timeout=timeout,
+        processes=processes,
+        precision=precision,
+    )
+    goal = Goal.of(preset, budget, steps, max_memory)
+    return to_frame([tune_session(request, goal, Path(results), Path(emit) if emit else None).run])
+
+
 def load_results(directory: str | os.PathLike[str] = "results") -> pd.DataFrame:
     """One line for each row of each run at or under `directory`, with its run's facts beside it."""
     from pt2bench.results.frames import to_frame

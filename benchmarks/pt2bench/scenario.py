@@ -118,6 +118,8 @@ class Variant:
     timed: bool = True
     only_if: Callable[[Any], bool] = lambda case: True
     """Whether it has a row for a case."""
+    compiled_if: Callable[[Any], bool] = lambda case: True
+    """Whether `compiled` holds for a case."""
 
 
 class Scenario(Generic[CaseT]):
@@ -158,6 +160,7 @@ class Scenario(Generic[CaseT]):
         self.bytes_of: Callable[[CaseT, Any], int] | None = None
         self.footprint_of: Callable[[CaseT], int] = lambda case: 0
         self.shared_of: Callable[[CaseT], int] = lambda case: 0
+        self.is_built_once: Callable[[CaseT], bool] = lambda case: False
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
 
     def batches(self, function: FunctionT) -> FunctionT:
@@ -188,6 +191,11 @@ class Scenario(Generic[CaseT]):
     def shared_footprint(self, function: FunctionT) -> FunctionT:
         """`function(case)` gives the part of the footprint that all workers hold only once."""
         self.shared_of = function
+        return function
+
+    def built_once(self, function: FunctionT) -> FunctionT:
+        """`function(case)` is true if each build compiles anew, so workers should share one."""
+        self.is_built_once = function
         return function
 
     def prepare(self, function: FunctionT) -> FunctionT:

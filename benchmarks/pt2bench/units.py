@@ -1,5 +1,9 @@
 """Figures in human units, to three significant digits."""
 
+import re
+
+from pt2bench.errors import InputError
+
 MISSING = "-"
 
 
@@ -23,6 +27,16 @@ def human_bytes(count: float | None) -> str:
         if count >= 2**power:
             return f"{three_digits(count / 2**power)} {unit}"
     return f"{count:.0f} B"
+
+
+def parse_bytes(given: object, flag: str) -> int:
+    """`MB` is a million bytes; `MiB` and `M` are 2**20."""
+    pattern = r"(\d*\.?\d+(?:e\+?\d\d?)?) ?(?:([kmgt])(ib?|b|)|b?)"
+    if not (found := re.fullmatch(pattern, str(given).strip().lower())):
+        raise InputError(f"{flag} takes a size, such as 512MiB or 2GB, not '{given}'")
+    number, prefix, ending = found.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return round(float(number) * (1000 if ending == "b" else 1024) ** power)
 
 
 def human_figure(value: object, unit: str = "") -> str:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from pt2bench.cli import measuring, stored, surveying
+from pt2bench.cli import measuring, stored, surveying, tuning
 from pt2bench.cli.options import COMMANDS, Parser
 from pt2bench.errors import InputError, unknown
 
@@ -37,7 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments[0] not in COMMANDS:
             raise unknown("command", arguments[0], COMMANDS)
-        command = (vars(measuring) | vars(stored) | vars(surveying))[f"{arguments[0]}_command"]
+        defined = vars(measuring) | vars(stored) | vars(surveying) | vars(tuning)
+        command = defined[f"{arguments[0]}_command"]
         status = command(Parser(arguments[0]), arguments[1:])
         sys.stdout.flush()
     except BrokenPipeError:

@@ -14,8 +14,10 @@ from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.report.formats import FORMATS
 
 FLAG = "flag:"
+TAKE_CODE = ("--model", "--plan")
 COMMANDS = {
     "run": "measure scenarios, print the rows and store them",
+    "tune": "find the best way to compile a model, confirm it, and give the code",
     "list": "scenarios, with their variants and cases",
     "doctor": "what this machine can run, and the mend for the rest",
     "show": "a stored run, the latest by default",
@@ -55,7 +57,7 @@ class Parser(argparse.ArgumentParser):
     def add_budget(self) -> None:
         self.add_argument(
             "--budget",
-            type=_above_zero,
+            type=above_zero,
             default=BUDGET_SECONDS,
             metavar="SECONDS",
             help="of pairs for each row, before it is inconclusive; default: %(default).0f",
@@ -64,13 +66,20 @@ class Parser(argparse.ArgumentParser):
     def add_format(self) -> None:
         self.add_argument("--format", choices=FORMATS, default="table")
 
-    def parse_request(self, argv: Sequence[str]) -> tuple[Request, argparse.Namespace]:
-        """Add the options that say what to measure, and parse."""
+    def parse_request(
+        self, argv: Sequence[str], scenario: str | None = None
+    ) -> tuple[Request, argparse.Namespace]:
+        """Add the options that say what to measure, and parse. A command may fix its scenario."""
+        if not scenario:
+            shown = "SCENARIO|FILE.py"
+            self.add_argument("scenarios", nargs="*", metavar=shown, help="default: the core three")
         self._add_shared_options()
-        self._add_scenario_flags(argv)
-        if self.prog != "bench ab":  # Which has a rule of its own.
+        self._add_scenario_flags([scenario] if scenario else argv)
+        if self.prog not in ("bench ab", "bench tune"):  # Which have rules of their own.
             self._add_effort()
         options = self.parse(argv)
+        if scenario and self.after_switches:
+            self.error(f"unrecognized arguments: {' '.join(self.after_switches)}")
         given = {
             key.removeprefix(FLAG): value
             for key, value in vars(options).items()
@@ -80,7 +89,7 @@ class Parser(argparse.ArgumentParser):
             if any(word.partition("=")[0] == parameter.flag for word in argv):
                 given = with_shadowed(given, parameter.name, getattr(options, parameter.name, None))
         request = Request(
-            scenarios=options.scenarios + self.after_switches,
+            scenarios=[scenario] if scenario else options.scenarios + self.after_switches,
             preset=options.preset,
             variants=options.variant,
             flags=given,
@@ -96,7 +105,6 @@ class Parser(argparse.ArgumentParser):
 
     def _add_shared_options(self) -> None:
         add = self.add_argument
-        add("scenarios", nargs="*", metavar="SCENARIO|FILE.py", help="default: the core three")
         add("--preset", default="quick", metavar="smoke|quick|full", help="default: quick")
         add("--variant", action="append", default=[], metavar="NAME", help="only these; repeatable")
         add("--case", action="append", default=[], metavar="NAME", help="only these; repeatable")
@@ -120,7 +128,7 @@ class Parser(argparse.ArgumentParser):
             flags = [f"--{name}", f"--race-{name}"]
             free = [flag for flag in flags if flag not in self._option_string_actions]
             self.add_argument(
-                *free, dest=f"race_{name}", type=_above_zero, metavar=metavar, help=help
+                *free, dest=f"race_{name}", type=above_zero, metavar=metavar, help=help
             )
 
     def _add_scenario_flags(self, argv: Sequence[str]) -> None:
@@ -128,7 +136,7 @@ class Parser(argparse.ArgumentParser):
         named += [
             word
             for before, word in zip(["", *argv], argv, strict=False)
-            if word.endswith(".py") and not word.startswith("-") and before != "--model"
+            if word.endswith(".py") and not word.startswith("-") and before not in TAKE_CODE
         ]
         added = {"backend", "tolerance"}
         for source in named or BUILT_IN:
@@ -153,7 +161,7 @@ class Parser(argparse.ArgumentParser):
                 )
 
 
-def _above_zero(text: str) -> float:
+def above_zero(text: str) -> float:
     with contextlib.suppress(ValueError):
         if float(text) > 0:
             return float(text)

@@ -61,7 +61,7 @@ def mend(need: str) -> str:
     return stack.mend(need, torch.__version__, this_device().fbgemm_wheel)
 
 
-def warm_up(backend: str, device: str) -> str | None:
+def warm_up(backend: str, device: str, options: dict[str, Any] | None = None) -> str | None:
     """Pay for lazy imports, the vector-ISA probe and precompiled headers; say what is missing."""
     from pt2bench.environment import torch_private
 
@@ -72,7 +72,7 @@ def warm_up(backend: str, device: str) -> str | None:
         with torch_private.throwaway_compiles():
             sample = torch.ones(3, 17, device=device)
             # No autograd: in a CUDA build it starts threads, after which no fork can use it.
-            torch.compile(toolchain_probe, backend=backend)(sample)
+            torch.compile(toolchain_probe, backend=backend, options=options)(sample)
     except Exception as error:
         return (
             f"backend {backend} cannot compile here ({first_lines(error, 2)}). {mend('compiler')}"

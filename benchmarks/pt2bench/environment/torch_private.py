@@ -17,10 +17,15 @@ import torch._dynamo
 import torch._inductor.async_compile
 import torch._inductor.config
 import torch._inductor.utils
+from torch._dynamo import pgo
 from torch._dynamo import utils as dynamo_utils
 from torch._dynamo.eval_frame import OptimizedModule, skip_code
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables import builder
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+
+from pt2bench.scenario import current_device
 
 DispatchMode = TorchDispatchMode
 TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep
@@ -94,6 +99,38 @@ def recompile_limit(accumulated: bool = False) -> int:
     return config.accumulated_recompile_limit if accumulated else config.recompile_limit
 
 
+def can_isolate() -> bool:
+    return "isolate_recompiles" in inspect.signature(torch.compile).parameters
+
+
+def varying_sources() -> list[str]:
+    """The sizes and integers that changed between calls, as `dynamic_sources` takes them."""
+    by_dim = hasattr(builder, "_parse_source_entry")  # Or it takes only whole tensors.
+    found = []
+    for frame in pgo.get_code_state().values():
+        for source, seen in frame.automatic_dynamic.items():
+            if isinstance(seen.size, tuple):
+                dims = [dim for dim, size in enumerate(seen.size) if size is pgo.auto_dynamic]
+                found += [f"{source}:{dim}" if by_dim else source for dim in dims]
+            elif seen.scalar is pgo.auto_dynamic:
+                found.append(source)
+    return [source for source in dict.fromkeys(found) if "," not in source]
+
+
+def live_tensor_memory() -> dict[int, int]:
+    """By address, the bytes of each tensor that Python can reach, packed weights among them."""
+    found = {}
+    for x in gc.get_objects():
+        if type(x) not in (torch.Tensor, torch.nn.Parameter):
+            continue
+        with contextlib.suppress(RuntimeError):  # It has no storage of its own.
+            if x.is_mkldnn:
+                found[torch.ops.mkldnn.data_ptr(x)] = torch.ops.mkldnn._nbytes(x)
+            elif x.device.type == current_device():
+                found[x.untyped_storage().data_ptr()] = x.untyped_storage().nbytes()
+    return {address: size for address, size in found.items() if address and size}
+
+
 def mutates(operator: Any) -> bool:
     return operator._schema.is_mutable
 
@@ -113,6 +150,14 @@ def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
     log.addHandler(Listener())
 
 
+def module_being_traced() -> str | None:
+    """The class of the module whose method is the outermost frame that Dynamo is now tracing."""
+    with contextlib.suppress(AttributeError):
+        owner = InstructionTranslator.current_tx().f_locals.get("self")
+        return type(owner).__name__ if isinstance(owner, torch.nn.Module) else None
+    return None
+
+
 def compiled_modules() -> dict[torch.nn.Module, Any]:
     """The live modules that were compiled, wrapped or in place, each with its compiled call."""
     found: dict[torch.nn.Module, Any] = {}
@@ -124,8 +169,14 @@ def compiled_modules() -> dict[torch.nn.Module, Any]:
 
 def _compiled_call(module: torch.nn.Module) -> Any:
     calls = (vars(module).get(name) for name in ("_compiled_call_impl", "_forward", "forward"))
-    # `torch.compiler.disable` wraps in the same way, but gives no configuration.
-    return next((call for call in calls if hasattr(call, "get_compiler_config")), None)
+
+    def is_compiled(call: Any) -> bool:
+        # `torch.compiler.disable` wraps in the same way, but gives no configuration.
+        return hasattr(call, "get_compiler_config")
+
+    # A decorator on top of it has copied its attributes.
+    call = next(filter(is_compiled, calls), None)
+    return call and inspect.unwrap(call, stop=lambda f: not is_compiled(vars(f)["__wrapped__"]))
 
 
 def what_is_compiled(call: Any) -> tuple[CodeType, str, Any]:

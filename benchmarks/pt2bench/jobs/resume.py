@@ -47,7 +47,7 @@ def forget(run: Run) -> None:
 def interrupted_run(request: Request, results: Path) -> tuple[Run, Request]:
     """The latest unfinished run of this request; with no options given, of any request."""
     bare = request.stored() == Request().stored()
-    for run in reversed(read_runs(results)):
+    for run in reversed([run for run in read_runs(results) if "tune" not in run.manifest.request]):
         if run.wall_s is None and bare:
             with contextlib.suppress(OSError, ValueError):
                 return run, Request(**json.loads(_note_of(run).read_bytes()))

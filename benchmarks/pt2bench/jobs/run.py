@@ -19,6 +19,7 @@ from pt2bench.errors import InputError
 from pt2bench.jobs import resume
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.conclude import row_of, rows_of
+from pt2bench.measure.held_arm import HeldArm
 from pt2bench.measure.loop import Race
 from pt2bench.measure.plan import PlannedCase, Request, make_plan
 from pt2bench.measure.references import References
@@ -52,8 +53,8 @@ def run_session(
         stack.callback(writer.release)
         bar = stack.enter_context(_progress(len(plan)))
         with clock.charge("toolchain"):
-            pool = stack.enter_context(_pool_for(request, plan))
-            manifest = _make_manifest(request, pool, results)
+            pool = stack.enter_context(pool_for(request, plan))
+            manifest = make_manifest(request, pool, results)
         if earlier:
             resume.require_unchanged(earlier, manifest, plan)
             writer.reopen(earlier)
@@ -74,7 +75,7 @@ def run_session(
     return writer.finish(clock.split())
 
 
-def _make_manifest(request: Request, pool: WorkerPool, results: Path) -> Manifest:
+def make_manifest(request: Request, pool: WorkerPool, results: Path) -> Manifest:
     hardware = describe_hardware(pool.facts["gpu"])
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="microseconds"),
@@ -101,7 +102,7 @@ def _measure(
 
     def keep(rows: Sequence[Row], samples: Mapping[str, Samples]) -> None:
         new = [row.without_paths() for row in rows if row.variant not in stored]
-        writer.amend(_as_it_ran(writer.run.manifest, writer.rows + new, writer.results))
+        writer.amend(as_it_ran(writer.run.manifest, writer.rows + new, writer.results))
         writer.append(
             new, {row.name: samples[row.variant] for row in new if row.variant in samples}
         )
@@ -111,7 +112,7 @@ def _measure(
     writer.flush()
 
 
-def _as_it_ran(manifest: Manifest, rows: Sequence[Row], results: Path) -> Manifest:
+def as_it_ran(manifest: Manifest, rows: Sequence[Row], results: Path) -> Manifest:
     """With edits made since the run began, and the threads that the measured code set itself."""
     edited = git.is_dirty(results) or git.commit_of("HEAD") != manifest.commit
     asked = Request(threads=manifest.request.get("threads")).thread_count
@@ -129,7 +130,8 @@ def measure_case(
 ) -> None:
     clock = clock or WallClock()
     with References(pool) as references:
-        arms = [Arm(planned, variant, references) for variant in planned.variants]
+        kind = HeldArm if planned.scenario.is_built_once(planned.named.case) else Arm
+        arms = [kind(planned, variant, references) for variant in planned.variants]
         rule = UntilKnown(arms)
         Race(arms, clock, lambda arm: on_rows([row_of(arm)], {})).run(rule)
         timed = [arm for arm in arms if arm.has_time]
@@ -158,7 +160,7 @@ def follow_session(request: Request) -> None:
 
 
 @contextlib.contextmanager
-def _pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerPool]:
+def pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerPool]:
     with WorkerPool(request.device, request.thread_count) as pool:
         set_up(pool, plan)
         cluster = Cluster(pool) if torchrun_world_size() else None

@@ -52,6 +52,7 @@ class Arm:
         self.timed = variant.timed and not self.interpreted
         if variant.interpreted and self.interpreted:
             self.case = variant.interpreted(self.case)
+        self.timeout = planned.effort.timeout
         self.set_up_seconds = 0.0
         """What a routine generation costs before its timing."""
         self.cold_seconds = 0.0
@@ -76,7 +77,7 @@ class Arm:
         compile_s = reply["compile_s"]
         seen.scenario_version, seen.batches = reply["scenario_version"], reply.get("batches", 1)
         if compile_s:
-            state = "warm" if seen.step_seconds else "cold"
+            state = "warm" if seen.compile_seconds else "cold"
             seen.figures[f"{state}_cache_hits"] = reply["cache_hits"]
         seen.compile_seconds.append(compile_s)
         self._slow_to_build = bool(compile_s) or reply.get("build_s", 0) > QUICK_BUILD_SECONDS
@@ -137,17 +138,24 @@ class Arm:
         seen.fallbacks = list(dict.fromkeys([*seen.fallbacks, *reply.get("fallbacks", ())]))
         if "cores" in reply:
             seen.figures["cores_used"] = round(reply["cores"], 2)
-        worker = self._worker
-        can_retire = self.pool.wire_version > 1 and self.pool.device.survives_fork
-        worth_keeping = generation == WARM_GENERATION and self._slow_to_build
-        if worth_keeping and can_retire and isinstance(worker, Worker) and not self.planned.ranks:
-            self._retired, self._worker, self._parent = worker, None, worker.as_parent()
-            if self._parent is None:
-                self.close()
-        elif isinstance(worker, Worker):
-            worker.kill()  # It is reaped later, so that its memory is freed meanwhile.
+        if self._is_worth_retiring(generation) and self._become_parent("retire", since_wire=2):
+            return
+        if isinstance(self._worker, Worker):
+            self._worker.kill()  # It is reaped later, so that its memory is freed meanwhile.
         else:
             self.end_worker()
+
+    def _is_worth_retiring(self, generation: int) -> bool:
+        return generation == WARM_GENERATION and self._slow_to_build
+
+    def _become_parent(self, how: str, since_wire: int) -> bool:
+        worker, pool = self._worker, self.pool
+        can = pool.wire_version >= since_wire and pool.device.survives_fork
+        if can and isinstance(worker, Worker) and not self.planned.ranks:
+            self._parent = worker.as_parent(how)
+            if self._parent:
+                self._retired, self._worker = worker, None
+        return self._parent is not None
 
     def save_profile(self, folder: Path) -> None:
         """From one more process, so that tracing touches no figure."""
@@ -172,6 +180,24 @@ class Arm:
         """Fork a worker, and give the arguments that tell it its job."""
         if problem := self.pool.problem(self.planned.needs(self.variant, self.pool.device)):
             raise Failure("unsupported", problem)
+        job = self.job()
+        try:
+            answers = self._answers(job)
+        except Failure:
+            self.evidence.has_reference = False
+            raise
+        self.evidence.bytes_moved = answers["bytes_moved"]
+        self._worker = self._spawn(self.interpreted, parent)
+        if self.variant.compiled and not self.pool.device.survives_fork:
+            self._worker.call("warm_up", backend=self.planned.backend)
+        cache = self.references.place(f"cache-{self.cache_name}")
+        return {"job": job, "answers": answers["file"], "cache": cache}
+
+    @property
+    def cache_name(self) -> str:
+        return str(list(self.planned.scenario.variants).index(self.variant.name))
+
+    def job(self) -> Message:
         job: Message = {
             "source": self.planned.source,
             "fields": dataclasses.asdict(self.case),
@@ -185,18 +211,7 @@ class Arm:
         }
         if self.planned.tolerance is not None and self.pool.wire_version > 1:
             job["tolerance"] = self.planned.tolerance
-        try:
-            answers = self._answers(job)
-        except Failure:
-            self.evidence.has_reference = False
-            raise
-        self.evidence.bytes_moved = answers["bytes_moved"]
-        self._worker = self._spawn(self.interpreted, parent)
-        if self.variant.compiled and not self.pool.device.survives_fork:
-            self._worker.call("warm_up", backend=self.planned.backend)
-        position = list(self.planned.scenario.variants).index(self.variant.name)
-        cache = self.references.place(f"cache-{position}")
-        return {"job": job, "answers": answers["file"], "cache": cache}
+        return job
 
     def _answers(self, job: Message) -> Message:
         """If the baseline is the reference and cannot run here, the next variant that can is."""
@@ -222,8 +237,8 @@ class Arm:
 
     def _spawn(self, interpreted: bool = False, parent: Parent | None = None) -> Callee:
         if self.planned.ranks:
-            return self.pool.ranks(self.planned.ranks, self.planned.effort.timeout)
-        return self.pool.worker(self.planned.effort.timeout, interpreted=interpreted, parent=parent)
+            return self.pool.ranks(self.planned.ranks, self.timeout)
+        return self.pool.worker(self.timeout, interpreted=interpreted, parent=parent)
 
     def _call(self, action: str, **arguments: Any) -> Message:
         assert self._worker is not None

@@ -86,7 +86,7 @@ def rows_of(arms: Sequence[Arm], rule: UntilKnown, bandwidth: float | None) -> l
             row = replace(row, baseline=baseline.variant.name)
         twin = timed.get(arm.variant.eager_twin or row.baseline or "")
         if twin and twin is not arm and row.compile_cold_s and row.graphs:
-            extra |= _payback(twin, speedup(arm, twin), row)
+            extra |= payback(twin, speedup(arm, twin), row)
         rows.append(replace(row, extra=extra))
     return rows
 
@@ -101,7 +101,7 @@ def _rates(arm: Arm, row: Row, bandwidth: float | None) -> dict[str, Any]:
     return {"bytes_per_s": rate, "bandwidth_share": share, "bandwidth_bytes_per_s": bandwidth}
 
 
-def _payback(eager: Arm, speedup: Interval, row: Row) -> dict[str, Any]:
+def payback(eager: Arm, speedup: Interval, row: Row) -> dict[str, Any]:
     assert row.latency_s and row.compile_cold_s
     saved = (speedup.centre - 1) * row.latency_s
     return {

@@ -34,7 +34,7 @@ class Race:
     def run(self, rule: Rule) -> None:
         try:
             while self.running:
-                self._generation()
+                self.generation()
                 finished = self.running
                 self.running = list(rule(finished)) if finished else []
                 for arm in set(finished) - set(self.running):
@@ -43,7 +43,7 @@ class Race:
             for arm in self.arms:
                 arm.close()
 
-    def _generation(self) -> None:
+    def generation(self) -> None:
         with self.clock.charge("checking"):
             self._each(Arm.end_worker)
             self._each(self._start)

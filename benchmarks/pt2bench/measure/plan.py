@@ -124,10 +124,8 @@ class PlannedCase:
     @property
     def code_files(self) -> list[str]:
         """The user's own, as far as they are known before any is imported."""
-        named = [
-            self.source,
-            *(str(value).rpartition(":")[0] for value in astuple(self.named.case)),
-        ]
+        values = [str(value) for value in astuple(self.named.case)]
+        named = [self.source, *values, *(value.rpartition(":")[0] for value in values)]
         return [file for file in named if file.endswith(".py")]
 
     def row_name(self, variant: Variant) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from pt2bench.errors import InputError, located, unknown
+from pt2bench.models.outline import Outline
 from pt2bench.registry import import_file
 
 LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
@@ -63,7 +64,23 @@ def _shape_problem(made: Any) -> str | None:
     return None
 
 
-def is_linear(module: nn.Module) -> bool:
+def outline_of(model: nn.Module, blocks: Iterable[nn.Module]) -> Outline:
+    paths = {module: path for path, module in model.named_modules()}
+    return Outline(
+        kinds={path: type(module).__name__ for module, path in paths.items()},
+        blocks=[paths[block] for block in dict.fromkeys(blocks)],
+        linears=[path for module, path in paths.items() if _is_linear(module)],
+        stock_layers=[
+            path
+            for module, path in paths.items()
+            if type(module).__module__.startswith("torch.")
+            and not any(True for _ in module.children())
+        ],
+        has_convolutions=any(isinstance(module, nn.Conv2d) for module in paths),
+    )
+
+
+def _is_linear(module: nn.Module) -> bool:
     # Hugging Face's GPT-2 has a transposed Linear of its own, which it calls Conv1D.
     return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
 

@@ -137,10 +137,10 @@ class Worker:
         self.seconds_used += time.monotonic() - start
         return accepted(reply)
 
-    def as_parent(self) -> Parent | None:
-        """Retire it, so that it forks workers which hold its compiled code; None if it cannot."""
+    def as_parent(self, how: str = "retire") -> Parent | None:
+        """Have it `retire` or `hold`, to fork workers with its compiled code; None if it cannot."""
         with contextlib.suppress(Failure):
-            if self.call("retire")["can_fork"]:
+            if self.call(how)["can_fork"]:
                 self._signal(signal.SIGCONT)
                 return Parent(self.pid, self.wire, self.log)
         return None

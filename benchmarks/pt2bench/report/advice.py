@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from pt2bench.measure.intervals import TIE
-from pt2bench.report.answer import Standings, debugging_backend, listed, times, versus
+from pt2bench.report import tuning
+from pt2bench.report.standings import Standings, debugging_backend, listed, times, versus
 from pt2bench.results.rows import Row, Status
 
 
 def advice(rows: Sequence[Row]) -> str | None:
+    if tuning.are_plans(rows):
+        return " ".join(tuning.guidance(rows))
     if not (rows[0].scenario == "compile-granularity" and rows[0].params.get("model")):
         return None
     eager = next((row for row in rows if row.variant == "eager" and row.latency_s), None)

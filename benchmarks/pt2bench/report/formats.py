@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
 from pt2bench.report.notes import notes
 from pt2bench.report.table import by_case, cells, fitted, printable
+from pt2bench.report.tuning import code_of
 from pt2bench.results.rows import KEYS, Row
 from pt2bench.units import human_figure
 
@@ -68,6 +70,7 @@ def _markdown_case(heading: str, rows: Sequence[Row], request: Mapping[str, Any]
         markdown_text(advice(rows) or ""),
         markdown_table(*cells(rows)),
         "\n".join(f"- {markdown_text(line)}" for line in notes(rows)),
+        "The plan:\n\n" * bool(code_of(rows)) + textwrap.indent(code_of(rows).rstrip(), "    "),
     ]
     return "\n\n".join(filter(None, parts))
 

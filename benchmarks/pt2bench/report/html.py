@@ -13,9 +13,11 @@ import jinja2
 from pt2bench import units
 from pt2bench.report import table
 from pt2bench.report.advice import advice
-from pt2bench.report.answer import answer, plus_or_minus, times, versus
+from pt2bench.report.answer import answer
 from pt2bench.report.history import describe_change
 from pt2bench.report.notes import notes
+from pt2bench.report.standings import plus_or_minus, times, versus
+from pt2bench.report.tuning import chosen_of, code_of
 from pt2bench.results.rows import Row
 from pt2bench.results.store import NIGHTLY, Run
 from pt2bench.verdicts.history import Series, series_of
@@ -80,6 +82,7 @@ def _case(heading: str, rows: Sequence[Row], run: Run) -> dict[str, Any]:
         "notes": notes(rows),
         "answer": answer(rows, run.manifest.request),
         "advice": advice(rows),
+        "code": code_of(rows),
         "timed": [row for row in rows if row.latency_s],
         "x": LogScale.over([1.0, *(row.speedup for row in rows)], 0, 220, margin=1.6),
         "most_bytes": max(row.peak_bytes or 1 for row in rows),
@@ -93,10 +96,15 @@ def _versus(row: Row, other: Row) -> str:
 
 def _compile_costs(rows: Sequence[Row]) -> dict[str, Any]:
     compiled = [row for row in rows if row.graphs and row.compile_cold_s and row.latency_s]
+    chosen = chosen_of(rows)
+    # No compile time has no place on a log scale, so these are lines across it.
+    uncompiled = [row for row in rows if chosen and row.latency_s and row not in compiled]
     return {
         "rows": compiled,
+        "uncompiled": uncompiled,
+        "chosen": chosen,
         "x": LogScale.over((row.compile_cold_s for row in compiled), 70, 590, margin=1.4),
-        "y": LogScale.over((row.latency_s for row in compiled), 280, 10, margin=1.4),
+        "y": LogScale.over((row.latency_s for row in compiled + uncompiled), 280, 10, margin=1.4),
     }
 
 

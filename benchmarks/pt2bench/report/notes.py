@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from pt2bench.report.answer import listed
+from pt2bench.report import tuning
+from pt2bench.report.standings import listed
 from pt2bench.results.rows import Row
 
 MOST_NAMED = 3
@@ -16,6 +17,7 @@ def notes(rows: Sequence[Row]) -> list[str]:
         for remark in _remarks(row):
             by_remark.setdefault(remark, []).append(row.variant)
     return [
+        *tuning.notes(rows),
         *_terms(rows),
         *_payback(rows),
         *_bandwidth(rows),

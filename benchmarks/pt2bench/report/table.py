@@ -12,8 +12,10 @@ from pt2bench.errors import unknown
 from pt2bench.measure.intervals import Interval
 from pt2bench.metrics import BUILD_FIGURES, COLD, LATENCY, PEAK, WARM, Metric
 from pt2bench.report.advice import advice
-from pt2bench.report.answer import answer, plus_or_minus, times, versus
+from pt2bench.report.answer import answer
 from pt2bench.report.notes import notes
+from pt2bench.report.standings import plus_or_minus, times, versus
+from pt2bench.report.tuning import code_of
 from pt2bench.results.rows import Row
 from pt2bench.results.store import Run
 from pt2bench.units import MISSING, human_figure
@@ -123,6 +125,8 @@ def render_rows(rows: Iterable[Row], request: Mapping[str, Any]) -> str:
         lines += filter(None, [_folded(found.command), wrapped(advice(group) or "")])
         lines += [fitted(*cells(group), text_columns=2), *(wrapped(n, "  ") for n in notes(group))]
         blocks.append("\n".join(lines))
+        if code := code_of(group):
+            blocks.append("\n".join(map(printable, code.splitlines())))
     return "\n\n".join(blocks)
 
 

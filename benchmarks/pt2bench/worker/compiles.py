@@ -17,11 +17,13 @@ class CompileLog:
 
     def __init__(self) -> None:
         self._breaks: dict[str, str] = {}
+        self.broken_classes: set[str] = set()
         torch_private.start_counting_compiles()
         torch_private.watch_graph_breaks(self._note_break)
 
     def _note_break(self, site: str, reason: str) -> None:
         self._breaks.setdefault(site, _headline(reason))
+        self.broken_classes.update(filter(None, [torch_private.module_being_traced()]))
 
     def counts(self) -> dict[str, Any]:
         # The attempt that hits the limit has a reason too, but compiles nothing.

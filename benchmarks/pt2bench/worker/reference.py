@@ -76,6 +76,9 @@ class Reference:
             self._loaded = {number: _load(self._folder / str(number))}
         return self._loaded[number][position]
 
+    def unload(self) -> None:
+        self._loaded = {}
+
 
 class Recorder:
     """Passes go to disk one by one: a training step's answer is several times the model."""

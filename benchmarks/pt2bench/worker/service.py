@@ -1,6 +1,7 @@
 """What a worker can be asked. Each public method of `Service` but `answer` is one request."""
 
 import ctypes
+import dataclasses
 import gc
 import math
 import statistics
@@ -14,9 +15,11 @@ from pt2bench.environment import toolchain, torch_private
 from pt2bench.environment.devices import this_device
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.scenario import Observed, current_device
+from pt2bench.scenarios.compile_granularity.survey import surveyed
 from pt2bench.worker import collectives, compiles, threads
 from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.first_wire import Sampler
+from pt2bench.worker.held import Held
 from pt2bench.worker.job import Job, own_copy, source_digests
 from pt2bench.worker.reference import PASSES, Recorder, Reference, seed
 from pt2bench.worker.trial import Trial, WrongAnswer
@@ -24,8 +27,8 @@ from pt2bench.worker.watcher import Watcher
 
 Message = dict[str, Any]
 
-WIRE_VERSION = 2
-"""Requests and keys are only ever added. Version 2 brought `slice` and `retire`."""
+WIRE_VERSION = 3
+"""Requests and keys are only ever added. Version 2 brought `slice` and `retire`, and 3 `hold`."""
 CORES_SECONDS = 0.05
 
 
@@ -34,6 +37,7 @@ class Service:
     """A worker forked from a retired one inherits this, with the code that it records."""
     trial: Trial
     sampler: Sampler | None = None
+    held: Held | None = None
     user_file: str | None = None
 
     def answer(self, action: str, request: Message) -> Message:
@@ -69,8 +73,8 @@ class Service:
     def probe(self, need: str) -> Message:
         return {"problem": toolchain.probe(need)}
 
-    def warm_up(self, backend: str) -> Message:
-        return {"problem": toolchain.warm_up(backend, current_device())}
+    def warm_up(self, backend: str, options: Message | None = None) -> Message:
+        return {"problem": toolchain.warm_up(backend, current_device(), options)}
 
     def describe(self) -> Message:
         return toolchain.describe() | {"wire": WIRE_VERSION}
@@ -148,8 +152,8 @@ class Service:
         """Check once more and look for fallbacks; with `inspect`, take memory and cores too."""
         assert self.log is not None
         trial, reply = self.trial, Message()
-        promised = trial.job.variant.compiled
-        watcher = Watcher()
+        promised = trial.job.variant.compiled and trial.job.variant.compiled_if(trial.job.case)
+        watcher = Watcher(self.held.modules if self.held else torch_private.compiled_modules())
         watch = promised or (bool(watcher.modules) and trial.job.variant.name != "eager")
         run = watcher.watching(trial.step.run) if watch else trial.step.run
         if trial.can_check:
@@ -173,8 +177,40 @@ class Service:
         """Drop the step and keep its compiled code, to fork the arm's later workers from here."""
         del self.trial
         self.sampler = None
-        torch_private.end_compile_workers()
-        gc.collect()
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
-        return {"can_fork": threads.end_helpers()}
+        return _ready_to_fork()
+
+    def hold(self) -> Message:
+        """Keep the step as well, checked and never timed. Each fork starts with `take_over`."""
+        self.trial.reference.unload()
+        self.held = Held()
+        return _ready_to_fork()
+
+    def take_over(self) -> Message:
+        assert self.held is not None
+        self.held.take_over()
+        self.trial.warm_up()
+        return {}
+
+    def survey(self, job: Message) -> Message:
+        torch.compiler.set_stance("force_eager")
+        work = Job(**job)
+        outline = dataclasses.asdict(surveyed(work.case, work.batches))
+        return {"outline": outline, "can_isolate": torch_private.can_isolate()}
+
+    def clues(self) -> Message:
+        """What `bench tune` wants to know of a started step."""
+        assert self.log is not None
+        self.trial.reference.unload()
+        return {
+            "varying": torch_private.varying_sources(),
+            "broken": sorted(self.log.broken_classes),
+            "live_bytes": sum(torch_private.live_tensor_memory().values()),
+        }
+
+
+def _ready_to_fork() -> Message:
+    torch_private.end_compile_workers()
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    return {"can_fork": threads.end_helpers()}

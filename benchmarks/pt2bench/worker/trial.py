@@ -75,6 +75,13 @@ class Trial:
                 return
             self.checked_pass()
 
+    def warm_up(self) -> None:
+        """One pass, which is checked if it still can be."""
+        if self.can_check:
+            self.checked_pass()
+        else:
+            self.run(0, len(self.inputs))
+
     def steps(self, run: Step) -> Iterator[Callable[[], object]]:
         """One unchecked pass. Each batch is put back before its step is handed out."""
         self.ran_unchecked = True

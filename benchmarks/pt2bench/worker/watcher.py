@@ -20,8 +20,8 @@ class Watcher:
     code outside it.
     """
 
-    def __init__(self) -> None:
-        self.modules = torch_private.compiled_modules()
+    def __init__(self, modules: dict[nn.Module, Any]) -> None:
+        self.modules = modules
         self._owners = {id(part): module for module in self.modules for part in module.modules()}
         self._owners |= {id(module): module for module in self.modules}
         parts = [part for module in self.modules for part in module.modules()]

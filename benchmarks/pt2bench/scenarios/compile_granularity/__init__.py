@@ -2,7 +2,13 @@
 
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
-from pt2bench.scenarios.compile_granularity.case import PRESETS, Case, footprint, prepare
+from pt2bench.scenarios.compile_granularity.case import (
+    PRESETS,
+    Case,
+    footprint,
+    plan_compiles,
+    prepare,
+)
 
 steps = Steps(__name__)
 scenario = Scenario(
@@ -14,6 +20,7 @@ scenario = Scenario(
 )
 scenario.prepare(prepare)
 scenario.footprint(footprint)
+scenario.built_once(lambda case: bool(case.plan))
 scenario.batches(steps.stream)
 scenario.reference(steps.reference)
 scenario.tolerance(steps.tolerance)
@@ -21,3 +28,6 @@ scenario.baseline(steps.eager)
 scenario.variant(steps.per_linear, compiled=True)
 scenario.variant(steps.per_block, compiled=True)
 scenario.variant(steps.whole, compiled=True)
+scenario.variant(
+    steps.plan, compiled=True, compiled_if=plan_compiles, only_if=lambda case: bool(case.plan)
+)

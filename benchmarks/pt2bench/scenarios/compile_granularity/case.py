@@ -1,18 +1,22 @@
 """The model, its step and the options of the compiler."""
 
+import ast
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pt2bench.errors import InputError
+from pt2bench.errors import InputError, first_lines
+from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.scenario import default_world_size, param
 
 MODES = ("infer", "train", "decode")
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+NAMED = (Regions.NONE, Regions.LINEARS, Regions.BLOCKS, Regions.WHOLE)
 
 
 @dataclass(frozen=True)
 class Case:
     model: str | None = param(None, "your model, as FILE.py:FACTORY or module:FACTORY", file=True)
+    plan: str | None = param(None, "also measure this plan, as `bench tune` emits it", file=True)
     block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
     mode: str = param("infer", "forward, with backward, or one token on a cache", choices=MODES)
     optimizer: str | None = param(None, "train, and update the weights", choices=("sgd", "adamw"))
@@ -73,6 +77,8 @@ def prepare(case: Case) -> Case:
         raise InputError("compile-granularity takes --world-size only with --fsdp")
     else:
         case = replace(case, world_size=None)
+    if case.plan:
+        _parsed(case.plan)
     if case.model is None:
         return replace(case, dtype=case.dtype or "float32")
     source, colon, factory = case.model.rpartition(":")
@@ -81,6 +87,34 @@ def prepare(case: Case) -> Case:
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"no such file: {source}")
     return case
+
+
+def named_plan(case: Case, regions: Regions) -> Plan:
+    """With the compiler's flags as the user gave them."""
+    return Plan(
+        regions,
+        {"auto": Shapes.AUTO, "true": Shapes.DYNAMIC, "false": Shapes.STATIC}[case.dynamic],
+        frozenset([Option.ISOLATED] * case.isolate_recompiles),
+        backend=case.backend,
+        mode=case.compile_mode,
+        fullgraph=case.fullgraph,
+    )
+
+
+def plan_compiles(case: Case) -> bool:
+    """A plan may be to stay eager, and is then no fallback."""
+    nodes = ast.walk(_parsed(str(case.plan)))
+    return any("compile" in (vars(node).get("attr"), vars(node).get("id")) for node in nodes)
+
+
+def _parsed(file: str) -> ast.Module:
+    if not Path(file).is_file():
+        named = f"; for a named plan, use --variant {file}" * (file in NAMED)
+        raise InputError(f"no such file: {file}{named}")
+    try:
+        return ast.parse(Path(file).read_bytes(), file)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{file} is not Python: {first_lines(error)}") from error
 
 
 def footprint(case: Case) -> int:

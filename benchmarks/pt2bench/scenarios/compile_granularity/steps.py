@@ -1,23 +1,27 @@
-"""A model's step, with `torch.compile` around each Linear, each block, the whole, or nothing."""
+"""A model's step under a plan: one of the four named ones, or a file."""
 
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from pt2bench import answers
+from pt2bench.environment import torch_private
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.models import user_model
+from pt2bench.models.compile_plan import NO_BLOCKS, Regions
+from pt2bench.models.outline import Outline
+from pt2bench.models.plan_source import source_of
+from pt2bench.registry import import_file
 from pt2bench.scenario import Observed, Rounding, Step, current_device
 from pt2bench.scenarios.compile_granularity import work
-from pt2bench.scenarios.compile_granularity.case import Case
+from pt2bench.scenarios.compile_granularity.case import NAMED, Case, named_plan
 
 TOLERANCE = 1e-4
 
@@ -70,60 +74,62 @@ def _average_gradients(parameters: list[Tensor]) -> None:
             parameter.grad = total / dist.get_world_size()
 
 
-def _compiler(case: Case) -> Callable[[Any], Any]:
-    options: dict[str, Any] = {
-        "backend": case.backend,
-        "fullgraph": case.fullgraph,
-        "dynamic": {"auto": None, "true": True, "false": False}[case.dynamic],
-    }
-    if case.compile_mode != "default":
-        options["mode"] = case.compile_mode
-    if case.isolate_recompiles:
-        if "isolate_recompiles" not in inspect.signature(torch.compile).parameters:
-            raise Unsupported(
-                "this torch cannot isolate recompiles. Mend: pip install 'torch>=2.13'"
-            )
-        options["isolate_recompiles"] = True
-    return functools.partial(torch.compile, **options)
-
-
 def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: checkpoint(forward, *args, use_reentrant=False, **kwargs)
 
 
-def _wrap_in_place(parts: list[nn.Module], wrap: Callable[[Any], Any]) -> None:
-    """A wrapping module would hide each one's class, and how to iterate or index it."""
-    for part in dict.fromkeys(parts):
-        part.forward = wrap(part.forward)
-
-
-def _step_at(case: Case, granularity: str) -> Step:
+def _step_under(
+    case: Case, plan_for: Callable[[Outline], Mapping[str, Any]], shows_blocks: bool = False
+) -> Step:
+    """`plan_for` gives the names that the plan's file defines."""
     model = work.model_of(case)
     state = work.State(model, case)
     blocks = user_model.find_blocks(model, case.block)
-    if not blocks and (case.checkpoint or granularity == "per-block"):
-        raise Unsupported("the model has no repeated blocks; name their class with --block")
     if case.checkpoint:
-        _wrap_in_place(blocks, _checkpointed)
-    if granularity == "per-linear":
-        if not (linears := [part for part in model.modules() if user_model.is_linear(part)]):
-            raise Unsupported("the model has no Linear")
-        _wrap_in_place(linears, _compiler(case))
-    if granularity == "per-block":
-        _wrap_in_place(blocks, _compiler(case))
+        if not blocks:
+            raise Unsupported(NO_BLOCKS)
+        for block in dict.fromkeys(blocks):
+            block.forward = _checkpointed(block.forward)
+    defined = plan_for(user_model.outline_of(model, blocks))
+    compiled = _calling(defined, "compile_model", model)
     if case.fsdp:
         _shard([*blocks, model])
-    step = work.step_of(case, _compiler(case)(model) if granularity == "whole" else model, state)
-    if granularity != "per-block":
+    compile_optimizer = functools.partial(_calling, defined, "compile_optimizer")
+    step = work.step_of(case, compiled, state, compile_optimizer=compile_optimizer)
+    if not shows_blocks:
         return step
     chosen = {"blocks": dict(Counter(type(b).__name__.removeprefix("FSDP") for b in blocks))}
     return replace(step, figures=lambda answer: step.figures(answer) | chosen)
 
 
-eager, per_linear, per_block, whole = (
-    functools.partial(_step_at, granularity=name)
-    for name in ("eager", "per-linear", "per-block", "whole")
-)
+def _calling(defined: Mapping[str, Any], function: str, given: Any) -> Any:
+    result = defined[function](given) if function in defined else given
+    if result is None:
+        raise InputError(f"the plan's {function} must return the {function.partition('_')[2]}")
+    return result
+
+
+def _named(case: Case, regions: Regions) -> Step:
+    def plan_for(outline: Outline) -> dict[str, Any]:
+        if case.isolate_recompiles and regions != Regions.NONE and not torch_private.can_isolate():
+            raise Unsupported(
+                "this torch cannot isolate recompiles. Mend: pip install 'torch>=2.13'"
+            )
+        defined: dict[str, Any] = {}
+        exec(source_of(named_plan(case, regions), outline), defined)
+        return defined
+
+    return _step_under(case, plan_for, shows_blocks=regions == Regions.BLOCKS)
+
+
+eager, per_linear, per_block, whole = (functools.partial(_named, regions=name) for name in NAMED)
+
+
+def plan(case: Case) -> Step:
+    defined = vars(import_file(str(case.plan)))
+    if "compile_model" not in defined:
+        raise InputError(f"{case.plan} must define compile_model(model)")
+    return _step_under(case, lambda _: defined)
 
 
 def _shard(modules: list[nn.Module]) -> None:

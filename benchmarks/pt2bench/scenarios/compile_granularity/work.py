@@ -116,6 +116,7 @@ def step_of(
     model: Callable[..., Any],
     state: State,
     after_backward: Callable[[list[Tensor]], object] = lambda parameters: None,
+    compile_optimizer: Callable[[Any], Any] = lambda optimizer: optimizer,
 ) -> Observed:
     def forward(batch: Any) -> Any:
         with _autocast(case):
@@ -134,7 +135,7 @@ def step_of(
             torch.enable_grad()(forward) if case.grad else torch.no_grad()(forward), answer
         )
     parameters = [state[name] for name in state.trained]
-    optimizer = _optimizer(case, parameters)
+    optimizer = compile_optimizer(_optimizer(case, parameters)) if case.optimizer else None
     scales = bool(optimizer) and case.autocast == "float16"
     scaler = torch.amp.GradScaler(
         current_device(), LOSS_SCALE, growth_interval=NEVER, enabled=scales
@@ -158,12 +159,10 @@ def _autocast(case: Case) -> contextlib.AbstractContextManager[Any]:
     return torch.autocast(current_device(), getattr(torch, case.autocast))
 
 
-def _optimizer(case: Case, parameters: list[Tensor]) -> torch.optim.Optimizer | None:
-    if case.optimizer is None:
-        return None
+def _optimizer(case: Case, parameters: list[Tensor]) -> torch.optim.Optimizer:
     if not parameters:
         raise InputError(f"{case.model} has no parameter to train; leave out --optimizer")
-    kind = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[case.optimizer]
+    kind = {"sgd": torch.optim.SGD, "adamw": torch.optim.AdamW}[str(case.optimizer)]
     return kind(parameters, lr=LEARNING_RATE)
 
 

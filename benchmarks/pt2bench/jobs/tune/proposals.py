@@ -1,0 +1,189 @@
+"""Which plan to try next, from what the earlier ones showed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
+from pt2bench.models.outline import Outline
+
+MOST_LISTED = 8
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan
+    seconds: float
+    """What it took to try."""
+    works: bool = True
+    hit_the_limit: bool = False
+    over_memory: bool = False
+    varying: Sequence[str] = ()
+    broken_classes: Sequence[str] = ()
+    culprits: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Proposal:
+    move: str
+    """Each is made once, on the best plan at that time."""
+    plan: Plan
+    why: str
+    seconds: float
+    """A guess, from the plan that it is made from. At 0, it is tried whatever the budget."""
+
+
+@dataclass
+class Strategy:
+    plain: Plan
+    outline: Outline
+    trains: bool = False
+    has_optimizer: bool = False
+    takes_gradients: bool = False
+    counts_compile_time: bool = False
+    checkpoints: bool = False
+    """The harness wraps each block's `forward`, which a nested region would bypass."""
+    on_gpu: bool = False
+    can_isolate: bool = True
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def proposals(self, best: Outcome | None) -> Iterator[Proposal]:
+        """Most promising first. `best` is the best plan so far that compiles modules."""
+        for outcome in self.outcomes:
+            yield from self._mends(outcome)
+        yield from self._without_compiling_modules()
+        if self.counts_compile_time or best is None:
+            yield from self._regions("smaller regions compile sooner")
+        if best:
+            yield from self._around_breaks(best)
+            yield from self._improvements(best)
+        yield from self._regions("other regions may suit it")
+        if best and self._on_inductor:
+            yield self._adding(best, "other kernels may be quicker", 3, Option.AUTOTUNE)
+
+    @property
+    def _on_inductor(self) -> bool:
+        return self.plain.backend == "inductor"
+
+    def _mends(self, outcome: Outcome) -> Iterator[Proposal]:
+        plan, name = outcome.plan, outcome.plan.name(self.plain)
+        if outcome.culprits and plan.is_basic(self.plain):
+            mended = replace(plan, left_eager=(*plan.left_eager, *outcome.culprits))
+            why = f"the fault in {name} is in {self.outline.label(outcome.culprits[0])}"
+            first_mend = plan == self.plain
+            yield Proposal(f"mend {name}", mended, why, 0 if first_mend else outcome.seconds)
+        if outcome.hit_the_limit and plan.regions != Regions.LINEARS:
+            why = f"{name} hit the recompile limit"
+            if self.can_isolate and len(plan.modules(self.outline)) > 1:
+                isolated = plan.adding(Option.ISOLATED)
+                yield Proposal(f"isolate {name}", isolated, why, 1.5 * outcome.seconds)
+            else:
+                dynamic = replace(plan, shapes=Shapes.DYNAMIC, varying=())
+                yield Proposal(f"loosen {name}", dynamic, why, outcome.seconds / 2)
+
+    def _without_compiling_modules(self) -> Iterator[Proposal]:
+        if self.outline.has_convolutions:
+            eager = self.outcomes[0]
+            yield self._adding(eager, "it has convolutions", 1, Option.CHANNELS_LAST)
+
+    def _around_breaks(self, best: Outcome) -> Iterator[Proposal]:
+        kinds = self.outline.kinds
+        broken = tuple(path for path, kind in kinds.items() if kind in best.broken_classes)
+        plan = replace(best.plan, regions=Regions.UNBROKEN, broken=broken)
+        if broken and best.plan.regions == Regions.WHOLE and plan.modules(self.outline):
+            why = f"the graph breaks in {self.outline.label(broken[-1])}"
+            yield Proposal(plan.regions, plan, why, 0.7 * best.seconds)
+
+    def _regions(self, why: str) -> Iterator[Proposal]:
+        shares = {
+            Regions.BLOCKS: 0.6,
+            Regions.LINEARS: 0.3,
+            Regions.BLOCKS_AND_REST: 0.9,
+            Regions.NESTED: 0.8,
+        }
+        basic = [outcome for outcome in self.outcomes if outcome.plan.is_basic(self.plain)]
+        faulty = tuple(dict.fromkeys(path for outcome in basic for path in outcome.culprits))
+        whole = max(outcome.seconds for outcome in basic)
+        for regions, share in shares.items():
+            exist = self.outline.linears if regions == Regions.LINEARS else self.outline.blocks
+            if exist and not (regions == Regions.NESTED and (faulty or self.checkpoints)):
+                plan = replace(self.plain, regions=regions)
+                around = replace(plan, left_eager=faulty)
+                if around.modules(self.outline) != plan.modules(self.outline):
+                    plan = around
+                yield Proposal(regions, plan, why, share * whole)
+
+    def _improvements(self, best: Outcome) -> Iterator[Proposal]:
+        shapes = list(self._shapes(best))
+        yield from shapes if self.counts_compile_time else ()
+        # The same code in the end, for half the compiling, so the options are tried on that.
+        risky = any(o.plan.shapes == Shapes.VARYING and not o.works for o in self.outcomes)
+        varying = next((one for one in shapes if one.move == Shapes.VARYING), None)
+        base = best
+        if varying and not risky:
+            base = replace(best, plan=varying.plan, seconds=varying.seconds)
+        if self.on_gpu and self._on_inductor:
+            yield self._adding(base, "each launch costs host time", 1, Option.CUDA_GRAPHS)
+        yield from self._for_training(base) if self.trains else self._for_inference(base)
+        yield from shapes
+
+    def _shapes(self, best: Outcome) -> Iterator[Proposal]:
+        auto = next(
+            (o for o in self.outcomes if o.varying and o.plan.regions == best.plan.regions), None
+        )
+        if auto is None or self.plain.shapes != Shapes.AUTO:
+            return
+        if self.outline.shapes_recur:
+            static = replace(best.plan, shapes=Shapes.STATIC, varying=())
+            yield Proposal(Shapes.STATIC, static, "a few shapes recur", 1.5 * best.seconds)
+        if best.plan.shapes == Shapes.AUTO:
+            plan = replace(best.plan, shapes=Shapes.VARYING, varying=_folded(auto.varying))
+            yield Proposal(Shapes.VARYING, plan, "shapes made it recompile", 0.7 * best.seconds)
+
+    def _for_inference(self, base: Outcome) -> Iterator[Proposal]:
+        freezing, cpp = Option.FREEZING, Option.CPP_WRAPPER
+        if self._on_inductor and not self.takes_gradients:
+            yield self._adding(base, "inference changes no weights", 1.5, freezing, cpp)
+            if {freezing, cpp} <= base.plan.options:
+                thawed = base.plan.without(freezing)
+                yield Proposal("thaw", thawed, "it may not need freezing's condition", base.seconds)
+            yield self._adding(base, "inference changes no weights", 1, freezing)
+        if self._on_inductor:
+            yield self._adding(base, "C++ calls the kernels sooner than Python", 1.5, cpp)
+        if self.outline.has_convolutions and freezing not in base.plan.options:  # Which implies it.
+            yield self._adding(base, "it has convolutions", 1, Option.CHANNELS_LAST)
+
+    def _for_training(self, base: Outcome) -> Iterator[Proposal]:
+        half, none = Option.HALF_THE_ACTIVATIONS, Option.NO_ACTIVATIONS
+        fresh = replace(base, plan=base.plan.without(half, none))
+        savings = [self._adding(fresh, "to hold fewer activations", 1, one) for one in (half, none)]
+        if any(outcome.over_memory for outcome in self.outcomes):
+            yield from savings
+        if self.has_optimizer:
+            yield self._adding(base, "the update can be fused", 1.5, Option.OPTIMIZER)
+        if self.outline.has_convolutions:
+            yield self._adding(base, "it has convolutions", 1, Option.CHANNELS_LAST)
+        if self.has_optimizer:
+            alone = self._adding(self.outcomes[0], "the update can be fused", 1, Option.OPTIMIZER)
+            yield replace(alone, seconds=base.seconds / 3)
+        if self._on_inductor:
+            yield self._adding(
+                base, "C++ calls the kernels sooner than Python", 1.5, Option.CPP_WRAPPER
+            )
+        yield savings[0]
+
+    def _adding(self, base: Outcome, why: str, longer: float, *options: Option) -> Proposal:
+        plan = base.plan.adding(*options)
+        # Frozen code serves one module, so equal blocks would soon use up a limit that they share.
+        if Option.FREEZING in options and self.can_isolate and len(plan.modules(self.outline)) > 1:
+            plan = plan.adding(Option.ISOLATED)
+        move = "+".join(["eager" * (plan.regions == Regions.NONE), *options])
+        return Proposal(move, plan, why, longer * base.seconds)
+
+
+def _folded(sources: Sequence[str]) -> tuple[str, ...]:
+    """A deep model's cache has some for each layer, which one pattern can stand for."""
+    if len(sources) <= MOST_LISTED:
+        return tuple(sources)
+    patterns = (re.sub(r"\\\[\d+\\\]", r"\\[\\d+\\]", re.escape(source)) for source in sources)
+    return tuple(dict.fromkeys(patterns))

@@ -1,0 +1,117 @@
+"""One `bench tune`: validate, search, store the rows, and hand over the file."""
+
+import contextlib
+import os
+import sys
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from pt2bench.errors import InputError, unknown
+from pt2bench.jobs.run import as_it_ran, make_manifest, pool_for
+from pt2bench.jobs.tune.contest import Contest
+from pt2bench.jobs.tune.goal import Goal
+from pt2bench.jobs.tune.rows import rows_of, samples_of
+from pt2bench.jobs.tune.search import Search
+from pt2bench.jobs.tune.trials import Trials
+from pt2bench.measure.plan import PlannedCase, Request, make_plan
+from pt2bench.measure.references import References
+from pt2bench.measure.wall_clock import WallClock
+from pt2bench.models.compile_plan import Regions
+from pt2bench.report.table import render_run
+from pt2bench.results.store import Run, RunWriter, write_whole
+from pt2bench.scenario import torchrun_world_size
+
+SCENARIO = "compile-granularity"
+
+
+@dataclass(frozen=True)
+class Tuned:
+    run: Run
+    source: str | None
+    """Of the chosen plan. There is none if the model fails even eagerly."""
+    meets_the_goal: bool
+    interrupted: bool
+
+
+def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None = None) -> Tuned:
+    began, clock = time.monotonic(), WallClock()
+    planned, also = _planned(request), _named_plans(request)
+    if Regions.NESTED in also and planned.named.case.checkpoint:
+        raise InputError("a nested region would bypass --checkpoint")
+    if emit:
+        _require_writable(emit, planned)
+    writer, contest, interrupted = RunWriter(results, render_run), Contest(goal, clock), False
+
+    def say(text: str) -> None:
+        print(
+            f"{tqdm.format_interval(time.monotonic() - began)} {text}", file=sys.stderr, flush=True
+        )
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(writer.release)
+        say(f"setting up, with a budget of {goal.budget:g} s; Ctrl-C gives the best plan so far")
+        with clock.charge("toolchain"):
+            pool = stack.enter_context(pool_for(request, [planned]))
+            manifest = make_manifest(request, pool, results)
+        writer.begin(replace(manifest, request=manifest.request | {"tune": vars(goal)}))
+        references = stack.enter_context(References(pool))
+        try:
+            Search(Trials(planned, references, contest, say), began + goal.budget).run(also)
+        except KeyboardInterrupt:
+            if not (interrupted := len(contest.candidates) > 1):
+                raise
+        finally:
+            for one in contest.candidates:
+                one.close()
+            if len(contest.candidates) > 1:
+                _store(contest, writer)
+        run = writer.finish(clock.split())
+    chosen = contest.choice()
+    if chosen and emit:
+        write_whole(emit, chosen.source)
+    meets_the_goal = chosen is not None and not contest.excess(chosen)
+    return Tuned(run, chosen.source if chosen else None, meets_the_goal, interrupted)
+
+
+def _store(contest: Contest, writer: RunWriter) -> None:
+    rows = [row.without_paths() for row in rows_of(contest)]
+    timed = ((one, row) for one, row in zip(contest.candidates, rows, strict=True) if one.has_time)
+    writer.amend(as_it_ran(writer.run.manifest, rows, writer.results))
+    writer.append(rows, {row.name: samples_of(contest, one) for one, row in timed})
+
+
+def _planned(request: Request) -> PlannedCase:
+    if "model" not in request.flags:
+        raise InputError("bench tune needs --model FILE.py:FACTORY")
+    if "plan" in request.flags:
+        raise InputError("bench tune makes a plan; to measure one, use `bench run --plan`")
+    planned, *others = make_plan(replace(request, scenarios=[SCENARIO], variants=()))
+    if others:
+        raise InputError(f"bench tune takes one case, and these flags make {len(others) + 1}")
+    if planned.ranks or torchrun_world_size():
+        raise InputError(
+            "bench tune runs on one rank; measure its plan with `bench run --fsdp --plan`"
+        )
+    return planned
+
+
+def _named_plans(request: Request) -> list[Regions]:
+    for name in set(request.variants) - (named := set(Regions) - {Regions.UNBROKEN}):
+        raise unknown("named plan", name, named)
+    return [Regions(name) for name in request.variants]
+
+
+def _require_writable(emit: Path, planned: PlannedCase) -> None:
+    """Now, and not after minutes of search."""
+    if emit.is_dir() or emit.suffix != ".py":
+        raise InputError(f"--emit takes the name of a .py file, not '{emit}'")
+    if emit.exists() and any(
+        Path(file).exists() and emit.samefile(file) for file in planned.code_files
+    ):
+        raise InputError(f"--emit would overwrite the model's own file, {emit}")
+    emit.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(emit.parent, os.W_OK):
+        raise InputError(f"cannot write {emit}: permission denied")

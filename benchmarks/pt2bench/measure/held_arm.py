@@ -1,0 +1,30 @@
+"""An arm for a step that would compile anew in every build, as one with frozen weights does."""
+
+import time
+
+from pt2bench.measure.arm import WARM_GENERATION, Arm
+
+
+class HeldArm(Arm):
+    """One process builds and checks the step. Each generation is then a fork of it."""
+
+    held_from = WARM_GENERATION
+
+    def start(self) -> float:
+        compile_s = 0.0
+        if self._parent is None:
+            compile_s = self._build()
+            too_soon = len(self.evidence.step_seconds) + 1 < self.held_from
+            if too_soon or not (self.timed and self._become_parent("hold", since_wire=3)):
+                return compile_s
+        began = time.monotonic()
+        self._worker = self._spawn(parent=self._parent)
+        self._call("take_over")
+        self.set_up_seconds = time.monotonic() - began
+        return compile_s
+
+    def _build(self) -> float:
+        return super().start()
+
+    def _is_worth_retiring(self, generation: int) -> bool:
+        return False
