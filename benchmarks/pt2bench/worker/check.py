@@ -10,7 +10,14 @@ from torch import Tensor
 from pt2bench.answers import Opaque, Place, is_inexact, name_of
 from pt2bench.scenario import Normwise, Rounding
 from pt2bench.worker.inputs import INPUT
-from pt2bench.worker.yardstick import Tier, Yardstick, distance, magnitudes, widened
+from pt2bench.worker.yardstick import (
+    Tier,
+    Yardstick,
+    distance,
+    magnitudes,
+    root_mean_square,
+    widened,
+)
 
 Tolerance = float | Mapping[str, float] | None
 
@@ -125,18 +132,22 @@ class _Comparison:
         def by_element(values: list[float]) -> Tensor:
             return torch.tensor(values, dtype=torch.float64)[tier_of]
 
-        scale = magnitudes(self.want) + by_element([self._scale(tier) for tier in tiers])
+        sizes = magnitudes(self.want)
+        scale = sizes + by_element([self._scale(tier) for tier in tiers])
         margin, stated = by_element([self._margin(tier) for tier in tiers]), self.tolerance * scale
         noise = by_element([tier.bulk for tier in tiers])
         if fragile := self.yardstick.fragile:
+            noise = noise.expand(len(error)).clone()
             noise[fragile["positions"]] += fragile["by"]
         off = error > stated + margin * noise
         beyond_any = error > stated + MARGIN * margin * by_element([tier.most for tier in tiers])
-        if beyond_any.any() or int(off.sum()) > self.yardstick.unforeseen:
+        if beyond_any.any() or int(off.count_nonzero()) > self.yardstick.unforeseen:
             return self._describe(error, off | beyond_any, scale)
         for number, tier in enumerate(tiers if is_inexact(self.want) else ()):
-            own = tier_of == number
-            if problem := self._bias(error[own], magnitudes(self.want)[own], tier):
+            own_error, own_sizes = (
+                self.yardstick.members(x, tier_of, number) for x in (error, sizes)
+            )
+            if problem := self._bias(own_error, own_sizes, tier):
                 return problem
         return None
 
@@ -144,7 +155,7 @@ class _Comparison:
         """Errors that each pass may together be too large for rounding."""
         if not (self.by_rounding or isinstance(self.tolerance, Normwise)):
             return None
-        found, size = (float(x.double().square().mean().sqrt()) for x in (error, sizes))
+        found, size = root_mean_square(error), root_mean_square(sizes)
         share = 0.5 if isinstance(self.tolerance, Normwise) and len(error) > 1 else 2
         if (
             found

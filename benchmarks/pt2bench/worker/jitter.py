@@ -72,11 +72,13 @@ class Jitter(torch_private.DispatchMode):
             self._steps = self._steps[:STEPS_DRAWN].repeat(2 + x.numel() // STEPS_DRAWN)
         steps = self._steps[start : start + x.numel()]
         steps = steps.round() if x.element_size() == 2 else steps  # A part of a unit would be lost.
-        wide, size = x.to(torch.promote_types(x.dtype, torch.float32)), x.abs()
-        moved = torch.addcmul(wide, wide, steps.view(x.shape).to(wide), value=ERRORS[x.dtype])
+        wide, moved = x.to(torch.promote_types(x.dtype, torch.float32)), torch.empty_like(x)
+        torch.addcmul(wide, wide, steps.view(x.shape).to(wide), value=ERRORS[x.dtype], out=moved)
+        if x.numel() and all(abs(float(end)) < 1 for end in x.aminmax()):  # As most weights are.
+            return moved
         # A 1 is nearly always exact, and one minus a mask must stay zero.
-        may_move = (size != 1) & (size < torch.finfo(x.dtype).max / 2)
-        return torch.where(may_move, moved.to(x.dtype), x, out=torch.empty_like(x))
+        may_move = ((size := x.abs()) != 1) & (size < torch.finfo(x.dtype).max / 2)
+        return torch.where(may_move, moved, x, out=moved)
 
 
 def _rounds(op: Any, name: str, given: list[Tensor], output: Tensor) -> bool:

@@ -70,8 +70,14 @@ class Yardstick:
         return cls(tiers)
 
     def tier_of(self, expected: Tensor) -> Tensor:
+        """By element; where there is one tier, as nearly always, a single 0 that broadcasts."""
+        if len(self.tiers) == 1:
+            return torch.zeros(1, dtype=torch.int64)
         starts = torch.tensor([tier.start for tier in self.tiers[1:]], dtype=torch.float64)
         return torch.bucketize(magnitudes(expected).double(), starts, right=True)
+
+    def members(self, values: Tensor, tier_of: Tensor, number: int) -> Tensor:
+        return values if len(self.tiers) == 1 else values[tier_of == number]
 
     def learn(self, expected: Tensor, draws: Sequence[Tensor]) -> None:
         """From how far each element moved under each of two draws of jitter."""
@@ -80,19 +86,23 @@ class Yardstick:
         is_float = is_inexact(expected)
         live = (magnitudes(expected) > 0) | (not self.tiers[0].largest)
         for number, tier in enumerate(self.tiers):
-            own = tier_of == number
-            if not (count := int((own & live).sum())):
+            own, alive = (self.members(x, tier_of, number) for x in (moved, live))
+            if not (count := int(alive.count_nonzero())):
                 continue
             # A few elements give only a rough idea of their own noise.
             doubt = 1 + FEW_ELEMENTS / count
-            tier.most = doubt * float(moved[own].max())
-            tier.rms = doubt * math.sqrt(float(moved[own].double().square().mean()))
-            usual = doubt * BULK_OVER_MEDIAN * float(moved[own & live].median())
+            tier.most = doubt * float(own.max())
+            tier.rms = doubt * root_mean_square(own)
+            usual = (
+                doubt
+                * BULK_OVER_MEDIAN
+                * float((own if count == len(own) else own[alive]).median())
+            )
             tier.bulk = min(tier.most, usual) * is_float
         bulk = torch.tensor([tier.bulk for tier in self.tiers])[tier_of]
         if len(positions := (moved > bulk).nonzero()[:, 0]):
             self.fragile = {"positions": positions, "by": moved[positions]}
-        in_one_draw_only = int((moved > 2 * (bulk + torch.minimum(first, second))).sum())
+        in_one_draw_only = int((moved > 2 * (bulk + torch.minimum(first, second))).count_nonzero())
         self.unforeseen = in_one_draw_only + (len(positions) // 2 + STRAYS) * is_float
 
 
@@ -106,6 +116,10 @@ def _tier(octaves: list[int], counts: list[int], sums: list[float]) -> Tier:
 
 def _size(octave: int) -> float:
     return math.ldexp(1, min(octave + LEAST_EXPONENT, 1023))
+
+
+def root_mean_square(x: Tensor) -> float:
+    return float(torch.linalg.vector_norm(x, dtype=torch.float64)) / math.sqrt(max(len(x), 1))
 
 
 def widened(x: Tensor) -> Tensor:
