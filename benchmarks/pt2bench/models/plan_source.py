@@ -20,10 +20,12 @@ SCOPED_SETTINGS = {
     Option.HALF_THE_ACTIVATIONS: ("torch._functorch.config", "activation_memory_budget=0.5"),
     Option.NO_ACTIVATIONS: ("torch._functorch.config", "activation_memory_budget=0.0"),
 }
-# Not as a bound method, with which torch 2.13 gives a wrong answer.
+# On a subclass: put on each module, a region gives a wrong answer in torch 2.13.
 NESTING = (
-    "region = torch.compiler.nested_compile_region(type(module).forward)",
-    "return lambda *args, **kwargs: region(module, *args, **kwargs)",
+    "class Nested(kind):",
+    f"{INDENT}forward = torch.compiler.nested_compile_region(kind.forward)",
+    "",
+    "return made.setdefault(kind, Nested)",
 )
 
 
@@ -39,7 +41,7 @@ def source_of(plan: Plan, outline: Outline, paths: Sequence[str] | None = None) 
     if paths:
         sections.append(_function("_compiled(forward)", _compiling_lines(plan, settings)))
     if _nests(plan, paths):
-        sections.append(_function("_nested(module)", NESTING))
+        sections.append(_function("_nested(kind, made)", NESTING))
     if Option.OPTIMIZER in plan.options:
         call = _call("optimizer.step = torch.compile", ["optimizer.step", *_backend(plan)])
         sections.append(_function("compile_optimizer(optimizer)", [*call, "return optimizer"]))
@@ -58,7 +60,8 @@ def _preamble(plan: Plan, outline: Outline) -> list[str]:
 def _model_lines(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str]:
     lines = ["model.to(memory_format=torch.channels_last)"] * (Option.CHANNELS_LAST in plan.options)
     if _nests(plan, paths):
-        lines += _for_each(outline.blocks, outline, "module.forward = _nested(module)")
+        nesting = "module.__class__ = _nested(type(module), made)"
+        lines += ["made = {}", *_for_each(outline.blocks, outline, nesting)]
     if ROOT in paths:
         return [*lines, "model.forward = _compiled(model.forward)"]
     return lines + _for_each(paths, outline, "module.forward = _compiled(module.forward)")
@@ -137,4 +140,4 @@ def _listed(start: str, items: Iterable[str], end: str) -> list[str]:
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [INDENT + line for line in lines]
+    return [line and INDENT + line for line in lines]

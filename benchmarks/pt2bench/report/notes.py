@@ -16,15 +16,16 @@ def notes(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         for remark in _remarks(row):
             by_remark.setdefault(remark, []).append(row.variant)
+    explained = tuning.worth_explaining(rows)
     return [
         *tuning.notes(rows),
         *_terms(rows),
-        *_payback(rows),
+        *_payback(explained),
         *_bandwidth(rows),
         *_gauc(rows),
         *(f"{', '.join(variants)}: {remark}" for remark, variants in by_remark.items()),
-        *_causes(rows, "recompile_reasons", "recompiled"),
-        *_causes(rows, "break_reasons", "broke"),
+        *_causes(explained, "recompile_reasons", "recompiled"),
+        *_causes(explained, "break_reasons", "broke"),
     ]
 
 

@@ -21,6 +21,7 @@ from pt2bench.results.store import Run
 from pt2bench.units import MISSING, human_figure
 
 WIDTH = 100
+MAKE_ROOM_FOR_NAMES = ("cores", "warm")
 KeyT = TypeVar("KeyT", bound=Hashable)
 
 
@@ -93,9 +94,10 @@ def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
     return groups
 
 
-def cells(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+def cells(rows: Sequence[Row], narrow: bool = False) -> tuple[list[str], list[list[str]]]:
     """Headers and lines, without the columns that are empty throughout."""
     columns = [*COLUMNS.items(), *own_columns(rows).items()]
+    columns = [column for column in columns if not (narrow and column[0] in MAKE_ROOM_FOR_NAMES)]
     shown = [(label, show) for label, show in columns if any(show(r) != MISSING for r in rows)]
     return [label for label, _ in shown], [[show(row) for _, show in shown] for row in rows]
 
@@ -123,7 +125,10 @@ def render_rows(rows: Iterable[Row], request: Mapping[str, Any]) -> str:
         found = answer(group, request)
         lines = [wrapped(heading), wrapped(found.sentence + " To settle it:" * bool(found.command))]
         lines += filter(None, [_folded(found.command), wrapped(advice(group) or "")])
-        lines += [fitted(*cells(group), text_columns=2), *(wrapped(n, "  ") for n in notes(group))]
+        lines += [
+            fitted(*cells(group, narrow=bool(code_of(group))), text_columns=2),
+            *(wrapped(n, "  ") for n in notes(group)),
+        ]
         blocks.append("\n".join(lines))
         if code := code_of(group):
             blocks.append("\n".join(map(printable, code.splitlines())))

@@ -72,11 +72,22 @@ def _memory(row: Row) -> int:
     return (row.peak_bytes or 0) + row.extra["held_bytes"]
 
 
+def worth_explaining(rows: Sequence[Row]) -> Sequence[Row]:
+    """Why each loser recompiled would bury the answer."""
+    chosen = chosen_of(rows)
+    return [row for row in rows if row is chosen or row.variant == "whole"] if chosen else rows
+
+
 def notes(rows: Sequence[Row]) -> Iterator[str]:
-    if not chosen_of(rows):
+    if not (chosen := chosen_of(rows)):
         return
-    if brief := [row for row in rows if row.extra.get("confirmed") is False]:
-        yield f"Timed only during the search, where luck can flatter a plan: {listed(brief)}."
-    for row in rows:
-        if row.extra.get("held_bytes", 0) > TIE * (row.peak_bytes or 0) and row is chosen_of(rows):
-            yield f"{row.variant} also holds {human_bytes(row.extra['held_bytes'])} between steps."
+    if (confirmed := [row for row in rows if row.extra.get("confirmed")]) and any(
+        row.extra.get("confirmed") is False for row in rows
+    ):
+        yield (
+            f"Only {listed(confirmed)} had fresh samples. The rest were timed briefly, during the "
+            "search, where luck can flatter a plan."
+        )
+    if chosen.extra["held_bytes"] > TIE * (chosen.peak_bytes or 0):
+        held = human_bytes(chosen.extra["held_bytes"])
+        yield f"{chosen.variant} also holds {held} more than eager between steps."

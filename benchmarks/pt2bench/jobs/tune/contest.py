@@ -10,6 +10,7 @@ from pt2bench.measure.intervals import TIE, Interval, paired
 from pt2bench.measure.loop import Race
 from pt2bench.measure.stopping import TAIL_WITH_LOOKS
 from pt2bench.measure.wall_clock import WallClock
+from pt2bench.models.compile_plan import Option
 
 LEAST_FOR_AN_INTERVAL = 2
 # What compiling, each option, each condition and a fallback must gain to be worth having.
@@ -69,7 +70,7 @@ class Contest:
 
         def order(one: Candidate) -> tuple[int, float]:
             plan = one.plan
-            burdens = plan.compiles + len(plan.options) + len(plan.conditions)
+            burdens = plan.compiles + len(plan.options - {Option.ISOLATED}) + len(plan.conditions)
             burdens += bool(one.evidence.fallbacks)
             cost = self.goal.cost(one.compile_seconds, levels[one])
             return self.excess(one), cost * (1 + BURDEN * burdens)

@@ -8,6 +8,13 @@ from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.models.outline import Outline
 
 MOST_LISTED = 8
+SHARES_OF_WHOLE = {
+    Regions.BLOCKS: 0.6,
+    Regions.LINEARS: 0.3,
+    Regions.BLOCKS_AND_REST: 0.9,
+    Regions.NESTED: 0.8,
+}
+"""Of its compile time, roughly."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +60,17 @@ class Strategy:
             yield from self._mends(outcome)
         yield from self._without_compiling_modules()
         if self.counts_compile_time or best is None:
-            yield from self._regions("smaller regions compile sooner")
+            yield from self._regions("smaller regions compile sooner", *SHARES_OF_WHOLE)
         if best:
             yield from self._around_breaks(best)
             yield from self._improvements(best)
-        yield from self._regions("other regions may suit it")
+        yield from self._regions("it may suit a short job", Regions.BLOCKS, Regions.LINEARS)
+        if best and best.plan.regions == Regions.BLOCKS:
+            yield from self._regions("the blocks gain by themselves", Regions.BLOCKS_AND_REST)
         if best and self._on_inductor:
             yield self._adding(best, "other kernels may be quicker", 3, Option.AUTOTUNE)
+        if best and best.plan.regions == Regions.WHOLE:
+            yield from self._regions("it may suit a short job", Regions.NESTED)
 
     @property
     def _on_inductor(self) -> bool:
@@ -94,24 +105,18 @@ class Strategy:
             why = f"the graph breaks in {self.outline.label(broken[-1])}"
             yield Proposal(plan.regions, plan, why, 0.7 * best.seconds)
 
-    def _regions(self, why: str) -> Iterator[Proposal]:
-        shares = {
-            Regions.BLOCKS: 0.6,
-            Regions.LINEARS: 0.3,
-            Regions.BLOCKS_AND_REST: 0.9,
-            Regions.NESTED: 0.8,
-        }
+    def _regions(self, why: str, *kinds: Regions) -> Iterator[Proposal]:
         basic = [outcome for outcome in self.outcomes if outcome.plan.is_basic(self.plain)]
         faulty = tuple(dict.fromkeys(path for outcome in basic for path in outcome.culprits))
         whole = max(outcome.seconds for outcome in basic)
-        for regions, share in shares.items():
+        for regions in kinds:
             exist = self.outline.linears if regions == Regions.LINEARS else self.outline.blocks
             if exist and not (regions == Regions.NESTED and (faulty or self.checkpoints)):
                 plan = replace(self.plain, regions=regions)
                 around = replace(plan, left_eager=faulty)
                 if around.modules(self.outline) != plan.modules(self.outline):
                     plan = around
-                yield Proposal(regions, plan, why, share * whole)
+                yield Proposal(regions, plan, why, SHARES_OF_WHOLE[regions] * whole)
 
     def _improvements(self, best: Outcome) -> Iterator[Proposal]:
         shapes = list(self._shapes(best))
@@ -175,7 +180,8 @@ class Strategy:
     def _adding(self, base: Outcome, why: str, longer: float, *options: Option) -> Proposal:
         plan = base.plan.adding(*options)
         # Frozen code serves one module, so equal blocks would soon use up a limit that they share.
-        if Option.FREEZING in options and self.can_isolate and len(plan.modules(self.outline)) > 1:
+        kinds = [self.outline.kinds[path] for path in plan.modules(self.outline)]
+        if Option.FREEZING in options and self.can_isolate and len(set(kinds)) < len(kinds):
             plan = plan.adding(Option.ISOLATED)
         move = "+".join(["eager" * (plan.regions == Regions.NONE), *options])
         return Proposal(move, plan, why, longer * base.seconds)

@@ -1,0 +1,154 @@
+"""`bench tune` and `bench run --plan`, as a user runs them."""
+
+import hashlib
+import json
+import os
+import runpy
+import signal
+
+import pytest
+import torch
+
+import pt2bench
+from planted import tunable
+from pt2bench.jobs.tune.search import Search
+from support import PLANTED, SMALL, bench_here, by_variant, run_rows, shared_workers, statuses
+
+MODELS = PLANTED / "tunable.py"
+# Nothing is tried within this budget, but what must be.
+HASTY = (*SMALL, "--backend", "eager", "--budget", "0.1")
+
+
+def tune(folder, factory, *options, status=0):
+    files = ("--results", folder / "results", "--emit", folder / "plan.py")
+    arguments = ("--model", f"{MODELS}:{factory}", *HASTY, *files, "--format", "json", *options)
+    done = bench_here("tune", *arguments, status=status)
+    rows = by_variant(json.loads(done.stdout))
+    return rows, [name for name, row in rows.items() if row["extra"]["chosen"]], done.stderr
+
+
+def test_a_wrong_module_is_found_and_left_eager_in_the_file_that_was_confirmed(tmp_path):
+    rows, chosen, printed = tune(tmp_path, "one_wrong_gate")
+    assert statuses(rows) == {"eager": "ok", "whole": "wrong", "whole+skip-1": "ok"}
+    assert chosen == ["whole+skip-1"] and rows["whole"]["latency_s"] is None
+    assert rows["whole"]["reason"].endswith("that shows it is blocks.1.gate (Gate)")
+    plan, extra = tmp_path / "plan.py", rows["whole+skip-1"]["extra"]
+    assert (
+        extra["confirmed"] and hashlib.sha256(plan.read_bytes()).hexdigest() == extra["plan_sha256"]
+    )
+    assert plan.read_text() in printed
+
+    model, ((x,), _) = tunable.one_wrong_gate()
+    expected = model(x)
+    torch.testing.assert_close(runpy.run_path(plan)["compile_model"](model)(x), expected)
+
+    results = ("--results", tmp_path / "results")
+    shown = bench_here("show", *results).stdout
+    assert "Use whole+skip-1: it is" in shown and plan.read_text() in shown
+    bench_here("report", *results, "-o", tmp_path / "report.html")
+    assert "whole+skip-1 (chosen)" in (tmp_path / "report.html").read_text()
+
+    options = ("--model", f"{MODELS}:one_wrong_gate", "--backend", "eager", "--plan", plan)
+    (again,) = run_rows(tmp_path, *options, "--variant", "plan", "--processes", "3")
+    assert (again["status"], again["extra"]["compiled_modules"]) == ("ok", 3)
+    assert again["params"]["plan_sha256"] == extra["plan_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("factory", "suggested", "count"),
+    [
+        ("one_broken_gate", "unbroken", "graph_breaks"),
+        ("changing_shapes", "whole+varying", "recompiles"),
+    ],
+)
+def test_what_plain_compile_shows_leads_to_a_plan_without_it(
+    tmp_path, monkeypatch, factory, suggested, count
+):
+    propose = Search._next
+    monkeypatch.setattr(
+        Search,
+        "_next",
+        lambda self, strategy, made: None if made else propose(self, strategy, made),
+    )
+    rows, _, _ = tune(tmp_path, factory, "--budget", "600", "--precision", "50")
+    assert list(rows) == ["eager", "whole", suggested]
+    assert rows["whole"][count] > 0 == rows[suggested][count]
+
+
+def test_ctrl_c_gives_the_best_plan_so_far(tmp_path, monkeypatch):
+    monkeypatch.setattr(Search, "_explore", lambda _: os.kill(os.getpid(), signal.SIGINT))
+    rows, chosen, printed = tune(tmp_path, "sound", "--max-memory", "1B", status=130)
+    assert len(chosen) == 1 and not rows[chosen[0]]["extra"]["confirmed"]
+    assert "best so far" in " ".join(printed.split())
+    assert (tmp_path / "plan.py").read_text() == rows[chosen[0]]["extra"]["plan_source"]
+    assert "No plan fits in 1 B" in bench_here("show", "--results", tmp_path / "results").stdout
+
+
+def test_one_step_is_not_worth_compiling_for_and_the_eager_plan_is_no_fallback(tmp_path):
+    options = {"preset": "smoke", "processes": 2, "threads": 1, "backend": "eager"}
+    options |= {"results": tmp_path, "emit": tmp_path / "plan.py", "optimizer": "sgd"}
+    with shared_workers():
+        frame = pt2bench.tune(f"{MODELS}:sound", budget=0.1, steps=1, **options)
+    eager, whole = frame.itertuples()
+    assert eager.extra["chosen"] and whole.speedup > 1
+    assert whole.extra["total_s"] == pytest.approx(whole.compile_cold_s + whole.latency_s)
+    assert "short" in eager.extra["best_for"] and "long" in whole.extra["best_for"]
+    plan = ("--plan", tmp_path / "plan.py", "--variant", "plan", "--backend", "eager")
+    (again,) = run_rows(tmp_path, "--model", f"{MODELS}:sound", *plan)
+    assert (again["status"], again["graphs"]) == ("ok", 0)
+
+
+def test_no_plan_is_given_for_a_model_that_eager_cannot_repeat(tmp_path):
+    rows, chosen, printed = tune(tmp_path, "random_anyway", status=1)
+    assert statuses(rows) == {"eager": "wrong", "whole": "wrong"} and not chosen
+    assert "No plan can be chosen" in printed and not (tmp_path / "plan.py").exists()
+
+
+def test_a_plan_that_names_no_module_of_this_model_is_a_fallback(tmp_path):
+    (plan := tmp_path / "plan.py").write_text(
+        "def compile_model(model):\n"
+        "    for module in model.modules():\n"
+        "        if type(module).__name__ == 'Absent':\n"
+        "            module.compile()\n"
+        "    return model\n"
+    )
+    options = ("--model", f"{MODELS}:sound", "--backend", "eager", "--variant", "plan")
+    (row,) = run_rows(tmp_path, *options, "--plan", plan)
+    assert (row["status"], row["reason"]) == ("fallback", "no graph was compiled")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def compile_model(:", "is not Python: SyntaxError"),
+        ("def compile(model): ...", "must define compile_model(model)"),
+        ("def compile_model(model): ...", "compile_model must return the model"),
+    ],
+)
+def test_a_bad_plan_is_named(tmp_path, text, message):
+    (plan := tmp_path / "plan.py").write_text(text)
+    options = ("--model", f"{MODELS}:sound", "--backend", "eager", "--variant", "plan", *SMALL)
+    assert (
+        message
+        in bench_here("run", *options, "--plan", plan, "--results", tmp_path, status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--steps", "0"), "--steps must be"),
+        (("--budget", "inf"), "--budget must be"),
+        (("--mode", "infer,train"), "one case, and these flags make 2"),
+        (("--fsdp",), "one rank"),
+        (("--variant", "per-blok"), "did you mean 'per-block'"),
+        (("--emit", MODELS), "overwrite the model's own file"),
+        (("--emit", PLANTED), "a .py file"),
+        (("--plan", MODELS), "bench run --plan"),
+        (("--grad", "gauc"), "unrecognized arguments: gauc"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(tmp_path, options, message):
+    arguments = ("--model", f"{MODELS}:sound", "--results", tmp_path / "results", *options)
+    assert message in bench_here("tune", *arguments, status=2).stderr
+    assert not (tmp_path / "results").exists()
