@@ -41,6 +41,9 @@ class Evidence:
 
 
 class Arm:
+    costly_generations = 1
+    """The first ones, which compile, and which no budget is charged for."""
+
     def __init__(self, planned: PlannedCase, variant: Variant, references: References) -> None:
         self.planned = planned
         self.variant = variant

@@ -8,13 +8,14 @@ from pt2bench.measure.arm import WARM_GENERATION, Arm
 class HeldArm(Arm):
     """One process builds and checks the step. Each generation is then a fork of it."""
 
-    held_from = WARM_GENERATION
+    costly_generations = WARM_GENERATION
+    """The last of them is held."""
 
     def start(self) -> float:
         compile_s = 0.0
         if self._parent is None:
             compile_s = self._build()
-            too_soon = len(self.evidence.step_seconds) + 1 < self.held_from
+            too_soon = len(self.evidence.step_seconds) + 1 < self.costly_generations
             if too_soon or not (self.timed and self._become_parent("hold", since_wire=3)):
                 return compile_s
         began = time.monotonic()

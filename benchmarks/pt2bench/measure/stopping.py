@@ -82,17 +82,18 @@ def doubts(
 
 
 class UntilKnown:
-    """The rule of `bench run`. Its budget starts after the first generation, which compiles."""
+    """The rule of `bench run`. Its budget starts after the generations that compile."""
 
     def __init__(self, arms: Sequence[Arm]) -> None:
         self.arms = arms
         self.effort = arms[0].planned.effort
         self.tail = 0.025 if self.effort.processes else TAIL_WITH_LOOKS
         self._ends: list[float] = []
+        self._costly = max(arm.costly_generations for arm in arms)
 
     @property
     def seconds(self) -> float:
-        return self._ends[-1] - self._ends[0]
+        return self._ends[-1] - self._ends[: self._costly][-1]
 
     def __call__(self, running: Sequence[Arm]) -> Sequence[Arm]:
         self._ends.append(time.monotonic())

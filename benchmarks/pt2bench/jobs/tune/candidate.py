@@ -12,7 +12,7 @@ from pt2bench.processes.wire import Message
 
 
 class Candidate(HeldArm):
-    held_from = 1
+    costly_generations = 1
 
     def __init__(
         self, planned: PlannedCase, references: References, plan: Plan, name: str, source: str
@@ -49,7 +49,7 @@ class Candidate(HeldArm):
 
     def failure_status(self) -> str | None:
         """Only build and check it."""
-        self.held_from = 2
+        self.costly_generations = 2
         try:
             self.start()
         except Failure as failure:

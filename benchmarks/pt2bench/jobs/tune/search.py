@@ -187,8 +187,8 @@ class Search:
     def _is_confirmed(self, field: Sequence[Candidate]) -> bool:
         heats = self.contest.confirming
         count = len(heats.times(field[0]))
-        if self.effort.processes or count < LEAST_WHEN_FAR:
-            return count == self.effort.processes
+        if self.effort.processes or count < LEAST_WHEN_FAR:  # Fewer could bear nothing out.
+            return count >= max(self.effort.processes or 0, LEAST_WHEN_FAR)
         return time.monotonic() > self.deadline or self._is_settled(
             field, heats, Stake.SPEEDUP | Stake.LEAD
         )
