@@ -47,12 +47,12 @@ def verdict(rows: Sequence[Row]) -> str:
 def guidance(rows: Sequence[Row]) -> list[str]:
     if not (chosen := chosen_of(rows)):
         return []
-    lines = [f"Condition: {condition}" for condition in chosen.extra["conditions"]]
+    lines = [" ".join(_by_purpose(rows, chosen))]
     if chosen.status == Status.FALLBACK:
-        lines.append("Part of it runs eagerly, and was timed so; the cause is below.")
+        lines.insert(0, "Part of it runs eagerly, and was timed so; the cause is below.")
     if (most := chosen.extra["max_memory"]) is not None and _memory(chosen) > most:
         lines.insert(0, f"No plan fits in {human_bytes(most)}. This one comes nearest.")
-    return [*lines, " ".join(_by_purpose(rows, chosen))]
+    return [*lines, *(f"Condition: {condition}" for condition in chosen.extra["conditions"])]
 
 
 def _by_purpose(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
