@@ -1,12 +1,15 @@
 """Jagged kernels for recommenders: C++ on CPUs and Triton on GPUs, as torch operators."""
 
+from pt2bench_kernels import flat_operators  # noqa: F401  Importing registers them.
 from pt2bench_kernels.group_auc import GAUC, gauc
 from pt2bench_kernels.layout import embedding_sequence, jagged_to_padded, padded_to_jagged
 from pt2bench_kernels.pooled import embedding_bag
+from pt2bench_kernels.quantized import QuantizedTableBatchedEmbeddingBag
 from pt2bench_kernels.table_batched import TableBatchedEmbeddingBag
 
 __all__ = [
     "GAUC",
+    "QuantizedTableBatchedEmbeddingBag",
     "TableBatchedEmbeddingBag",
     "embedding_bag",
     "embedding_sequence",

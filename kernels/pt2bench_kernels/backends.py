@@ -1,4 +1,4 @@
-"""Picks the code behind an operator. Each back end is a package with the same six functions."""
+"""Picks the code behind an operator. Each back end is a package with the same functions."""
 
 import functools
 import importlib
@@ -18,12 +18,16 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 _LIBRARY = torch.library.Library("pt2bench", "FRAGMENT")
 
 
-def operator(schema: str) -> Callable[[FunctionT], FunctionT]:
-    """Register `pt2bench::SCHEMA`. `torch.library.custom_op` would add tens of µs to each call."""
+def operator(schema: str, composite: bool = False) -> Callable[[FunctionT], FunctionT]:
+    """Register `pt2bench::SCHEMA`. `torch.library.custom_op` would add tens of µs to each call.
+
+    Autograd and the compiler see through a `composite` one, to the operators that it calls.
+    """
 
     def register(function: FunctionT) -> FunctionT:
+        key = "CompositeImplicitAutograd" if composite else "CompositeExplicitAutograd"
         _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _LIBRARY.impl(schema.partition("(")[0], function, "CompositeExplicitAutograd")
+        _LIBRARY.impl(schema.partition("(")[0], function, key)
         return function
 
     return register

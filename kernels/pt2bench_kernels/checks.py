@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from pt2bench_kernels.tables import Bags
 
@@ -26,6 +27,11 @@ def require_shape(name: str, tensor: Tensor, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
 
 
+def require_table(weight: Tensor) -> None:
+    if weight.dim() != 2:
+        raise ValueError(f"weight must be [rows, dim], but has {weight.dim()} dimensions")
+
+
 def require_index_vector(name: str, tensor: Tensor) -> None:
     require_dtype(name, tensor, INDEX_DTYPES)
     if tensor.dim() != 1:
@@ -39,10 +45,19 @@ def require_offsets(offsets: Tensor) -> None:
 
 
 def require_one_device(**tensors: Tensor | None) -> None:
-    devices = {name: tensor.device for name, tensor in tensors.items() if tensor is not None}
-    if len(set(devices.values())) > 1:
-        places = ", ".join(f"{name} on {device}" for name, device in devices.items())
-        raise ValueError(f"all tensors must be on one device; got {places}")
+    if len({tensor.device for tensor in tensors.values() if tensor is not None}) > 1:
+        places = (f"{name} on {one.device}" for name, one in tensors.items() if one is not None)
+        raise ValueError(f"all tensors must be on one device; got {', '.join(places)}")
+
+
+def require_no_tangent(*tensors: Tensor | None) -> None:
+    """torch would drop it at a custom operator, and the derivative would read as zero."""
+    for tensor in tensors:
+        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(
+                "pt2bench_kernels has no forward-mode derivatives, as torch.func.jvp takes; "
+                "torch.autograd.functional.jvp gets the same by reverse mode"
+            )
 
 
 def check_offsets(offsets: Tensor, total: int, items: str) -> None:
@@ -61,14 +76,17 @@ def check_offsets(offsets: Tensor, total: int, items: str) -> None:
 
 def check_bags(bags: Bags) -> None:
     check_offsets(bags.offsets, bags.indices.numel(), "ids")
-    for number, table in enumerate(bags.tables.each):
-        first, last = (int(bags.offsets[t * bags.batch]) for t in (number, number + 1))
-        ids = bags.indices[first:last].long()
-        if (at := _first((ids < 0) | (ids >= table.rows))) is not None:
-            raise IndexError(
-                f"id {int(ids[at])} at indices[{first + at}] is {'negative, ' * int(ids[at] < 0)}"
-                f"out of range for table {number}, which has {table.rows} rows"
-            )
+    for feature in bags.tables.features:
+        first, last = bags.offsets_of(feature)[[0, -1]].tolist()
+        check_ids(bags.indices[first:last], feature.table.rows, feature.table.number, first)
+
+
+def check_ids(ids: Tensor, rows: int, table: int = 0, first: int = 0) -> None:
+    if (at := _first((ids < 0) | (ids.long() >= rows))) is not None:
+        raise IndexError(
+            f"id {int(ids[at])} at indices[{first + at}] is {'negative, ' * int(ids[at] < 0)}"
+            f"out of range for table {table}, which has {rows} rows"
+        )
 
 
 def check_groups(

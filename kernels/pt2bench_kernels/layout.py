@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.backends import choose, operator
-from pt2bench_kernels.pooled import embedding_bag
+from pt2bench_kernels.summing import OPS
 
 
 def jagged_to_padded(
@@ -19,9 +19,8 @@ def jagged_to_padded(
     backend: str = "auto",
 ) -> Tensor:
     """`[total, ...]` to `[bags, max_length, ...]`. Longer bags are cut, and shorter ones padded."""
-    return torch.ops.pt2bench.jagged_to_padded.default(
-        values, offsets, max_length, padding_value, backend
-    )
+    checks.require_no_tangent(values)
+    return OPS.jagged_to_padded.default(values, offsets, max_length, padding_value, backend)
 
 
 def padded_to_jagged(
@@ -34,16 +33,16 @@ def padded_to_jagged(
     if total is None:
         checks.require_offsets(offsets)
         total = offsets[-1].item()  # type: ignore[assignment]
-    return torch.ops.pt2bench.padded_to_jagged.default(padded, offsets, total, backend)
+    checks.require_no_tangent(padded)
+    return OPS.padded_to_jagged.default(padded, offsets, total, backend)
 
 
 def embedding_sequence(
     weight: Tensor, indices: Tensor, offsets: Tensor, max_length: int, *, backend: str = "auto"
 ) -> Tensor:
     """Each bag's rows of `weight` in order, padded with zeros: `[bags, max_length, dim]`."""
-    one_id_each = torch.arange(indices.numel() + 1, dtype=indices.dtype, device=indices.device)
-    rows = embedding_bag(weight, indices, one_id_each, backend=backend)
-    return jagged_to_padded(rows, offsets, max_length, backend=backend)
+    checks.require_no_tangent(weight)
+    return OPS.padded_lookup.default(weight, indices, offsets, max_length, backend)
 
 
 @operator(
@@ -53,11 +52,9 @@ def embedding_sequence(
 def _to_padded(
     values: Tensor, offsets: Tensor, length: int, padding: float, backend: str
 ) -> Tensor:
-    checks.require_offsets(offsets)
+    _require_block(offsets, length)
     if values.dim() < 1:
         raise ValueError("values must be [total, ...], but has no dimensions")
-    if length < 0:
-        raise ValueError(f"max_length must not be negative, but is {length}")
     padded = _empty_padded(values, offsets, length)
     choose(backend, values.device.type).to_padded(
         values.contiguous(), offsets.contiguous(), padded, values.new_full((), padding)
@@ -78,6 +75,37 @@ def _to_jagged(padded: Tensor, offsets: Tensor, total: int, backend: str) -> Ten
     values = _empty_jagged(padded, offsets, total)
     choose(backend, padded.device.type).to_jagged(padded.contiguous(), offsets.contiguous(), values)
     return values
+
+
+@operator(
+    "padded_lookup(Tensor weight, Tensor indices, Tensor offsets, SymInt max_length, str backend) "
+    "-> Tensor"
+)
+def _padded_lookup(
+    weight: Tensor, indices: Tensor, offsets: Tensor, length: int, backend: str
+) -> Tensor:
+    _require_block(offsets, length)
+    checks.require_table(weight)
+    checks.require_dtype("weight", weight, checks.TABLE_DTYPES)
+    checks.require_index_vector("indices", indices)
+    padded = _empty_sequences(weight, indices, offsets, length)
+    choose(backend, weight.device.type).padded_lookup(
+        weight.contiguous(), indices.contiguous(), offsets.contiguous(), padded
+    )
+    return padded
+
+
+def _require_block(offsets: Tensor, length: int) -> None:
+    checks.require_offsets(offsets)
+    if length < 0:
+        raise ValueError(f"max_length must not be negative, but is {length}")
+
+
+def _empty_sequences(
+    weight: Tensor, indices: Tensor, offsets: Tensor, length: int, *_: Any
+) -> Tensor:
+    checks.require_one_device(weight=weight, indices=indices)
+    return _empty_padded(weight, offsets, length)
 
 
 def _empty_padded(values: Tensor, offsets: Tensor, length: int, *_: Any) -> Tensor:
@@ -105,6 +133,24 @@ def _jagged_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return jagged_to_padded(gradient, offsets, ctx.shape[1], backend=ctx.backend), *[None] * 3
 
 
+def _remember_lookup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+    ctx.backend = inputs[-1]
+
+
+def _lookup_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    weight, indices, offsets = ctx.saved_tensors
+    (rows, dim), count = weight.shape, indices.shape[0]
+    of_ids = padded_to_jagged(gradient, offsets, count, backend=ctx.backend).float()
+    one_id_each = torch.arange(count + 1, dtype=indices.dtype, device=indices.device)
+    lookup = (indices, one_id_each, None, [rows], [dim], "sum", -1, ctx.backend)
+    return *OPS.table_gradients.default([weight], of_ids, *lookup), *[None] * 4
+
+
+torch.library.register_fake("pt2bench::padded_lookup", _empty_sequences)
+torch.library.register_autograd(
+    "pt2bench::padded_lookup", _lookup_backward, setup_context=_remember_lookup
+)
 torch.library.register_fake("pt2bench::jagged_to_padded", _empty_padded)
 torch.library.register_fake("pt2bench::padded_to_jagged", _empty_jagged)
 torch.library.register_autograd(

@@ -1,26 +1,23 @@
 """Many embedding tables behind one call, with the optimizer fused into the backward pass."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.huge_pages import use_huge_pages
-from pt2bench_kernels.pooled import is_mean
-from pt2bench_kernels.tables import tables_of
+from pt2bench_kernels.flat_tables import FlatTables
+from pt2bench_kernels.fused import FusedOptimizer
+from pt2bench_kernels.summing import sum_bags
 
 
-class TableBatchedEmbeddingBag(nn.Module):
+class TableBatchedEmbeddingBag(FlatTables, FusedOptimizer):
     """Pooled lookup in tables of `(rows, dim)`, with fbgemm's input and output layout.
 
     With `optimizer` "sgd" or "adagrad" (row-wise), `backward()` updates the tables itself and no
     gradient is stored. With None, `weights` is an ordinary parameter with a dense gradient.
     """
-
-    weights: Tensor
-    momentum: Tensor | None
 
     def __init__(
         self,
@@ -36,123 +33,61 @@ class TableBatchedEmbeddingBag(nn.Module):
         initialize: bool = True,
         huge_pages: bool = True,
     ) -> None:
-        super().__init__()
-        if optimizer not in (None, "sgd", "adagrad"):
-            raise ValueError(f"optimizer must be 'sgd', 'adagrad' or None, not '{optimizer}'")
-        if not eps > 0:
-            raise ValueError(f"eps must be above 0, not {eps}")
-        self.rows = tuple(rows for rows, _ in tables)
-        self.dims = tuple(dim for _, dim in tables)
-        self.mean = is_mean(mode)
-        self.optimizer = optimizer
-        self.eps = eps
-        self.backend = backend
-        layout = tables_of(self.rows, self.dims)
-        weights = torch.empty(layout.elements, dtype=dtype, device=device)
+        super().__init__(tables, mode, backend)
+        self._fuse(optimizer, learning_rate, eps)
+        weights = self._allocate(dtype, device, huge_pages)
         checks.require_dtype("the tables", weights, checks.TABLE_DTYPES)
-        if huge_pages:
-            use_huge_pages(weights)
-        for table, following in zip(layout.each, layout.each[1:], strict=False):
-            weights[table.start + table.rows * table.dim : following.start] = 0
         if optimizer is None:
             self.weights = nn.Parameter(weights)
         else:
             self.register_buffer("weights", weights)
+            self._add_anchor()
         adagrad = optimizer == "adagrad"
-        momentum = weights.new_zeros(layout.rows, dtype=torch.float32) if adagrad else None
+        momentum = weights.new_zeros(sum(self.rows), dtype=torch.float32) if adagrad else None
         self.register_buffer("momentum", momentum)
-        # A tensor, so that a schedule causes no recompile; on the host, so reading it is no sync.
-        self._rate = torch.tensor(learning_rate, dtype=torch.float32, device="cpu")
-        # Autograd calls a backward only on the way to something that requires a gradient.
-        self._anchor = torch.zeros(0, device="cpu", requires_grad=True)
         if initialize:
             self.reset_parameters()
 
+    def _add_anchor(self) -> None:
+        """Freezing a model reaches only its parameters, so the tables follow an empty one."""
+        self._anchor = nn.Parameter(self.weights.new_empty(0))
+
     def reset_parameters(self) -> None:
+        self._clear_gaps(self.weights.detach())
         for table in self.tables():
             bound = max(len(table), 1) ** -0.5
             table.uniform_(-bound, bound)
-
-    def tables(self) -> list[Tensor]:
-        """A writable `[rows, dim]` view of each table."""
-        return [table.of(self.weights.detach()) for table in tables_of(self.rows, self.dims).each]
-
-    @property
-    def learning_rate(self) -> float:
-        return float(self._rate)
-
-    @learning_rate.setter
-    def learning_rate(self, value: float) -> None:
-        self._rate.fill_(value)
+        if self.momentum is not None:
+            self.momentum.zero_()
 
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Takes tables × batch + 1 offsets, table by table. Gives float32 `[batch, Σ dim]`."""
-        lookup = (
-            indices,
-            offsets,
-            per_sample_weights,
-            self.rows,
-            self.dims,
-            self.mean,
-            self.backend,
-        )
-        if self.optimizer is None or not torch.is_grad_enabled():
-            return torch.ops.pt2bench.pooled_lookup.default(self.weights, *lookup)
-        state = (self.weights, self.momentum, self._rate, self.eps)
-        return _FusedLookup.apply(self._anchor, *state, *lookup)
+        lookup: tuple[Any, ...] = (indices, offsets, per_sample_weights, *self._settings)
+        if self.optimizer and torch.is_grad_enabled() and self._anchor.requires_grad:
+            return self._train_on([self.weights], self._anchor, *lookup)
+        return sum_bags([self.weights], *lookup)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """`.half()` converts the tables, but must leave the momentum in float32."""
-        momentum = self.momentum
-        super()._apply(fn, recurse)
-        if (
-            momentum is not None
-            and self.momentum is not None
-            and self.momentum.dtype != momentum.dtype
-        ):
-            self.momentum = momentum.to(self.momentum.device)
-        return self
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.optimizer:
+            del destination[prefix + "_anchor"]
+            destination[prefix + "learning_rate"] = self._rate.clone()
+
+    def _take_from(self, state: dict[str, Any], prefix: str) -> None:
+        if (rate := state.pop(prefix + "learning_rate", None)) is not None:
+            self.learning_rate = float(rate)
+        if self.optimizer:
+            state[prefix + "_anchor"] = state.get(prefix + "weights", self.weights).new_empty(0)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "eps" in state:  # Pickled whole, before the anchor was a parameter.
+            del vars(self)["_anchor"]
+            self._fuse(self.optimizer, self.learning_rate, vars(self).pop("eps"))
+            if self.optimizer:
+                self._add_anchor()
 
     def extra_repr(self) -> str:
         return f"rows={self.rows}, dims={self.dims}, optimizer={self.optimizer}"
-
-
-class _FusedLookup(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        anchor: Tensor,
-        weights: Tensor,
-        momentum: Tensor | None,
-        rate: Tensor,
-        eps: float,
-        indices: Tensor,
-        offsets: Tensor,
-        sample_weights: Tensor | None,
-        rows: tuple[int, ...],
-        dims: tuple[int, ...],
-        mean: bool,
-        backend: str,
-    ) -> Tensor:
-        ctx.save_for_backward(indices, offsets, sample_weights)
-        # Not saved as tensors: another lookup's backward may rightly update them before ours.
-        ctx.weights, ctx.momentum, ctx.rate, ctx.eps = weights, momentum, rate, eps
-        ctx.rest = (rows, dims, mean, backend)
-        return torch.ops.pt2bench.pooled_lookup.default(
-            weights, indices, offsets, sample_weights, *ctx.rest
-        )
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        indices, offsets, sample_weights = ctx.saved_tensors
-        lookup = (indices, offsets, sample_weights, *ctx.rest)
-        of_samples = None
-        if sample_weights is not None and sample_weights.requires_grad:
-            of_samples = torch.ops.pt2bench.pooled_sample_gradient(ctx.weights, gradient, *lookup)
-            of_samples = of_samples.to(sample_weights.dtype)
-        torch.ops.pt2bench.pooled_update_.default(
-            ctx.weights, ctx.momentum, gradient, ctx.rate, ctx.eps, *lookup
-        )
-        return (*[None] * 7, of_samples, *[None] * 4)

@@ -5,7 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
+from kernel_support import random_bags
+from pt2bench_kernels import TableBatchedEmbeddingBag
+from pt2bench_kernels.native import build, prefetch
 from support import ROOT
 
 USE = """
@@ -38,6 +42,7 @@ def test_without_a_compiler_the_torch_forms_serve_and_say_so_once():
     assert fallback_warnings(start(CXX="no-such-compiler")) == 1
 
 
+@pytest.mark.slow
 def test_racing_builds_and_a_damaged_cache_with_the_narrowest_vectors(tmp_path):
     # Arm has 16-byte vectors too.
     portable = "-O1 -march=x86-64" if platform.machine() == "x86_64" else "-O1"
@@ -49,6 +54,39 @@ def test_racing_builds_and_a_damaged_cache_with_the_narrowest_vectors(tmp_path):
     for library in tmp_path.glob("*/*.so"):
         library.write_bytes(library.read_bytes()[:5000])
     assert fallback_warnings(start(**environment)) == 0
+
+
+@pytest.fixture
+def settings():
+    live = prefetch.Prefetches.in_dll(build.library(), "prefetches")
+    before = live[:]
+    yield live
+    live[:] = before
+
+
+def test_prefetching_can_be_pinned_and_changes_no_bit(settings, tmp_path, monkeypatch):
+    results, bags = [], random_bags(0, [9000, 5000], 200, longest=20)
+    for pinned in ("1:1:0", "999:99:999", "8:2:4,4:1:9,32:1:8,2:8:0"):
+        monkeypatch.setenv(prefetch.VARIABLE, pinned)
+        prefetch.configure(build.library(), tmp_path / "unused")
+        assert ":".join(map(str, settings)).startswith(pinned.replace(",", ":"))
+        torch.manual_seed(0)
+        module = TableBatchedEmbeddingBag([(9000, 24), (5000, 300)], optimizer="adagrad")
+        module(*bags).square().sum().backward()
+        results.append(module.weights)
+    assert all(torch.equal(results[0], other) for other in results) and not any(tmp_path.iterdir())
+    monkeypatch.setenv(prefetch.VARIABLE, "0:1:0")
+    with pytest.raises(ValueError, match="AHEAD:LINES:NEAR"):
+        prefetch.configure(build.library(), tmp_path / "unused")
+
+
+def test_prefetching_is_timed_once_and_again_if_its_file_is_damaged(settings, tmp_path):
+    (cache := tmp_path / "timed").write_bytes(b"\xff")
+    prefetch.configure(build.library(), cache)
+    assert cache.read_text().strip().replace(",", ":") == ":".join(map(str, settings))
+    cache.write_text("7:3:1\n")
+    prefetch.configure(build.library(), cache)
+    assert settings[:] == [7, 3, 1] * 4
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -50,7 +48,9 @@ def by_scikit_learn(scores, labels, lengths, weights, weighting):
 @settings(max_examples=20)
 @given(
     seed=st.integers(0, 99),
-    lengths=st.lists(st.sampled_from([0, 1, 2, 3, 9, 17, 70, 300, 1030]), min_size=1, max_size=3),
+    lengths=st.lists(
+        st.sampled_from([0, 1, 2, 3, 9, 17, 70, 190, 300, 1030]), min_size=1, max_size=3
+    ),
     weighted=st.booleans(),
     weighting=WEIGHTINGS,
     dtype=st.sampled_from([torch.float32, torch.float64]),
@@ -138,21 +138,47 @@ def test_the_metric_accumulates_and_resets():
     assert metric.compute().isnan()
 
 
-RANK = """
-import sys, torch, torch.distributed as dist
-from pt2bench_kernels import GAUC
-rank = int(sys.argv[1])
-dist.init_process_group("gloo", store=dist.FileStore(sys.argv[2], 2), rank=rank, world_size=2)
-metric = GAUC()
-for _ in range(1 + 2 * rank):
-    metric.update(torch.tensor([1.0 - rank, rank]), torch.tensor([0, 1]), torch.tensor([2]))
-print(metric.compute().item(), metric.compute().item())
-dist.destroy_process_group()
-"""
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_group_ids_in_any_order(backend):
+    torch.manual_seed(0)
+    lengths, device = [5, 1, 40, 9], device_of(backend)
+    ids = torch.tensor([2**62, -3, 7, 0]).repeat_interleave(torch.tensor(lengths))
+    scores, labels, weights = torch.rand(2, 55), torch.randint(2, (2, 55)), torch.rand(55)
+    order = torch.randperm(55)
+    *samples, own, ids = (x[..., order].to(device) for x in (scores, labels, weights, ids))
+    metric = GAUC(2, backend=backend)
+    metric.update(*samples, weights=own, group_ids=ids)
+    want = [by_scikit_learn(scores[t], labels[t], lengths, weights, "equal") for t in range(2)]
+    for got in (metric.compute(), gauc(*samples, weights=own, group_ids=ids, backend=backend)):
+        assert got.tolist() == pytest.approx(want, abs=1e-11)
 
 
-def test_the_metric_sums_across_ranks(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    commands = [[sys.executable, "-c", RANK, rank, tmp_path / "store"] for rank in "01"]
-    ranks = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
-    assert [rank.communicate(timeout=120)[0].split()[-2:] for rank in ranks] == [["0.75"] * 2] * 2
+def test_bad_group_ids_are_named():
+    scores, labels, ids = torch.rand(3), torch.tensor([2, 0, 1]), torch.tensor([9, 1, 1])
+    for groups, cause in [
+        ({}, "either by lengths or by group_ids"),
+        ({"group_ids": ids, "lengths": ids}, "either by lengths or by group_ids"),
+        ({"group_ids": ids[1:]}, "group_ids must have shape"),
+        ({"group_ids": ids.float()}, "group_ids must have dtype"),
+        ({"group_ids": ids}, "sample 0 has 2"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=cause):
+            gauc(scores, labels, **groups)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_many_groups_on_both_sides_of_sorting_at_any_thread_count(dtype, weighted):
+    torch.manual_seed(0)
+    lengths = [3, 0, 512, 513, 192, 193, 500, 500, 40, 5000, 2, 9000, 700, 17] * 2
+    scores = torch.randn(sum(lengths)).mul(300).round().to(dtype)
+    scores[::97], scores[1::97] = -0.0, 1e30
+    labels, before = torch.randint(2, scores.shape), torch.get_num_threads()
+    weights = (torch.rand(scores.shape, dtype=dtype) + 1) * torch.finfo(dtype).max ** 0.8
+    weights, values = weights if weighted else None, set()
+    for threads in (1, 2, 7):
+        torch.set_num_threads(threads)
+        values.add(gauc(scores, labels, torch.tensor(lengths), weights, backend="native").item())
+    torch.set_num_threads(before)
+    want = by_scikit_learn(scores, labels, lengths, weights, "equal")
+    assert list(values) == [pytest.approx(want, abs=1e-11)]

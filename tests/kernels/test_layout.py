@@ -20,7 +20,7 @@ def padded_by_loop(values, offsets, length, padding=0):
     seed=st.integers(0, 99),
     bags=st.integers(0, 5),
     length=st.integers(0, 7),
-    row=st.sampled_from([(), (1,), (3,), (16,), (2, 5)]),
+    row=st.sampled_from([(), (1,), (3,), (16,), (2, 5), (131,)]),
     dtype=st.sampled_from([*DTYPES, torch.int64, torch.bool]),
     padding=st.sampled_from([0, 1]),
 )
@@ -78,3 +78,8 @@ def test_bad_offsets_are_named(backend, offsets, cause):
         jagged_to_padded(torch.ones(4, 2), torch.tensor(offsets), 3, backend=backend)
     with pytest.raises((ValueError, RuntimeError), match=cause):
         padded_to_jagged(torch.ones(2, 3, 2), torch.tensor(offsets), 4, backend=backend)
+    ids = torch.tensor([0, 1, 1, 0])
+    with pytest.raises((ValueError, RuntimeError), match=cause):
+        embedding_sequence(torch.ones(2, 2), ids, torch.tensor(offsets), 3, backend=backend)
+    with pytest.raises((IndexError, RuntimeError), match="out of range"):
+        embedding_sequence(torch.ones(1, 2), ids, torch.tensor([0, 4]), 1, backend=backend)

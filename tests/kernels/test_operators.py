@@ -21,7 +21,20 @@ def operator_inputs():
     def leaf(*shape):
         return torch.randn(shape, requires_grad=True)
 
+    routed = (*lookup[:5], "2 0:1:sum:trains 1:1:sum:trains 1:0:sum:trains", 3, "auto")
+    tables, wide = [torch.randn(8, 4), torch.randn(8, 4)], torch.randn(3, 12)
+    rates = torch.tensor(0.1), torch.tensor(1e-8)
+    codes = kernels.QuantizedTableBatchedEmbeddingBag.from_float(tables).weights
     return {
+        "sum_bags": ([leaf(8, 4), leaf(8, 4)], ids, offsets, leaf(len(ids)), *routed[3:]),
+        "sum_fused_bags": (tables, *routed),
+        "sum_quantized_bags": ([codes], *routed, 8),
+        "max_bags": (tables, True, *routed),
+        "update_tables_": (tables, torch.zeros(16), wide, *rates, *routed),
+        "table_gradients": (tables, leaf(3, 12), *routed),
+        "sample_gradient": (tables, leaf(3, 12), *routed),
+        "padded_lookup": (leaf(8, 2), ids, offsets, 3, "auto"),
+        "gauc_sums_by_id": (scores, labels, ids, None, "equal", "auto"),
         "pooled_lookup": (leaf(64), ids, offsets, leaf(len(ids)), *lookup[3:]),
         "pooled_update_": (weights, torch.zeros(16), gradient, torch.tensor(0.1), 1e-8, *lookup),
         "pooled_weight_gradient": (weights, gradient, *lookup),
@@ -54,7 +67,10 @@ def test_every_function_in_one_graph():
         padded = kernels.embedding_sequence(weight, ids, offsets, 4)
         rows = kernels.padded_to_jagged(padded, offsets, ids.shape[0])
         pooled = kernels.embedding_bag(weight, ids, offsets, per_sample_weights=rows[:, 0])
-        return pooled, kernels.gauc(rows[:, 1], labels, offsets.diff())
+        for mode in ("mean", "max"):
+            pooled += kernels.embedding_bag(weight, ids, offsets, mode=mode, padding_idx=-1)
+        by_id = kernels.gauc(rows[:, 1], labels, group_ids=ids // 7)
+        return pooled, by_id, kernels.gauc(rows[:, 1], labels, offsets.diff())
 
     compiled = one_graph(everything, "aot_eager")
     weight = torch.randn(50, 6, requires_grad=True)

@@ -8,29 +8,31 @@ from kernel_support import BACKENDS, DTYPES, device_of, random_bags, rounding
 from pt2bench_kernels import TableBatchedEmbeddingBag, embedding_bag
 
 DIMS = st.sampled_from([1, 3, 4, 8, 13, 16, 40, 128, 131, 300])
-POOLINGS = st.sampled_from(["sum", "mean", "weighted"])
+POOLINGS = st.sampled_from(["sum", "mean", "max", "weighted"])
+PADDINGS = st.sampled_from([None, None, 0, -2])
 ID_TYPES = st.sampled_from([torch.int32, torch.int64])
 
 
-def aten(weight, ids, offsets, mode, scales):
+def aten(weight, ids, offsets, mode, scales, padding_idx=None):
     options = {"mode": mode, "per_sample_weights": scales, "include_last_offset": True}
-    return F.embedding_bag(ids.long(), weight, offsets.long(), **options)
+    return F.embedding_bag(ids.long(), weight, offsets.long(), padding_idx=padding_idx, **options)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @settings(max_examples=25)
-@given(st.integers(0, 99), DIMS, POOLINGS, st.sampled_from(DTYPES), ID_TYPES)
-def test_values_and_gradients_match_aten_in_float64(backend, seed, dim, pooling, dtype, id_type):
-    ids, offsets = random_bags(seed, [11], 5, id_type=id_type, device=device_of(backend))
-    mode = "mean" if pooling == "mean" else "sum"
-    leaves = [torch.randn(11, dim).to(ids.device, dtype).requires_grad_(), None]
+@given(st.integers(0, 99), DIMS, POOLINGS, st.sampled_from(DTYPES), ID_TYPES, PADDINGS)
+def test_values_and_gradients_match_aten_in_float64(
+    backend, seed, dim, pooling, dtype, id_type, padding_idx
+):
+    ids, offsets = random_bags(seed, [5], 5, id_type=id_type, device=device_of(backend))
+    mode = pooling.replace("weighted", "sum")
+    leaves = [torch.randn(5, dim).to(ids.device, dtype).requires_grad_(), None]
     if pooling == "weighted":
         leaves[1] = torch.randn(len(ids), device=ids.device, requires_grad=True)
     exact = [None if x is None else x.detach().double().requires_grad_() for x in leaves]
-    got = embedding_bag(
-        leaves[0], ids, offsets, mode=mode, per_sample_weights=leaves[1], backend=backend
-    )
-    want = aten(exact[0], ids, offsets, mode, exact[1])
+    options = {"mode": mode, "padding_idx": padding_idx, "backend": backend}
+    got = embedding_bag(leaves[0], ids, offsets, per_sample_weights=leaves[1], **options)
+    want = aten(exact[0], ids, offsets, mode, exact[1], padding_idx)
     gradient = torch.randn_like(got)
     got.backward(gradient)
     want.backward(gradient.double())
@@ -39,6 +41,44 @@ def test_values_and_gradients_match_aten_in_float64(backend, seed, dim, pooling,
     for leaf, reference in zip(leaves, exact, strict=True):
         if leaf is not None:
             torch.testing.assert_close(leaf.grad.double(), reference.grad, **rounding(leaf.dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_width_of_the_native_kernels(dtype):
+    ids, offsets = random_bags(0, [3], 6)
+    for dim in (*range(1, 140), *range(140, 560, 7), 256, 257, 512):
+        weight = torch.randint(-9, 9, (3, dim)).to(dtype).requires_grad_()  # Sums are exact.
+        for mode in ("sum", "max"):
+            got = embedding_bag(weight, ids, offsets, mode=mode, backend="native")
+            want = aten(weight.float(), ids, offsets, mode, None).to(dtype)
+            gradients = (torch.autograd.grad(x, weight, want.sign())[0] for x in (got, want))
+            assert torch.equal(got, want) and torch.equal(*gradients), (dim, mode)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_maxima_of_ties_nans_infinities_and_padding_alone(backend):
+    nan, inf, device = torch.nan, torch.inf, device_of(backend)
+    weight = torch.tensor([[1, nan, -inf, 2], [1, 5, -inf, nan], [9, 9, 9, 9]], requires_grad=True)
+    ids, offsets = torch.tensor([2, 0, 1, 2, 1, 0]), torch.tensor([0, 3, 4, 4, 6])
+    want = aten(weight, ids, offsets, "max", None, 2)
+    moved = [x.to(device) for x in (weight, ids, offsets)]
+    for grad in (False, True):
+        with torch.set_grad_enabled(grad):
+            got = embedding_bag(*moved, mode="max", padding_idx=2, backend=backend).cpu()
+        torch.testing.assert_close(got, want, equal_nan=True)
+    assert torch.equal(*(torch.autograd.grad(x.sum(), weight)[0] for x in (got, want)))
+    with pytest.raises(IndexError, match="padding_idx 3 is out of range"):
+        embedding_bag(*moved, padding_idx=3)
+
+
+def test_ids_too_wide_to_share_32_bits_with_their_bag():
+    rows, bags = 2**22, 2**10 + 1
+    ids, offsets = torch.randint(rows - 50, rows, (2 * bags,)), torch.arange(0, 2 * bags + 1, 2)
+    weight, gradient = torch.zeros(rows, 1, requires_grad=True), torch.randn(bags, 1)
+    for scales in (None, torch.rand(2 * bags)):
+        got = embedding_bag(weight, ids, offsets, per_sample_weights=scales, backend="native")
+        want = aten(weight, ids, offsets, "sum", scales)
+        torch.testing.assert_close(*(torch.autograd.grad(x, weight, gradient) for x in (got, want)))
 
 
 def fbgemm_module(tables, mode, optimizer):
@@ -190,7 +230,8 @@ def test_bad_bags_are_named_and_change_nothing(backend, ids, offsets, cause):
         ({"per_sample_weights": torch.ones(3)}, "shape"),
         ({"per_sample_weights": torch.ones(2).half()}, "dtype"),
         ({"per_sample_weights": torch.ones(2), "mode": "mean"}, "need mode 'sum'"),
-        ({"mode": "max"}, "mode"),
+        ({"mode": "median"}, "mode"),
+        ({"per_sample_weights": torch.ones(2), "mode": "max"}, "need mode 'sum'"),
         ({"backend": "fpga"}, "backend"),
     ],
 )

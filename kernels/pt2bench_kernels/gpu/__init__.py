@@ -1,12 +1,15 @@
 """The GPU back end, in Triton. Nothing here waits for the device."""
 
 from pt2bench_kernels.gpu.gauc import gauc_sums
-from pt2bench_kernels.gpu.layout import to_jagged, to_padded
+from pt2bench_kernels.gpu.layout import padded_lookup, to_jagged, to_padded
 from pt2bench_kernels.gpu.lookup import pooled_lookup
+from pt2bench_kernels.gpu.other_lookups import max_lookup
 from pt2bench_kernels.gpu.update import pooled_update, sample_gradient
 
 __all__ = [
     "gauc_sums",
+    "max_lookup",
+    "padded_lookup",
     "pooled_lookup",
     "pooled_update",
     "sample_gradient",

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from pt2bench_kernels.gpu.guards import BAD_OFFSETS, assert_flags, flags_for
 from pt2bench_kernels.gpu.launch import Tuning, alignment, launch
+from pt2bench_kernels.gpu.lookup import pooled_lookup
 from pt2bench_kernels.gpu.rows import load_rows
+from pt2bench_kernels.tables import Bags, tables_of
 
 TUNING = Tuning.of(
     ("row_size",),
@@ -78,3 +80,9 @@ def to_padded(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor) 
 
 def to_jagged(padded: Tensor, offsets: Tensor, values: Tensor) -> None:
     _copy(values.zero_(), offsets, padded, None)
+
+
+def padded_lookup(weight: Tensor, indices: Tensor, offsets: Tensor, padded: Tensor) -> None:
+    one_id_each = torch.arange(len(indices) + 1, dtype=indices.dtype, device=indices.device)
+    bags = Bags(tables_of((weight.shape[0],), (weight.shape[1],)), indices, one_id_each)
+    to_padded(pooled_lookup([weight], bags).to(weight.dtype), offsets, padded, weight.new_zeros(()))

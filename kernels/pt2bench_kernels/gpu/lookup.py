@@ -1,12 +1,16 @@
-"""Pooled lookup: a program takes a few bags of one table, and a thread a few columns of one bag."""
+"""Pooled lookup: a program takes some bags of one feature, and a thread some columns of one."""
+
+from collections.abc import Sequence
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from pt2bench_kernels.gpu.features import bag_span, feature_fields, is_mean, row_alignment
 from pt2bench_kernels.gpu.guards import BAD_ID, BAD_OFFSETS, assert_flags, clear_if_any, flags_for
-from pt2bench_kernels.gpu.launch import Tuning, alignment, launch
+from pt2bench_kernels.gpu.launch import Tuning, launch
+from pt2bench_kernels.gpu.other_lookups import quantized_lookup
 from pt2bench_kernels.gpu.rows import load_rows
 from pt2bench_kernels.tables import Bags
 
@@ -15,19 +19,9 @@ WIDEST_WARP = 64  # AMD's. With fewer elements than lanes can take, loads get na
 
 
 @triton.jit
-def table_fields(tables: tl.tensor, table: tl.tensor, ALIGN: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """The fields of `tables.Table`. Rounding to ALIGN only proves wide loads safe."""
-    start = tl.load(tables + table * 5) // ALIGN * ALIGN
-    rows = tl.load(tables + table * 5 + 1)
-    dim = tl.load(tables + table * 5 + 2).to(tl.int32) // ALIGN * ALIGN
-    column = tl.load(tables + table * 5 + 3) // ALIGN * ALIGN
-    return start, rows, dim, column, tl.load(tables + table * 5 + 4)
-
-
-@triton.jit
 def pooled_lookup_kernel(
     weights: tl.tensor,
-    tables: tl.tensor,
+    features: tl.tensor,
     indices: tl.tensor,
     offsets: tl.tensor,
     scales: tl.tensor,
@@ -36,20 +30,19 @@ def pooled_lookup_kernel(
     batch: tl.tensor,
     id_count: tl.tensor,
     width: tl.tensor,
+    padding: tl.tensor,
     MEAN: tl.constexpr,
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
     BAGS: tl.constexpr,
     UNROLL: tl.constexpr,
 ) -> None:
-    per_table = tl.cdiv(batch, BAGS)
-    table = (tl.program_id(0) // per_table).to(tl.int64)
-    bag = (tl.program_id(0) % per_table).to(tl.int64) * BAGS + tl.arange(0, BAGS)[:, None]
-    start, rows, dim, column, _ = table_fields(tables, table, ALIGN)
+    per_feature = tl.cdiv(batch, BAGS)
+    feature = (tl.program_id(0) // per_feature).to(tl.int64)
+    bag = (tl.program_id(0) % per_feature).to(tl.int64) * BAGS + tl.arange(0, BAGS)[:, None]
+    start, rows, dim, column, _ = feature_fields(features, feature, ALIGN)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    first = tl.load(offsets + table * batch + bag, mask=bag < batch, other=0).to(tl.int64)
-    last = tl.load(offsets + table * batch + bag + 1, mask=bag < batch, other=0).to(tl.int64)
-    length = tl.where((first >= 0) & (first <= last) & (last <= id_count), last - first, 0)
+    first, length = bag_span(features, feature, offsets, bag, batch, id_count)
     left = tl.where(tl.program_id(1) * COLUMNS < dim, tl.max(length), 0)
     ends_at = left - length  # A bag is done once `left` has come down to this.
     total = tl.zeros((BAGS, COLUMNS), tl.float32)
@@ -61,6 +54,8 @@ def pooled_lookup_kernel(
             row = tl.load(indices + first + step, mask=active, other=0).to(tl.int64)
             inside = row.to(tl.uint64) < rows.to(tl.uint64)  # A negative id becomes huge.
             bad |= active & ~inside
+            if padding is not None:
+                active &= row != padding
             mask = active & inside & (columns < dim)
             values = load_rows(weights + start + row * dim + columns, mask).to(tl.float32)
             if scales is not None:
@@ -69,18 +64,21 @@ def pooled_lookup_kernel(
         first += UNROLL
         left -= UNROLL
     if MEAN:
-        total /= tl.maximum(length, 1).to(tl.float32)
+        total /= tl.maximum(length * is_mean(features, feature), 1).to(tl.float32)
     target = pooled + bag * (width // ALIGN * ALIGN) + column + columns
     tl.store(target, total, mask=(bag < batch) & (columns < dim))
     clear_if_any(flags + 1, bad)
 
 
-def pooled_lookup(weights: Tensor, bags: Bags) -> Tensor:
+def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
     tables = bags.tables
-    pooled = weights.new_empty(bags.batch, tables.width, dtype=torch.float32)
+    pooled = weights[0].new_empty(bags.batch, tables.width, dtype=torch.float32)
+    if tables.bits:
+        return quantized_lookup(weights, bags, pooled)
+    align = row_alignment(tables, weights)
     flags = flags_for(bags.offsets, len(bags.indices), 2)
     columns = min(triton.next_power_of_2(tables.widest), WIDEST_BLOCK)
-    per_load = min(alignment(*tables.dims), 16 // weights.element_size())
+    per_load = min(align, 16 // weights[0].element_size())
     per_warp = max(1, WIDEST_WARP * per_load // columns)
     choices = [
         {"BAGS": per_warp * warps, "UNROLL": unroll, "num_warps": warps}
@@ -89,12 +87,12 @@ def pooled_lookup(weights: Tensor, bags: Bags) -> Tensor:
     launch(
         pooled_lookup_kernel,
         lambda meta: (
-            len(tables) * triton.cdiv(bags.batch, meta["BAGS"]),
+            len(tables.features) * triton.cdiv(bags.batch, meta["BAGS"]),
             triton.cdiv(tables.widest, columns),
         ),
         Tuning.of(("width", "COLUMNS"), *choices),
-        weights=weights,
-        tables=tables.on(weights.device),
+        weights=weights[0],
+        features=tables.fields(weights),
         indices=bags.indices,
         offsets=bags.offsets,
         scales=bags.sample_weights,
@@ -103,8 +101,9 @@ def pooled_lookup(weights: Tensor, bags: Bags) -> Tensor:
         batch=bags.batch,
         id_count=len(bags.indices),
         width=tables.width,
-        MEAN=bags.mean,
-        ALIGN=alignment(*tables.dims),
+        padding=None if bags.padding < 0 else bags.padding,
+        MEAN=tables.has_mean,
+        ALIGN=align,
         COLUMNS=columns,
     )
     assert_flags(flags, BAD_OFFSETS, BAD_ID)

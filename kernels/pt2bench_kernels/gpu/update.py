@@ -6,6 +6,7 @@ are summed beforehand, in parallel. Block sizes follow from the dim and are not 
 because the order of the sums, and so the result, must be the same on every run.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,52 +14,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.guards import BAD_ID, BAD_OFFSETS, assert_flags, clear_if_any, flags_for
-from pt2bench_kernels.gpu.launch import alignment, launch
-from pt2bench_kernels.gpu.lookup import table_fields
+from pt2bench_kernels.gpu.features import feature_fields, row_alignment
+from pt2bench_kernels.gpu.launch import launch
+from pt2bench_kernels.gpu.locate import Located, locate
 from pt2bench_kernels.gpu.rows import load_rows
 from pt2bench_kernels.tables import Bags
 
 SHORT_SPAN, LONG_SPAN = 32, 1024
-LOCATE_BLOCK = 256
 TILE_ELEMENTS = 1024
-
-
-@triton.jit
-def locate_kernel(
-    tables: tl.tensor,
-    indices: tl.tensor,
-    offsets: tl.tensor,
-    keys: tl.tensor,
-    table_of: tl.tensor,
-    sources: tl.tensor,
-    mean_scales: tl.tensor,
-    flags: tl.tensor,
-    batch: tl.tensor,
-    bag_count: tl.tensor,
-    id_count: tl.tensor,
-    width: tl.tensor,
-    BLOCK: tl.constexpr,
-) -> None:
-    """For each id: its row among all tables, its table, and where its bag's gradient starts."""
-    position = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    live = position < id_count
-    bag = tl.zeros((BLOCK,), tl.int64)
-    remaining = tl.zeros((), tl.int64) + bag_count
-    while remaining > 1:  # A binary search, which stays in bounds whatever the offsets hold.
-        half = remaining // 2
-        bag = tl.where(tl.load(offsets + bag + half) <= position, bag + half, bag)
-        remaining -= half
-    table = bag // batch
-    _, rows, _, column, first_row = table_fields(tables, table, 1)
-    row = tl.load(indices + position, mask=live, other=0).to(tl.int64)
-    clear_if_any(flags + 1, live & ((row < 0) | (row >= rows)))
-    tl.store(keys + position, first_row + row, mask=live)
-    tl.store(table_of + position, table, mask=live)
-    tl.store(sources + position, bag % batch * width + column, mask=live)
-    if mean_scales is not None:
-        length = tl.maximum(tl.load(offsets + bag + 1) - tl.load(offsets + bag), 1)
-        tl.store(mean_scales + position, 1.0 / length.to(tl.float32), mask=live)
 
 
 @triton.jit
@@ -87,10 +50,10 @@ def _gradients(
 @triton.jit
 def span_sums_kernel(
     gradient: tl.tensor,
-    tables: tl.tensor,
+    features: tl.tensor,
     keys: tl.tensor,
     order: tl.tensor,
-    table_of: tl.tensor,
+    feature_of: tl.tensor,
     sources: tl.tensor,
     scales: tl.tensor,
     sums: tl.tensor,
@@ -100,9 +63,10 @@ def span_sums_kernel(
     ROWS: tl.constexpr,
 ) -> None:
     span = tl.program_id(0).to(tl.int64)
-    if tl.load(keys + span * SPAN) == tl.load(keys + span * SPAN + SPAN - 1):
-        table = tl.load(table_of + tl.load(order + span * SPAN))
-        _, _, dim, _, _ = table_fields(tables, table, ALIGN)
+    key = tl.load(keys + span * SPAN)
+    if (key >= 0) & (key == tl.load(keys + span * SPAN + SPAN - 1)):
+        feature = tl.load(feature_of + tl.load(order + span * SPAN))
+        _, _, dim, _, _ = feature_fields(features, feature, ALIGN)
         columns = tl.arange(0, COLUMNS)[None, :]
         total = tl.zeros((ROWS, COLUMNS), tl.float32)
         for done in range(0, SPAN, ROWS):
@@ -118,11 +82,11 @@ def update_rows_kernel(
     weights: tl.tensor,
     momentum: tl.tensor,
     gradient: tl.tensor,
-    tables: tl.tensor,
+    features: tl.tensor,
     keys: tl.tensor,
     order: tl.tensor,
     ends: tl.tensor,
-    table_of: tl.tensor,
+    feature_of: tl.tensor,
     sources: tl.tensor,
     scales: tl.tensor,
     sums: tl.tensor,
@@ -139,10 +103,11 @@ def update_rows_kernel(
     entry = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = (entry < id_count) & _all_valid(flags)
     key = tl.load(keys + entry, mask=live, other=0).to(tl.int64)
+    live &= key >= 0
     heads_run = live & (key != tl.load(keys + entry - 1, mask=live & (entry > 0), other=-1))
     end = tl.load(ends + entry, mask=heads_run, other=0)
-    table = tl.load(table_of + tl.load(order + entry, mask=heads_run, other=0))
-    start, _, dim, _, first_row = table_fields(tables, table, ALIGN)
+    feature = tl.load(feature_of + tl.load(order + entry, mask=heads_run, other=0))
+    start, _, dim, _, first_row = feature_fields(features, feature, ALIGN)
     columns = tl.arange(0, COLUMNS)[None, :]
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     while tl.max(end - entry) > 0:
@@ -170,9 +135,9 @@ def update_rows_kernel(
 def sample_gradient_kernel(
     weights: tl.tensor,
     gradient: tl.tensor,
-    tables: tl.tensor,
+    features: tl.tensor,
     keys: tl.tensor,
-    table_of: tl.tensor,
+    feature_of: tl.tensor,
     sources: tl.tensor,
     result: tl.tensor,
     flags: tl.tensor,
@@ -183,9 +148,11 @@ def sample_gradient_kernel(
 ) -> None:
     position = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     live = (position < id_count) & _all_valid(flags)
-    table = tl.load(table_of + position, mask=live, other=0)
-    start, _, dim, _, first_row = table_fields(tables, table, ALIGN)
-    row = tl.load(keys + position, mask=live, other=0).to(tl.int64) - first_row
+    key = tl.load(keys + position, mask=live, other=0).to(tl.int64)
+    live &= key >= 0
+    feature = tl.load(feature_of + position, mask=live, other=0)
+    start, _, dim, _, first_row = feature_fields(features, feature, ALIGN)
+    row = key - first_row
     columns = tl.arange(0, COLUMNS)[None, :]
     values = load_rows(weights + start + row * dim + columns, live & (columns < dim))
     of_bag = _gradients(gradient, sources, None, position, live, columns, dim, ALIGN)
@@ -194,55 +161,37 @@ def sample_gradient_kernel(
     )
 
 
-def _locate(
-    weights: Tensor, gradient: Tensor, bags: Bags
-) -> tuple[Tensor, Tensor | None, Tensor, dict[str, Any]]:
-    """Each id's key and scale, the flags, and the arguments that the later kernels share."""
-    tables, count, device = bags.tables, len(bags.indices), gradient.device
-    flags = flags_for(bags.offsets, count, 2)
-    key_type = torch.int32 if tables.rows < 2**31 else torch.int64  # Half the passes of the sort.
-    keys = torch.zeros(count, dtype=key_type, device=device)
-    mean_scales = gradient.new_empty(count) if bags.mean else None
-    shared: dict[str, Any] = {
-        "tables": tables.on(device),
-        "table_of": torch.empty(count, dtype=torch.int32, device=device),
-        "sources": torch.empty(count, dtype=torch.int64, device=device),
-    }
-    launch(
-        locate_kernel,
-        (triton.cdiv(count, LOCATE_BLOCK) if bags.batch else 0,),
-        **shared,
-        indices=bags.indices,
-        offsets=bags.offsets,
-        keys=keys,
-        mean_scales=mean_scales,
-        flags=flags,
-        batch=bags.batch,
-        bag_count=len(bags.offsets) - 1,
-        id_count=count,
-        width=tables.width,
-        BLOCK=LOCATE_BLOCK,
-    )
-    assert_flags(flags, BAD_OFFSETS, BAD_ID)
-    columns = triton.next_power_of_2(tables.widest)
-    shared |= {
+def _shared(
+    weights: Sequence[Tensor], gradient: Tensor, bags: Bags, ids: Located
+) -> dict[str, Any]:
+    """The arguments that the kernels here have in common."""
+    columns = triton.next_power_of_2(bags.tables.widest)
+    return {
         "gradient": gradient,
-        "ALIGN": alignment(*tables.dims),
+        "features": bags.tables.fields(weights),
+        "feature_of": ids.features,
+        "sources": ids.sources,
+        "ALIGN": row_alignment(bags.tables, weights),
         "COLUMNS": columns,
         "ROWS": min(max(1, TILE_ELEMENTS // columns), SHORT_SPAN),
         # Few enough that each of AMD's 64 lanes has 16 bytes of weights to load.
-        "num_warps": weights.element_size() if columns <= TILE_ELEMENTS else 8,
+        "num_warps": weights[0].element_size() if columns <= TILE_ELEMENTS else 8,
     }
-    return keys, mean_scales if bags.mean else bags.sample_weights, flags, shared
 
 
 def pooled_update(
-    weights: Tensor, momentum: Tensor | None, gradient: Tensor, bags: Bags, rate: float, eps: float
+    weights: Sequence[Tensor],
+    momentum: Tensor | None,
+    gradient: Tensor,
+    bags: Bags,
+    rate: float,
+    eps: float,
 ) -> None:
-    keys, scales, flags, shared = _locate(weights, gradient, bags)
-    count = len(keys) if bags.batch else 0
-    keys, order = keys.sort(stable=True)
-    shared |= {"keys": keys, "order": order, "scales": scales}
+    ids = locate(weights, bags, trained_only=True)
+    count = len(ids.keys) if bags.batch else 0
+    keys, order = ids.keys.sort(stable=True)
+    shared = _shared(weights, gradient, bags, ids)
+    shared |= {"keys": keys, "order": order, "scales": ids.scales}
     short_spans, long_spans = count // SHORT_SPAN, count // LONG_SPAN
     sums = gradient.new_empty(short_spans + long_spans + 1, shared["COLUMNS"])
     launch(span_sums_kernel, (short_spans,), **shared, sums=sums, SPAN=SHORT_SPAN)
@@ -251,11 +200,11 @@ def pooled_update(
         update_rows_kernel,
         (triton.cdiv(count, shared["ROWS"]),),
         **shared,
-        weights=weights,
+        weights=weights[0].detach(),
         momentum=momentum,
         ends=torch.searchsorted(keys, keys, right=True),
         sums=sums,
-        flags=flags,
+        flags=ids.flags,
         id_count=count,
         rate=rate,
         eps=eps,
@@ -264,10 +213,11 @@ def pooled_update(
     )
 
 
-def sample_gradient(weights: Tensor, gradient: Tensor, bags: Bags) -> Tensor:
-    keys, _, flags, shared = _locate(weights, gradient, bags)
-    result = gradient.new_empty(len(keys))
-    grid = (triton.cdiv(len(keys), shared["ROWS"]),)
-    arguments = {"weights": weights, "keys": keys, "result": result, "flags": flags}
-    launch(sample_gradient_kernel, grid, **shared, **arguments, id_count=len(keys))
-    return result
+def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:
+    ids = locate(weights, bags, trained_only=False)
+    shared, count = _shared(weights, gradient, bags, ids), len(ids.keys)
+    result = gradient.new_zeros(count)
+    own = {"weights": weights[0], "keys": ids.keys, "result": result, "flags": ids.flags}
+    grid = (triton.cdiv(count, shared["ROWS"]),)
+    launch(sample_gradient_kernel, grid, **shared, **own, id_count=count)
+    return result if count == len(bags.indices) else result.view(-1, len(bags.indices)).sum(0)

@@ -1,7 +1,9 @@
 """The CPU back end: hands tensors to the C++ core. Scratch space comes from torch's allocator."""
 
 import ctypes
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,48 +14,40 @@ from pt2bench_kernels.native.build import library
 from pt2bench_kernels.tables import Bags
 
 WEIGHTING_CODES = {"equal": 0, "impressions": 1, "positives": 2}
+FORMATS = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, 8: 3, 4: 4}
+Lookup = ctypes.c_int64 * 15
 
 
 def _call(name: str, *arguments: Any) -> int:
     """Tensors go as pointers, floats as doubles, the rest as int64. Negative means bad input."""
-    function = getattr(library(), name)
-    function.restype = ctypes.c_int64
-    return function(*map(_as_c, (*arguments, torch.get_num_threads())))
+    function = _function(name, *map(type, arguments))
+    values = [one.data_ptr() if isinstance(one, Tensor) else one for one in arguments]
+    return function(*values, torch.get_num_threads())
 
 
-def _as_c(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return ctypes.c_void_p(value.data_ptr())
-    if isinstance(value, float):
-        return ctypes.c_double(value)
-    return ctypes.c_int64(value) if isinstance(value, int) else value
+@functools.cache
+def _function(name: str, *types: type) -> Any:
+    numbers: dict[type, Any] = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_int64}
+    in_c = (numbers.get(kind, ctypes.c_void_p) for kind in types)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *in_c, ctypes.c_int64)((name, library()))
 
 
-class _Lookup(ctypes.Structure):
+def _lookup(weights: Sequence[Tensor], bags: Bags) -> Any:
     """Mirrors `Lookup` in pooled.h."""
-
-    _fields_ = [
-        *((name, ctypes.c_void_p) for name in ("weights", "tables", "ids", "offsets", "scales")),
-        *(
-            (name, ctypes.c_int64)
-            for name in ("table_count", "batch", "id_count", "width", "widest")
-        ),
-        *((name, ctypes.c_int64) for name in ("weight_type", "wide_ids", "mean")),
-    ]
-
-
-def _lookup(weights: Tensor, bags: Bags) -> Any:
-    tables = bags.tables
-    tensors = (weights, tables.on(weights.device), bags.indices, bags.offsets, bags.sample_weights)
-    return ctypes.byref(
-        _Lookup(
-            *(None if tensor is None else tensor.data_ptr() for tensor in tensors),
-            *(len(tables), bags.batch, bags.indices.numel(), tables.width, tables.widest),
-            checks.TABLE_DTYPES.index(weights.dtype),
-            bags.indices.dtype == torch.int64,
-            bags.mean,
-        )
+    tables, fields, wide = bags.tables, bags.tables.fields(weights), _is_wide(bags.indices)
+    lookup: Any = Lookup(
+        *(weights[0].data_ptr(), fields.data_ptr()),
+        *(bags.indices.data_ptr(), wide, bags.offsets.data_ptr(), wide),
+        0 if bags.sample_weights is None else bags.sample_weights.data_ptr(),
+        *(len(tables.features), tables.keys, bags.batch, bags.indices.numel()),
+        *(tables.width, tables.widest, bags.padding, FORMATS[tables.bits or weights[0].dtype]),
     )
+    lookup.fields = fields  # Another thread may push it out of its cache meanwhile.
+    return lookup
+
+
+def _is_wide(integers: Tensor) -> bool:
+    return integers.dtype == torch.int64
 
 
 def _explain(check: Any, *arguments: Any) -> None:
@@ -61,56 +55,78 @@ def _explain(check: Any, *arguments: Any) -> None:
     raise ValueError("the input is too large for the native kernels")
 
 
-def pooled_lookup(weights: Tensor, bags: Bags) -> Tensor:
-    pooled = weights.new_empty(bags.batch, bags.tables.width, dtype=torch.float32)
+def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
+    pooled = weights[0].new_empty((bags.batch, bags.tables.width), dtype=torch.float32)
     if _call("pooled_lookup", _lookup(weights, bags), pooled) < 0:
         _explain(checks.check_bags, bags)
     return pooled
 
 
+def max_lookup(
+    weights: Sequence[Tensor], bags: Bags, maxima: Tensor, chosen: Tensor | None
+) -> None:
+    if _call("max_lookup", _lookup(weights, bags), maxima, chosen) < 0:
+        _explain(checks.check_bags, bags)
+
+
 def pooled_update(
-    weights: Tensor, momentum: Tensor | None, gradient: Tensor, bags: Bags, rate: float, eps: float
+    weights: Sequence[Tensor],
+    momentum: Tensor | None,
+    gradient: Tensor,
+    bags: Bags,
+    rate: float,
+    eps: float,
 ) -> None:
     lookup = _lookup(weights, bags)
     # This validates the whole batch, so a bad id leaves every weight as it was.
     if (size := _call("pooled_update_scratch", lookup)) < 0:
         _explain(checks.check_bags, bags)
-    scratch = weights.new_empty(size, dtype=torch.uint8)
+    scratch = gradient.new_empty(size, dtype=torch.uint8)
     _call("pooled_update", lookup, momentum, gradient, rate, eps, scratch, size)
 
 
-def sample_gradient(weights: Tensor, gradient: Tensor, bags: Bags) -> Tensor:
-    result = gradient.new_empty(bags.indices.shape)
+def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:
+    result = gradient.new_zeros(bags.indices.shape)
     if _call("sample_gradient", _lookup(weights, bags), gradient, result) < 0:
         _explain(checks.check_bags, bags)
     return result
 
 
-def _convert(name: str, values: Tensor, offsets: Tensor, padded: Tensor, *more: Any) -> None:
-    row_bytes = math.prod(values.shape[1:]) * values.element_size()
-    sizes = (len(values), *padded.shape[:2], row_bytes)
-    if _call(name, values, padded, offsets.long(), *sizes, *more) < 0:
-        _explain(checks.check_offsets, offsets, len(values), "rows")
+def _convert(
+    name: str, values: Tensor, total: int, offsets: Tensor, padded: Tensor, *more: Any
+) -> bool:
+    bags, length, *row = padded.shape
+    sizes = (total, bags, length, math.prod(row) * values.element_size())
+    return _call(name, values, padded, offsets, _is_wide(offsets), *sizes, *more) >= 0
 
 
 def to_padded(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor) -> None:
-    _convert("jagged_to_padded", values, offsets, padded, padding, padding.element_size())
+    total = values.shape[0]
+    if not _convert("jagged_to_padded", values, total, offsets, padded, padding, padding.itemsize):
+        _explain(checks.check_offsets, offsets, total, "rows")
 
 
 def to_jagged(padded: Tensor, offsets: Tensor, values: Tensor) -> None:
-    _convert("padded_to_jagged", values, offsets, padded)
+    if not _convert("padded_to_jagged", values, values.shape[0], offsets, padded):
+        _explain(checks.check_offsets, offsets, len(values), "rows")
+
+
+def padded_lookup(weight: Tensor, indices: Tensor, offsets: Tensor, padded: Tensor) -> None:
+    ids = (indices, _is_wide(indices), weight.shape[0])
+    if not _convert("padded_lookup", weight, indices.numel(), offsets, padded, *ids):
+        checks.check_offsets(offsets, len(indices), "ids")
+        _explain(checks.check_ids, indices, len(weight))
 
 
 def gauc_sums(
     predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None, weighting: str
 ) -> Tensor:
     tasks, samples = predictions.shape
-    sums = predictions.new_empty(tasks, 2, dtype=torch.float64)
-    if (size := _call("gauc_scratch", lengths, len(lengths), samples)) < 0:
-        _explain(checks.check_groups, predictions, labels, lengths, weights)
-    scratch = predictions.new_empty(size, dtype=torch.uint8)
-    options = (predictions.dtype == torch.float64, WEIGHTING_CODES[weighting])
-    inputs = (predictions, labels, weights, lengths, len(lengths), samples, tasks)
-    if _call("gauc_sums", *inputs, *options, scratch, sums) < 0:
+    sums = predictions.new_empty((tasks, 2), dtype=torch.float64)
+    options = (predictions.dtype == torch.float64, WEIGHTING_CODES[weighting], sums)
+    inputs = (predictions, labels, weights, lengths, lengths.numel(), samples, tasks, *options)
+    if (needed := _call("gauc_sums", *inputs, None, 0)) > 0:
+        needed = _call("gauc_sums", *inputs, sums.new_empty(needed, dtype=torch.uint8), needed)
+    if needed:
         _explain(checks.check_groups, predictions, labels, lengths, weights)
     return sums

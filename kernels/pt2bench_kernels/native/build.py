@@ -9,7 +9,10 @@ import platform
 import shlex
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from pt2bench_kernels.native import prefetch
 
 SOURCES = Path(__file__).parent
 CACHE_VARIABLE = "PT2BENCH_KERNELS_CACHE"
@@ -24,21 +27,28 @@ def library() -> ctypes.CDLL:
     compiler = shlex.split(os.environ.get("CXX") or "g++")
     this_cpu = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-O3", "-std=c++17", "-shared", "-fPIC", "-fopenmp", "-fno-math-errno", this_cpu]
+    flags += ["-fno-unswitch-loops"]  # It would double the time to build, and gain nothing.
     flags += shlex.split(os.environ.get("PT2BENCH_KERNELS_CXXFLAGS", ""))
-    # The predefined macros name the compiler's version and every CPU feature that it may use.
-    target = _run([*compiler, *flags, "-dM", "-E", "-x", "c++", os.devnull])
+    # The predefined macros name the compiler's version, the CPU and every feature that it may use.
+    target = sorted(_run([*compiler, *flags, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
     sources = sorted([*SOURCES.glob("*.cpp"), *SOURCES.glob("*.h")])
-    identity = [*sorted(target.splitlines()), *flags, *(file.read_text() for file in sources)]
-    key = hashlib.sha256("\0".join(identity).encode()).hexdigest()[:24]
-    command = [*compiler, *flags, *(str(file) for file in sources if file.suffix == ".cpp")]
+    key = _key(*target, *flags, *(file.read_text() for file in sources))
+    command = [*compiler, *flags]
+    # Not by source, so that two commits under comparison prefetch alike.
+    timings = _cache_folder() / f"prefetch-{_key(*target)}.txt"
     try:
-        return _cached(_cache_folder() / key, command)
+        prefetch.configure(built := _cached(_cache_folder() / key, command), timings)
     except OSError:  # A read-only or full cache costs a build for each process, and no more.
         try:
             with tempfile.TemporaryDirectory() as folder:
-                return _cached(Path(folder), command)
+                prefetch.configure(built := _cached(Path(folder), command), timings)
         except OSError as error:
             raise BuildError(f"cannot load the C++ kernels: {error}") from error
+    return built
+
+
+def _key(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
 
 
 def _cache_folder() -> Path:
@@ -57,7 +67,10 @@ def _cached(folder: Path, command: list[str]) -> ctypes.CDLL:
     # Racing builders each rename a whole file into place, so no lock can go stale.
     with tempfile.TemporaryDirectory(dir=folder) as private:
         built = Path(private) / "kernels"
-        _run([*command, "-o", str(built)])
+        objects = {f"{private}/{file.stem}.o": str(file) for file in SOURCES.glob("*.cpp")}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(_run, ([*command, "-c", objects[to], "-o", to] for to in objects)))
+        _run([*command, *sorted(objects), "-o", str(built)])
         return ctypes.CDLL(str(built.replace(folder / f"{_digest(built)}.so")))
 
 

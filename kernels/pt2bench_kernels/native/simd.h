@@ -1,10 +1,12 @@
-// Vectors as wide as the CPU's registers, and their conversions to and from 16-bit floats.
+// Vectors of any width up to the CPU's, and their conversions to and from narrower numbers.
 #pragma once
 
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
-#if defined(__F16C__)
+#if defined(__AVX2__) && defined(__F16C__)
+#define HAS_AVX2
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
@@ -12,9 +14,9 @@
 
 #define INLINE inline __attribute__((always_inline))
 
-#if defined(__AVX512F__)
+#if defined(HAS_AVX2) && defined(__AVX512F__)
 constexpr int VECTOR_BYTES = 64;
-#elif defined(__AVX__)
+#elif defined(HAS_AVX2)
 constexpr int VECTOR_BYTES = 32;
 #else
 constexpr int VECTOR_BYTES = 16;  // NEON and SSE
@@ -22,75 +24,96 @@ constexpr int VECTOR_BYTES = 16;  // NEON and SSE
 constexpr int LANES = VECTOR_BYTES / 4;
 constexpr int CACHE_LINE = 64;
 
-typedef float Floats __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint32_t Words __attribute__((vector_size(VECTOR_BYTES)));
-typedef uint16_t Shorts __attribute__((vector_size(VECTOR_BYTES / 2)));
+template <class T, int L> struct VectorOf {
+  typedef T type __attribute__((vector_size(sizeof(T) * L)));
+};
+template <class T, int L> using Vector = typename VectorOf<T, L>::type;
+template <int L> using Floats = Vector<float, L>;
+template <int L> using Ints = Vector<int32_t, L>;
+template <int VALUE> using Constant = std::integral_constant<int, VALUE>;
 
 struct Half { uint16_t bits; };
 struct BFloat { uint16_t bits; };
 
-template <class To> INLINE To read(const void* from) {
-  To value;
-  std::memcpy(&value, from, sizeof value);
+// With fewer `BYTES` than it has, the rest of the result is zero.
+template <class To, int BYTES = sizeof(To)> INLINE To read(const void* from) {
+  To value{};
+  std::memcpy(&value, from, BYTES);
   return value;
 }
 template <class From> INLINE void write(void* to, From value) { std::memcpy(to, &value, sizeof value); }
 
-INLINE Floats load(const float* from) { return read<Floats>(from); }
-INLINE void store(float* to, Floats value) { write(to, value); }
-
-INLINE Words widen(const void* from) {
-#if defined(__AVX2__) && defined(__F16C__) && !defined(__AVX512F__)
-  return (Words)_mm256_cvtepu16_epi32(read<__m128i>(from));  // GCC would take four instructions.
-#else
-  return __builtin_convertvector(read<Shorts>(from), Words);
+// GCC's own conversion would take several instructions.
+template <int L, class T> INLINE Ints<L> widen(const T* from) {
+#ifdef HAS_AVX2
+  auto low = [&] { return _mm_cvtsi64_si128(read<int64_t, (sizeof(T) * L < 8 ? sizeof(T) * L : 8)>(from)); };
+  constexpr bool BYTES = sizeof(T) == 1;
+  if constexpr (L == 16 && BYTES) return (Ints<L>)_mm512_cvtepu8_epi32(read<__m128i>(from));
+  else if constexpr (L == 16) return (Ints<L>)_mm512_cvtepu16_epi32(read<__m256i>(from));
+  else if constexpr (L == 8 && BYTES) return (Ints<L>)_mm256_cvtepu8_epi32(low());
+  else if constexpr (L == 8) return (Ints<L>)_mm256_cvtepu16_epi32(read<__m128i>(from));
+  else if constexpr (L == 4) return (Ints<L>)(BYTES ? _mm_cvtepu8_epi32(low()) : _mm_cvtepu16_epi32(low()));
+  else
 #endif
+    return __builtin_convertvector(read<Vector<T, L>>(from), Ints<L>);
 }
 
-INLINE Floats load(const BFloat* from) { return (Floats)(widen(from) << 16); }
-INLINE void store(BFloat* to, Floats value) {
-  Words bits = (Words)value;
-  Words nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-  write(to, __builtin_convertvector(value == value ? nearest_even : Words{} + 0x7fc0, Shorts));
-}
-
-#if defined(__AVX512F__) && defined(__F16C__)
-INLINE Floats load(const Half* from) { return _mm512_cvtph_ps(read<__m256i>(from)); }
-INLINE void store(Half* to, Floats value) { write(to, _mm512_cvtps_ph(value, 0)); }
-#elif defined(__F16C__)
-INLINE Floats load(const Half* from) { return _mm256_cvtph_ps(read<__m128i>(from)); }
-INLINE void store(Half* to, Floats value) { write(to, _mm256_cvtps_ph(value, 0)); }
+#if defined(HAS_AVX2)
+INLINE Floats<4> from_halves(uint64_t bits) { return _mm_cvtph_ps(_mm_cvtsi64_si128(bits)); }
+INLINE uint64_t to_halves(Floats<4> value) { return _mm_cvtsi128_si64(_mm_cvtps_ph(value, 0)); }
 #elif defined(__aarch64__)
-INLINE Floats load(const Half* from) { return vcvt_f32_f16(read<float16x4_t>(from)); }
-INLINE void store(Half* to, Floats value) { write(to, vcvt_f16_f32(value)); }
+INLINE Floats<4> from_halves(uint64_t bits) { return vcvt_f32_f16(vcreate_f16(bits)); }
+INLINE uint64_t to_halves(Floats<4> value) { return (uint64_t)vcvt_f16_f32(value); }
 #else
-typedef _Float16 Halves __attribute__((vector_size(VECTOR_BYTES / 2)));
-INLINE Floats load(const Half* from) { return __builtin_convertvector(read<Halves>(from), Floats); }
-INLINE void store(Half* to, Floats value) { write(to, __builtin_convertvector(value, Halves)); }
+INLINE Floats<4> from_halves(uint64_t bits) { return __builtin_convertvector((Vector<_Float16, 4>)bits, Floats<4>); }
+INLINE uint64_t to_halves(Floats<4> value) { return (uint64_t)__builtin_convertvector(value, Vector<_Float16, 4>); }
 #endif
 
-// The first `count` (< LANES) elements, without touching memory beyond them.
-template <class T> INLINE Floats load_first(const T* from, int64_t count) {
-  T lanes[LANES] = {};
-  for (int lane = 0; lane < LANES; ++lane)
-    if (lane < count) lanes[lane] = from[lane];
-  return load(lanes);
-}
-template <class T> INLINE void store_first(T* to, Floats value, int64_t count) {
-  T lanes[LANES];
-  store(lanes, value);
-  for (int lane = 0; lane < LANES; ++lane)
-    if (lane < count) to[lane] = lanes[lane];
-}
-
-INLINE float scalar(const float* from) { return *from; }
-template <class T> INLINE float scalar(const T* from) {
-  T lanes[LANES] = {*from};
-  return load(lanes)[0];
+template <int L> INLINE Floats<L> load(const float* from) { return read<Floats<L>>(from); }
+template <int L> INLINE Floats<L> load(const BFloat* from) { return (Floats<L>)(widen<L>(&from->bits) << 16); }
+template <int L> INLINE Floats<L> load(const Half* from) {
+#ifdef HAS_AVX2
+  if constexpr (L == 16) return _mm512_cvtph_ps(read<__m256i>(from));
+  else if constexpr (L == 8) return _mm256_cvtph_ps(read<__m128i>(from));
+  else
+#endif
+  {
+    Floats<4> four = from_halves(read<uint64_t, 2 * L>(from));
+    return read<Floats<L>>(&four);
+  }
 }
 
-INLINE float sum_lanes(Floats value) {
-  float total = 0;
-  for (int lane = 0; lane < LANES; ++lane) total += value[lane];
-  return total;
+template <int L> INLINE void store(float* to, Floats<L> value) { write(to, value); }
+template <int L> INLINE void store(BFloat* to, Floats<L> value) {
+  using Words = Vector<uint32_t, L>;
+  Words bits = (Words)value, nearest_even = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+  write(to, __builtin_convertvector(value == value ? nearest_even : Words{} + 0x7fc0, Vector<uint16_t, L>));
+}
+template <int L> INLINE void store(Half* to, Floats<L> value) {
+#ifdef HAS_AVX2
+  if constexpr (L == 16) write(to, _mm512_cvtps_ph(value, 0));
+  else if constexpr (L == 8) write(to, _mm256_cvtps_ph(value, 0));
+  else
+#endif
+  {
+    uint64_t bits = to_halves(read<Floats<4>, 4 * L>(&value));
+    std::memcpy(to, &bits, 2 * L);
+  }
+}
+
+// In halves, so that the additions need not wait for each other.
+template <class T, int L> INLINE T sum_lanes(Vector<T, L> value) {
+  if constexpr (L <= 2) {
+    return L == 1 ? value[0] : value[0] + value[L - 1];
+  } else {
+    using Part = Vector<T, L / 2>;
+    return sum_lanes<T, L / 2>(read<Part>(&value) + read<Part>((const char*)&value + sizeof(Part)));
+  }
+}
+
+// Calls body(lanes, column) on vectors that cover [column, end) once, the widest first.
+template <int L = LANES, class Body> INLINE void for_each_vector(int64_t column, int64_t end, Body body) {
+  for (; column + L <= end; column += L) body(Constant<L>{}, column);
+  if constexpr (L > 1)
+    if (column < end) for_each_vector<L / 2>(column, end, body);
 }

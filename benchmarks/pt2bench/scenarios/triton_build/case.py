@@ -8,6 +8,8 @@ TARGETS = ("sm_80", "sm_90", "gfx942")
 DTYPES = ("float32", "bfloat16", "float16")
 KERNELS = (
     "pooled-lookup",
+    "quantized-lookup",
+    "max-lookup",
     "locate",
     "span-sums",
     "update-rows",

@@ -14,20 +14,27 @@ from pt2bench_kernels.tables import Bags, tables_of
 
 def launches(case: Case) -> list[Launch]:
     dtype = getattr(torch, case.dtype)
-    tables = tables_of((64, 64), (case.dim, case.dim))
-    weights = torch.zeros(tables.elements, dtype=dtype)
+    shapes = (64, 64), (case.dim, case.dim)
+    tables, weights = tables_of(*shapes), [torch.zeros(tables_of(*shapes).elements, dtype=dtype)]
     offsets = torch.arange(0, 2 * 6 * 7 + 1, 7)
     ids = torch.zeros(int(offsets[-1]), dtype=torch.int64)
     gradient = torch.zeros(6, tables.width)
-    values, padded = weights.new_zeros(len(ids), case.dim), weights.new_zeros(12, 9, case.dim)
+    values, padded = weights[0].new_zeros(len(ids), case.dim), weights[0].new_zeros(12, 9, case.dim)
     scores = torch.zeros(2, len(ids))
     with recorded() as found:
-        for sample_weights, mean in ((None, False), (None, True), (ids.float(), False)):
-            bags = Bags(tables, ids, offsets, sample_weights, mean)
+        for sample_weights, mode in ((None, "sum"), (None, "mean"), (ids.float(), "sum")):
+            bags = Bags(tables_of(*shapes, mode), ids, offsets, sample_weights)
             gpu.pooled_lookup(weights, bags)
             for momentum in (None, torch.zeros(tables.rows)):
                 gpu.pooled_update(weights, momentum, gradient, bags, 0.1, 1e-8)
         gpu.sample_gradient(weights, gradient, bags)
+        gpu.pooled_lookup(weights, Bags(tables, ids, offsets, padding=3))
+        for chosen in (None, gradient.long()):
+            gpu.max_lookup(weights, Bags(tables, ids, offsets), gradient, chosen)
+        for bits, sample_weights in ((8, None), (8 if case.dim % 2 else 4, ids.float())):
+            quantized = tables_of(*shapes, "sum", bits)
+            codes = torch.zeros(quantized.elements, dtype=torch.uint8)
+            gpu.pooled_lookup([codes], Bags(quantized, ids, offsets, sample_weights))
         gpu.to_padded(values, offsets, padded, values.new_zeros(()))
         gpu.to_jagged(padded, offsets, values)
         for sample_weights in (None, scores):

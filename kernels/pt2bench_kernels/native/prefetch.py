@@ -1,0 +1,54 @@
+"""Chooses how the C++ prefetches rows: as pinned, or as timed once on this kind of CPU."""
+
+import contextlib
+import ctypes
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+VARIABLE = "PT2BENCH_KERNELS_PREFETCH"
+SECONDS = 1.4
+UNTIMED = "16:1:0,16:1:0,16:1:4,16:1:4"
+ONE = r"[1-9]\d{0,2}:[1-9]\d{0,2}:\d{1,3}"
+SETTINGS = re.compile(rf"{ONE}((,{ONE}){{3}})?")
+Prefetches = ctypes.c_int64 * 12
+# In a process of its own, so that its table never counts towards the caller's memory.
+CALIBRATE = f"""
+import ctypes, sys
+library = ctypes.CDLL(sys.argv[1])
+library.calibrate(ctypes.c_double({SECONDS}))
+chosen = (ctypes.c_int64 * 12).in_dll(library, "prefetches")
+print(",".join(["%d:%d:%d"] * 4) % tuple(chosen), end="")
+"""
+
+
+def configure(library: ctypes.CDLL, cache: Path) -> None:
+    settings = os.environ.get(VARIABLE) or _cached(cache) or _timed(library, cache)
+    if not SETTINGS.fullmatch(settings):
+        raise ValueError(f"{VARIABLE} takes one or four of AHEAD:LINES:NEAR, not '{settings}'")
+    numbers: list[Any] = list(map(int, re.split("[:,]", settings)))
+    Prefetches.in_dll(library, "prefetches")[:] = (4 * numbers)[:12]
+
+
+def _cached(cache: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        if SETTINGS.fullmatch(settings := cache.read_text(errors="replace").strip()):
+            return settings
+    return None
+
+
+def _timed(library: ctypes.CDLL, cache: Path) -> str:
+    """Any settings give the same results, so failing to time or to keep them is no error."""
+    settings = UNTIMED
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        command = [sys.executable, "-I", "-S", "-c", CALIBRATE, str(library._name)]
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=30)
+        settings = done.stdout
+        with tempfile.NamedTemporaryFile("w", dir=cache.parent, delete=False) as file:
+            file.write(settings + "\n")
+        Path(file.name).replace(cache)
+    return settings

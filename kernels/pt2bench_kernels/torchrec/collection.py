@@ -1,0 +1,160 @@
+"""torchrec's `EmbeddingBagCollection`, with all its tables behind one kernel call."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchrec.modules.embedding_configs import EmbeddingBagConfig, pooling_type_to_str
+from torchrec.modules.embedding_modules import (
+    EmbeddingBagCollectionInterface,
+    get_embedding_names_by_table,
+)
+from torchrec.sparse.jagged_tensor import KeyedJaggedTensor, KeyedTensor
+from torchrec.sparse.tensor_dict import maybe_td_to_kjt
+
+from pt2bench_kernels.fused import FusedOptimizer
+from pt2bench_kernels.huge_pages import use_huge_pages
+from pt2bench_kernels.summing import sum_bags
+from pt2bench_kernels.tables import route
+from pt2bench_kernels.torchrec import variable_batch
+
+DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16}
+
+
+class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
+    """It has torchrec's parameters and `state_dict`, and from one seed the same first weights.
+
+    With `optimizer` "sgd" or "adagrad" (row-wise), `backward()` updates the tables itself, and
+    their `grad` stays None.
+    """
+
+    def __init__(
+        self,
+        tables: Sequence[EmbeddingBagConfig],
+        is_weighted: bool = False,
+        device: torch.device | str | None = None,
+        *,
+        optimizer: str | None = None,
+        learning_rate: float = 0.01,
+        eps: float = 1e-8,
+        backend: str = "auto",
+        huge_pages: bool = True,
+    ) -> None:
+        super().__init__()
+        self._fuse(optimizer, learning_rate, eps)
+        self._configs = [copy.copy(config) for config in tables]
+        self._is_weighted, self.backend = is_weighted, backend
+        dtype = _dtype_of(self._configs)
+        self.embedding_bags = nn.ModuleDict()
+        for config in self._configs:
+            if config.name in self.embedding_bags:
+                raise ValueError(f"two tables are named '{config.name}'")
+            mode = pooling_type_to_str(config.pooling)
+            if is_weighted and mode != "sum":
+                raise ValueError(f"weights need pooling by sum, but '{config.name}' has {mode}")
+            config.feature_names = list(config.feature_names) or [config.name]
+            shape = (config.num_embeddings, config.embedding_dim)
+            weight = torch.empty(shape, dtype=dtype, device=device)
+            if huge_pages:
+                use_huge_pages(weight)
+            # Only to hold the weight, and to draw the random numbers that torchrec's would.
+            bag = nn.EmbeddingBag(*shape, mode=mode, _weight=weight, include_last_offset=True)
+            bag.reset_parameters()
+            self.embedding_bags[config.name] = bag
+        self._rows = tuple(config.num_embeddings for config in self._configs)
+        self._dims = tuple(config.embedding_dim for config in self._configs)
+        self._features = [
+            (number, name, pooling_type_to_str(config.pooling))
+            for number, config in enumerate(self._configs)
+            for name in config.feature_names
+        ]
+        self._names = [name for own in get_embedding_names_by_table(self._configs) for name in own]
+        self._widths = [self._dims[number] for number, _, _ in self._features]
+        adagrad = optimizer == "adagrad"
+        momentum = weight.new_empty(sum(self._rows), dtype=torch.float32) if adagrad else None
+        self.register_buffer("momentum", momentum, persistent=False)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.device.type == "meta":
+            return
+        for config, weight in zip(self._configs, self._weights(), strict=True):
+            with torch.no_grad():
+                config.init_fn(weight)
+        if self.momentum is not None:
+            self.momentum.zero_()
+
+    def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
+        features = maybe_td_to_kjt(features, None)
+        weights, ids = self._weights(), features.values()
+        varies = features.variable_stride_per_key()
+        offsets = variable_batch.even_offsets(features) if varies else features.offsets()
+        scales = features.weights().float() if self._is_weighted else None
+        routes = self._routes(features.keys(), weights)
+        lookup = (ids, offsets.to(ids.dtype), scales, self._rows, self._dims, routes, -1)
+        if self.optimizer and torch.is_grad_enabled() and any(w.requires_grad for w in weights):
+            pooled = self._train_on(weights, None, *lookup, self.backend)
+        else:
+            pooled = sum_bags(weights, *lookup, self.backend)
+        if features.inverse_indices_or_none() is not None:
+            names = [name for _, name, _ in self._features]
+            pooled = variable_batch.whole_batch(pooled.split(self._widths, 1), names, features)
+        return KeyedTensor(keys=self._names, values=pooled, length_per_key=self._widths)
+
+    def _weights(self) -> list[Any]:
+        return [bag.weight for bag in self.embedding_bags.values()]
+
+    def _routes(self, keys: Sequence[str], weights: Sequence[Tensor]) -> str:
+        places = {key: place for place, key in enumerate(keys)}
+        routes = str(len(keys))
+        for table, name, mode in self._features:
+            if name not in places:
+                raise KeyError(f"the batch has no feature '{name}'; its keys are {list(keys)}")
+            trains = not self.optimizer or weights[table].requires_grad
+            routes += route(table, places[name], mode, trains)
+        return routes
+
+    def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
+        return self._configs
+
+    def is_weighted(self) -> bool:
+        return self._is_weighted
+
+    @property
+    def device(self) -> torch.device:
+        return self._weights()[0].device
+
+    def optimizer_state_dict(self) -> dict[str, Tensor]:
+        """What `state_dict` leaves out, so that torchrec can load that."""
+        state = {"learning_rate": self._rate.clone()} if self.optimizer else {}
+        if self.momentum is not None:
+            names = (f"{config.name}.momentum" for config in self._configs)
+            state |= zip(names, self.momentum.split(list(self._rows)), strict=True)
+        return state
+
+    def load_optimizer_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        own = self.optimizer_state_dict()
+        theirs, ours = ({key: list(one[key].shape) for key in one} for one in (state, own))
+        if theirs != ours:
+            raise ValueError(f"the optimizer's state has {theirs}, but these tables need {ours}")
+        for key, tensor in own.items():
+            (self._rate if key == "learning_rate" else tensor).copy_(state[key])
+
+    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        """With `assign=True`, tables leave the meta device, and the momentum must follow."""
+        weight = state.get(f"{prefix}embedding_bags.{self._configs[0].name}.weight")
+        if weight is not None and self.momentum is not None and self.momentum.is_meta:
+            self.momentum = torch.zeros_like(self.momentum, device=weight.device)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _dtype_of(configs: Sequence[EmbeddingBagConfig]) -> torch.dtype:
+    names = sorted({config.data_type.name for config in configs})
+    if len(names) != 1 or names[0] not in DTYPES:
+        raise ValueError(
+            f"a collection takes one or more tables, all in one of {', '.join(DTYPES)}; "
+            f"these have the data types {names}"
+        )
+    return DTYPES[names[0]]
