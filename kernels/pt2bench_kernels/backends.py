@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from pt2bench_kernels.native.build import BuildError, library
 
@@ -16,6 +17,14 @@ PACKAGES = {"native": "native", "triton": "gpu", "torch": "torch_forms"}
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library("pt2bench", "FRAGMENT")
+_PLAIN = (Tensor, torch.nn.Parameter)
+_WATCHERS = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._len_torch_function_stack,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+    torch.autograd._profiler_enabled,
+)
 
 
 def operator(schema: str, composite: bool = False) -> Callable[[FunctionT], FunctionT]:
@@ -31,6 +40,25 @@ def operator(schema: str, composite: bool = False) -> Callable[[FunctionT], Func
         return function
 
     return register
+
+
+def needs_dispatcher(*tensors: Tensor | None) -> bool:
+    """Whether anything would miss an operator's call. If not, its function can be called directly.
+
+    With the caches cold, as after any lookup, going through torch and back costs over 100 µs.
+    """
+    if torch.compiler.is_compiling() or any(watches() for watches in _WATCHERS):
+        return True
+    recording = torch.is_grad_enabled()
+    for one in tensors:
+        if one is not None and (
+            type(one) not in _PLAIN
+            or one.is_meta
+            or one.is_neg()
+            or (recording and one.requires_grad)
+        ):
+            return True
+    return False
 
 
 @functools.cache

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import choose, operator
+from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 
 WEIGHTINGS = ("equal", "impressions", "positives")
 _ADDING = threading.Lock()  # For all metrics, because one that held a lock could not be copied.
@@ -119,12 +119,12 @@ def _sums(
 ) -> Tensor:
     if (lengths is None) == (group_ids is None):
         raise ValueError("give the groups either by lengths or by group_ids")
-    ops = torch.ops.pt2bench
-    run, groups = (
-        (ops.gauc_sums, lengths) if group_ids is None else (ops.gauc_sums_by_id, group_ids)
-    )
-    samples = (_detached(predictions), _detached(labels), groups, _detached(weights))
-    return run.default(*samples, weighting, backend)
+    groups = lengths if group_ids is None else group_ids
+    samples: Any = (_detached(predictions), _detached(labels), groups, _detached(weights))
+    if group_ids is not None:
+        return torch.ops.pt2bench.gauc_sums_by_id.default(*samples, weighting, backend)
+    run = torch.ops.pt2bench.gauc_sums.default if needs_dispatcher(*samples) else _gauc_sums
+    return run(*samples, weighting, backend)
 
 
 def _detached(tensor: Tensor | None) -> Tensor | None:

@@ -1,12 +1,12 @@
 """Jagged to padded and back, and unpooled lookup on top."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import choose, operator
+from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 from pt2bench_kernels.summing import OPS
 
 
@@ -20,7 +20,8 @@ def jagged_to_padded(
 ) -> Tensor:
     """`[total, ...]` to `[bags, max_length, ...]`. Longer bags are cut, and shorter ones padded."""
     checks.require_no_tangent(values)
-    return OPS.jagged_to_padded.default(values, offsets, max_length, padding_value, backend)
+    run = OPS.jagged_to_padded.default if needs_dispatcher(values, offsets) else _to_padded
+    return run(values, offsets, max_length, padding_value, backend)
 
 
 def padded_to_jagged(
@@ -32,9 +33,10 @@ def padded_to_jagged(
     """
     if total is None:
         checks.require_offsets(offsets)
-        total = offsets[-1].item()  # type: ignore[assignment]
+        total = cast(int, offsets[-1].item())
     checks.require_no_tangent(padded)
-    return OPS.padded_to_jagged.default(padded, offsets, total, backend)
+    run = OPS.padded_to_jagged.default if needs_dispatcher(padded, offsets) else _to_jagged
+    return run(padded, offsets, total, backend)
 
 
 def embedding_sequence(
@@ -42,7 +44,9 @@ def embedding_sequence(
 ) -> Tensor:
     """Each bag's rows of `weight` in order, padded with zeros: `[bags, max_length, dim]`."""
     checks.require_no_tangent(weight)
-    return OPS.padded_lookup.default(weight, indices, offsets, max_length, backend)
+    watched = needs_dispatcher(weight, indices, offsets)
+    run = OPS.padded_lookup.default if watched else _padded_lookup
+    return run(weight, indices, offsets, max_length, backend)
 
 
 @operator(

@@ -42,7 +42,7 @@ def embedding_bag(
     if mode == "mean" and padding_idx is not None:
         counted = F.pad((indices != padding).cumsum(0), (1, 0))[offsets].diff()
         pooled = pooled / counted.clamp(min=1)[:, None]
-    return pooled.to(weight.dtype)
+    return pooled if pooled.dtype == weight.dtype else pooled.to(weight.dtype)
 
 
 def _maxima(weight: Tensor, *lookup: Any) -> Tensor:

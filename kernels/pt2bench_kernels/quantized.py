@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import choose, operator
+from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 from pt2bench_kernels.flat_tables import FlatTables
 from pt2bench_kernels.lookups import LOOKUP, checked, contiguous, fake_pooled
 
@@ -62,9 +62,9 @@ class QuantizedTableBatchedEmbeddingBag(FlatTables):
                 "quantised tables give per_sample_weights no gradient; detach them, or call the "
                 "module under torch.no_grad()"
             )
-        return torch.ops.pt2bench.sum_quantized_bags.default(
-            [self.weights], indices, offsets, scales, *self._settings, self.bits
-        )
+        watched = needs_dispatcher(self.weights, indices, offsets, scales)
+        run = torch.ops.pt2bench.sum_quantized_bags.default if watched else _sum_quantized_bags
+        return run([self.weights], indices, offsets, scales, *self._settings, self.bits)
 
     def extra_repr(self) -> str:
         return f"rows={self.rows}, dims={self.dims}, bits={self.bits}"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import choose, operator
+from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 from pt2bench_kernels.lookups import LOOKUP, checked, checked_gradient, contiguous, fake_pooled
 
 OPS = torch.ops.pt2bench
@@ -15,7 +15,7 @@ NO_MORE = (None,) * 5  # Gradients, for what follows per_sample_weights.
 
 
 @operator(f"sum_bags(Tensor[] weights, {LOOKUP}) -> Tensor")
-def run_lookup(weights: list[Tensor], *lookup: Any) -> Tensor:
+def run_lookup(weights: Sequence[Tensor], *lookup: Any) -> Tensor:
     bags = checked(weights, *lookup[:-1])
     return choose(lookup[-1], weights[0].device.type).pooled_lookup(contiguous(weights), bags)
 
@@ -74,7 +74,10 @@ def sum_bags(
     weights: Sequence[Tensor], indices: Tensor, offsets: Tensor, scales: Tensor | None, *rest: Any
 ) -> Tensor:
     checks.require_no_tangent(*weights, scales)
-    return OPS.sum_bags.default(weights, indices, offsets, scales, *rest)
+    watched = needs_dispatcher(*weights, indices, offsets, scales)
+    return (OPS.sum_bags.default if watched else run_lookup)(
+        weights, indices, offsets, scales, *rest
+    )
 
 
 class _Derivatives:

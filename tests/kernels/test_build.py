@@ -66,7 +66,7 @@ def settings():
 
 def test_prefetching_can_be_pinned_and_changes_no_bit(settings, tmp_path, monkeypatch):
     results, bags = [], random_bags(0, [9000, 5000], 200, longest=20)
-    for pinned in ("1:1:0", "999:99:999", "8:2:4,4:1:9,32:1:8,2:8:0"):
+    for pinned in ("1:0", "999:999", "8:4,4:9,32:8,2:0"):
         monkeypatch.setenv(prefetch.VARIABLE, pinned)
         prefetch.configure(build.library(), tmp_path / "unused")
         assert ":".join(map(str, settings)).startswith(pinned.replace(",", ":"))
@@ -75,8 +75,8 @@ def test_prefetching_can_be_pinned_and_changes_no_bit(settings, tmp_path, monkey
         module(*bags).square().sum().backward()
         results.append(module.weights)
     assert all(torch.equal(results[0], other) for other in results) and not any(tmp_path.iterdir())
-    monkeypatch.setenv(prefetch.VARIABLE, "0:1:0")
-    with pytest.raises(ValueError, match="AHEAD:LINES:NEAR"):
+    monkeypatch.setenv(prefetch.VARIABLE, "0:0")
+    with pytest.raises(ValueError, match="AHEAD:NEAR"):
         prefetch.configure(build.library(), tmp_path / "unused")
 
 
@@ -84,9 +84,9 @@ def test_prefetching_is_timed_once_and_again_if_its_file_is_damaged(settings, tm
     (cache := tmp_path / "timed").write_bytes(b"\xff")
     prefetch.configure(build.library(), cache)
     assert cache.read_text().strip().replace(",", ":") == ":".join(map(str, settings))
-    cache.write_text("7:3:1\n")
+    cache.write_text("7:3\n")
     prefetch.configure(build.library(), cache)
-    assert settings[:] == [7, 3, 1] * 4
+    assert settings[:] == [7, 3] * 4
 
 
 @pytest.mark.parametrize(

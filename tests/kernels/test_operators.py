@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import pt2bench_kernels as kernels
 from kernel_support import random_bags
@@ -50,6 +51,20 @@ def operator_inputs():
 def test_opcheck(name):
     outcome = torch.library.opcheck(getattr(torch.ops.pt2bench, name), operator_inputs()[name])
     assert set(outcome.values()) == {"SUCCESS"}
+
+
+def test_tracers_and_the_profiler_see_the_operator_that_a_plain_call_skips():
+    table, (ids, offsets) = torch.randn(8, 4), random_bags(0, [8], 3)
+
+    def lookup(table):
+        return kernels.embedding_bag(table, ids, offsets)
+
+    assert torch.equal(make_fx(lookup)(table)(2 * table), 2 * lookup(table))
+    assert torch.equal(torch.vmap(lambda x: x + lookup(table))(torch.zeros(1))[0], lookup(table))
+    assert torch.equal(lookup(table._neg_view()), -lookup(table))
+    with torch.profiler.profile() as profile:
+        lookup(table)
+    assert "pt2bench::sum_bags" in {event.name for event in profile.events()}
 
 
 @pytest.fixture(autouse=True)

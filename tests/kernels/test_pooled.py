@@ -194,6 +194,15 @@ def test_the_last_row_of_a_table_beyond_two_to_the_31(backend):
     assert (pooled == 3).all() and (module.tables()[0][-1] == 2).all()
 
 
+def test_an_id_beyond_two_to_the_32(tmp_path):
+    rows = 2**32 + 2
+    table = torch.from_file(str(tmp_path / "sparse"), True, 2 * rows, dtype=torch.float16)
+    table = table.view(rows, 2)
+    table[1], table[-1] = 1, torch.tensor([10, 20])
+    pooled = embedding_bag(table, torch.tensor([rows - 1, 1]), torch.tensor([0, 2]))
+    assert pooled.tolist() == [[11, 21]]
+
+
 BAD_BAGS = [
     ([0, 1, 2, 4], [0, 2, 4], "out of range"),
     ([0, -1, 2, 3], [0, 2, 4], "negative"),

@@ -11,17 +11,16 @@ Prefetches prefetches;
 namespace {
 
 constexpr int64_t TABLE_BYTES = 192 << 20, BATCH = 128, BAG = 16, IDS = BATCH * BAG;
-constexpr int64_t DIMS[] = {32, 128};  // A narrow row and a wide one.
+// A narrow row, which straddles cache lines and must be converted as many do, and a wide one.
+constexpr struct { int64_t dim, bytes; Format format; } ROWS[] = {{72, 144, FLOAT16}, {128, 512, FLOAT32}};
 
 double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
 // Rounds in random order, each candidate judged against its round's mean, so that drift cancels.
-template <class Timed> void choose(Prefetch& setting, int64_t row_lines, double seconds, Timed timed) {
+template <class Timed> void choose(Prefetch& setting, double seconds, Timed timed) {
   std::vector<Prefetch> candidates;
-  for (int64_t ahead : {4, 8, 16, 32}) {
-    for (int64_t lines = 1; lines <= row_lines; lines *= 2) candidates.push_back({ahead, lines == row_lines ? 2 * lines : lines, 0});
-    candidates.push_back({ahead, 1, ahead / 4});
-  }
+  for (int64_t ahead : {4, 8, 16, 32})
+    for (int64_t near : {int64_t(0), ahead / 4, ahead}) candidates.push_back({ahead, near});
   std::vector<std::vector<double>> shares(candidates.size());
   std::vector<size_t> order(candidates.size());
   std::iota(order.begin(), order.end(), 0);
@@ -48,10 +47,10 @@ extern "C" void calibrate(double seconds) {
   const double each = (end - now()) / 4;
   std::minstd_rand random;
   for (int wide : {0, 1}) {
-    const int64_t dim = DIMS[wide], rows = TABLE_BYTES / (dim * sizeof(float)), lines = dim * sizeof(float) / CACHE_LINE;
+    const int64_t dim = ROWS[wide].dim, rows = TABLE_BYTES / ROWS[wide].bytes;
     const Feature feature{0, rows, dim, 0, 0, 0, false, true};
     const Lookup lookup{(char*)table.data(), &feature, {ids.data(), true}, {offsets.data(), true}, nullptr,
-                        1, 1, BATCH, IDS, dim, dim, -1, FLOAT32};
+                        1, 1, BATCH, IDS, dim, dim, -1, ROWS[wide].format};
     std::fill(ids.begin(), ids.end(), 0);
     std::vector<char> scratch(pooled_update_scratch(lookup, 1));
     std::vector<Floats<LANES>> zeros(BATCH * dim / LANES);
@@ -64,8 +63,8 @@ extern "C" void calibrate(double seconds) {
         return now() - began;
       };
     };
-    choose(prefetches.lookup[wide], lines, each, on_new_ids([&] { pooled_lookup(lookup, pooled, 1); }));
-    choose(prefetches.update[wide], lines, each,
+    choose(prefetches.lookup[wide], each, on_new_ids([&] { pooled_lookup(lookup, pooled, 1); }));
+    choose(prefetches.update[wide], each,
            on_new_ids([&] { pooled_update(lookup, nullptr, pooled, 1, 1, scratch.data(), scratch.size(), 1); }));
   }
 }

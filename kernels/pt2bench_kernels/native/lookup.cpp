@@ -79,7 +79,7 @@ template <class Weight> float dot(const Weight* row, const float* gradient, int6
 extern "C" int64_t pooled_lookup(const Lookup& lookup, float* out, int64_t threads) {
   return for_each_piece(lookup, threads, false, [&](const Piece& piece) {
     float* own = out + piece.first_bag * lookup.width + piece.feature.column;
-    const Pooler pool(lookup.format, piece.feature.dim);
+    const Pooler pool(lookup.format, piece.feature.dim, piece.rows, lookup.ids.wide && piece.feature.rows >> 32);
     pool(piece.rows, {piece.offsets, piece.bags, bool(piece.feature.mean), own, lookup.width});
   });
 }

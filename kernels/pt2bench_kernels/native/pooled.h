@@ -65,9 +65,9 @@ class Pooler {
     float* out;
     int64_t out_stride;
   };
-  using Kernel = void (*)(const Rows&, const Bags&, int64_t first_element, int64_t elements);
+  using Kernel = void (*)(const Rows&, Bags, int64_t first_element, int64_t elements);
 
-  Pooler(Format format, int64_t dim);
+  Pooler(Format format, int64_t dim, const Rows& rows, bool long_ids = false);  // Those are beyond 32 bits.
   void operator()(const Rows& rows, const Bags& bags) const {
     if (tiles) by_tiles(rows, bags);
     else last(rows, bags, 0, rest);

@@ -12,26 +12,26 @@ from typing import Any
 
 VARIABLE = "PT2BENCH_KERNELS_PREFETCH"
 SECONDS = 1.4
-UNTIMED = "16:1:0,16:1:0,16:1:4,16:1:4"
-ONE = r"[1-9]\d{0,2}:[1-9]\d{0,2}:\d{1,3}"
+UNTIMED = "16:16,16:0,16:16,16:4"
+ONE = r"[1-9]\d{0,2}:\d{1,3}"
 SETTINGS = re.compile(rf"{ONE}((,{ONE}){{3}})?")
-Prefetches = ctypes.c_int64 * 12
+Prefetches = ctypes.c_int64 * 8
 # In a process of its own, so that its table never counts towards the caller's memory.
 CALIBRATE = f"""
 import ctypes, sys
 library = ctypes.CDLL(sys.argv[1])
 library.calibrate(ctypes.c_double({SECONDS}))
-chosen = (ctypes.c_int64 * 12).in_dll(library, "prefetches")
-print(",".join(["%d:%d:%d"] * 4) % tuple(chosen), end="")
+chosen = (ctypes.c_int64 * 8).in_dll(library, "prefetches")
+print(",".join(["%d:%d"] * 4) % tuple(chosen), end="")
 """
 
 
 def configure(library: ctypes.CDLL, cache: Path) -> None:
     settings = os.environ.get(VARIABLE) or _cached(cache) or _timed(library, cache)
     if not SETTINGS.fullmatch(settings):
-        raise ValueError(f"{VARIABLE} takes one or four of AHEAD:LINES:NEAR, not '{settings}'")
+        raise ValueError(f"{VARIABLE} takes one or four of AHEAD:NEAR, not '{settings}'")
     numbers: list[Any] = list(map(int, re.split("[:,]", settings)))
-    Prefetches.in_dll(library, "prefetches")[:] = (4 * numbers)[:12]
+    Prefetches.in_dll(library, "prefetches")[:] = (4 * numbers)[:8]
 
 
 def _cached(cache: Path) -> str | None:

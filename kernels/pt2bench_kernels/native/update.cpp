@@ -88,7 +88,7 @@ void pack_gradient(const Lookup& lookup, const Table& table, const float* gradie
     for (int64_t bag = 0; bag < lookup.batch; ++bag, packed += dim) {
       const float* from = gradient + bag * lookup.width + feature.column;
       const uintptr_t coming = uintptr_t(from) + 8 * lookup.width * sizeof(float);
-      prefetch_span(coming, coming + std::min<int64_t>(dim * sizeof(float), 2 * CACHE_LINE));
+      prefetch_span(coming, std::min<int64_t>(dim * sizeof(float), 2 * CACHE_LINE));
       const float factor = feature.mean ? 1.0f / std::max<int64_t>(offsets[bag + 1] - offsets[bag], 1) : 1.0f;
       for_each_vector(0, dim, [&](auto lanes, int64_t at) { write(packed + at, factor * load<lanes>(from + at)); });
     }
@@ -133,7 +133,7 @@ void apply(const Lookup& lookup, const Table& table, const Rows& gradient, const
   auto* weights = (Weight*)lookup.table(feature);
   float* momentum = optimizer.momentum ? optimizer.momentum + feature.first_row : nullptr;
   const Fetcher fetch(prefetches.update, weights, feature.rows, dim * sizeof(Weight), count);
-  const Pooler pool(FLOAT32, dim);
+  const Pooler pool(FLOAT32, dim, gradient);
   auto id_at = [entries = gradient.ids, shift = table.shift](int64_t i) { return entries[i] >> shift; };
   while (first > 0 && first < last && id_at(first) == id_at(first - 1)) ++first;
   // Each row is asked for once, however long its run is.
