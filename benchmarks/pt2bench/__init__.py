@@ -3,6 +3,7 @@
 from pt2bench.api import load_results, run, tune
 from pt2bench.errors import InputError, Unsupported
 from pt2bench.metrics import Metric
+from pt2bench.registry import built_in
 from pt2bench.scenario import Observed, Scenario, Step, current_device, param
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Scenario",
     "Step",
     "Unsupported",
+    "built_in",
     "current_device",
     "load_results",
     "param",

@@ -37,6 +37,8 @@ class Parameter:
     file: bool = False
     replaced_by: str | None = None
     prefix: str = ""
+    may_stream: bool = False
+    """It is typed `T | tuple[T, ...]`, and one value stays a `T`."""
 
     @property
     def flag(self) -> str:
@@ -48,9 +50,12 @@ class Parameter:
             texts = [as_text(value) for value in given]
         else:
             texts = [as_text(given)] if self.file else as_text(given).split(",")
-        if self.is_stream:
-            return [tuple(self._parse(item) for item in text.split(":")) for text in texts]
-        return [self._parse(text) for text in texts]
+        return [
+            tuple(map(self._parse, text.split(":")))
+            if self.is_stream or (self.may_stream and ":" in text)
+            else self._parse(text)
+            for text in texts
+        ]
 
     def _parse(self, text: str) -> Any:
         if self.choices and text not in self.choices:
@@ -78,12 +83,12 @@ def parameters(scenario: Scenario[Any]) -> dict[str, Parameter]:
     hints = typing.get_type_hints(scenario.case_type)
     found = {}
     for field in dataclasses.fields(scenario.case_type):
-        kind = hints[field.name]
+        kind, options = hints[field.name], dict(field.metadata)
         if typing.get_origin(kind) in (types.UnionType, typing.Union):
-            kind = typing.get_args(kind)[0]
+            kind, *others = typing.get_args(kind)
+            options["may_stream"] = any(typing.get_origin(one) is tuple for one in others)
         is_stream = typing.get_origin(kind) is tuple
         kind = typing.get_args(kind)[0] if is_stream else kind
-        options = dict(field.metadata)
         if options.pop("derived", False):
             continue
         if typing.get_origin(kind) is typing.Literal:

@@ -1,5 +1,6 @@
 """Finds scenarios: built-in ones by name, and users' by file."""
 
+import copy
 import importlib
 import importlib.util
 import sys
@@ -13,7 +14,8 @@ from pt2bench.errors import InputError, located, unknown
 from pt2bench.scenario import Scenario
 
 CORE = ("compile-granularity", "jagged-embedding", "gauc")
-BUILT_IN = (*CORE, "jagged-layout", "triton-build", "kjt-compile", "compile-path", "pipeline")
+TORCHREC = ("dlrm-step", "kjt-compile", "compile-path", "pipeline")
+BUILT_IN = (*CORE, "jagged-layout", "triton-build", *TORCHREC)
 
 
 def load_scenario(source: str) -> Scenario[Any]:
@@ -30,6 +32,15 @@ def load_scenario(source: str) -> Scenario[Any]:
         raise InputError(f"{source} has no @scenario.batches function")
     if scenario.baseline_name is None:
         raise InputError(f"{source} has no @scenario.baseline function")
+    return scenario
+
+
+def built_in(name: str) -> Scenario[Any]:
+    """A copy of a built-in scenario, for a file of yours to enter more variants in."""
+    if name not in BUILT_IN:
+        raise unknown("scenario", name, BUILT_IN)
+    scenario = copy.copy(load_scenario(name))
+    scenario.variants = dict(scenario.variants)
     return scenario
 
 

@@ -2,17 +2,18 @@ import dataclasses
 import re
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from pt2bench import Observed, Unsupported
+from pt2bench import InputError, Observed, Unsupported, cases
 from pt2bench.data import draws, shared
 from pt2bench.scenarios import gauc, jagged_embedding
 from pt2bench.scenarios.jagged_embedding import weights
-from support import by_variant, mismatch, run_rows, statuses
+from support import ROOT, by_variant, mismatch, run_rows, statuses
 
 embedding_steps = import_module("pt2bench.scenarios.jagged_embedding.steps")
 QUICKLY = ("--backend", "aot_eager")
@@ -54,6 +55,43 @@ def test_every_option_passes_its_check_and_a_lost_update_does_not(
         assert first_mismatch(case, build(case)) is None
     monkeypatch.setattr(embedding_steps, "_aten_update", lambda *_: None)
     assert first_mismatch(case, embedding_steps.aten(case)).startswith("weights")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int4"])
+@pytest.mark.parametrize("pooling", ["sum", "mean", "weighted"])
+def test_quantized_tables_pass_their_check_and_a_changed_code_does_not(dtype, pooling):
+    case = dataclasses.replace(SMALL_CASE, dim=(16, 8), pooling=pooling, dtype=dtype)
+    for build in (embedding_steps.fbgemm, embedding_steps.native):
+        assert first_mismatch(case, build(case)) is None
+    with mock.patch.object(weights, "filled", return_value=weights.filled(case)) as filled:
+        for table in weights.tables_in(filled(), case):
+            table[:, -1] ^= 1
+        changed = embedding_steps.native(case)
+    assert first_mismatch(case, changed).startswith("pooled")
+    with pytest.raises(Unsupported, match="cannot be trained"):
+        embedding_steps.native(dataclasses.replace(case, step="sgd"))
+
+
+def test_each_table_has_its_own_sizes_in_every_variant():
+    flags = {"rows": "30:900", "dim": "4:20", "bag": "1:7", "lengths": "fixed", "step": "adagrad"}
+    (named,) = cases.expand(jagged_embedding.scenario, "smoke", flags)
+    case, batch = named.case, next(embedding_steps.stream(named.case))
+    assert (named.params["tables"], named.params["dim"]) == (2, [4, 20])
+    assert [len(table.ids) for table in batch.by_table] == [case.batch, 7 * case.batch]
+    assert [table.shape for table in jagged_embedding.tables(case)] == [(30, 4), (900, 20)]
+    for build in (embedding_steps.fbgemm, embedding_steps.aten, embedding_steps.native):
+        assert first_mismatch(case, build(case)) is None
+    assert jagged_embedding.case.reduced(case).table_rows == (30, 50)
+    with pytest.raises(InputError, match="--rows has 2 and --dim has 3"):
+        cases.expand(jagged_embedding.scenario, "smoke", flags | {"dim": "4:4:4"})
+
+
+def test_a_users_kernel_races_beside_the_built_in_ones(tmp_path):
+    names = ("segment-reduce", "embedding-bag")
+    options = ("--tables", "1", "--variant", names[0], "--variant", names[1])
+    rows = by_variant(run_rows(tmp_path, ROOT / "examples/own_kernel.py", *options))
+    assert statuses(rows) == dict.fromkeys(names, "ok") and rows[names[0]]["params"]["dim"] == 32
+    assert names[0] not in jagged_embedding.scenario.variants
 
 
 def test_bytes_moved_by_hand():
@@ -128,7 +166,7 @@ def test_layout_steps(tmp_path):
 )
 def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path, target):
     rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16", "--target", target)
-    assert len(rows) == 8 and {row["status"] for row in rows} == {"checked"}
+    assert len(rows) == 10 and {row["status"] for row in rows} == {"checked"}
     for row in rows:
         assert row["extra"]["spill_bytes"] == 0 < row["extra"]["registers"], row
         if row["variant"] in ("pooled-lookup", "update-rows", "copy-bags"):
@@ -179,7 +217,7 @@ def test_all_variants_ask_for_the_same_pages_unless_told(pages, monkeypatch):
                 asked[name] = " hg" in block.partition("VmFlags")[2]
         return Observed(step)
 
-    monkeypatch.setattr(embedding_steps, "_observed", note_pages)
+    monkeypatch.setattr(embedding_steps, "checked", note_pages)
     for name in ("fbgemm", "aten", "native"):
         getattr(embedding_steps, name)(dataclasses.replace(SMALL_CASE, pages=pages))
     assert asked == {"fbgemm": pages == "huge", "aten": pages == "huge", "native": pages != "small"}

@@ -48,3 +48,10 @@ def test_the_modules_left_out_of_the_pipeline(tmp_path):
     assert without["not_pipelined"] == ["module", "function"]
     assert with_postproc["not_pipelined"] == ["function"]
     assert "pipeline_postproc is off" in without["not_pipelined_reasons"]["module"]
+
+
+def test_every_collection_takes_the_same_dlrm_step(tmp_path):
+    rows = by_variant(run_rows(tmp_path, "dlrm-step", "--optimizer", "adagrad"))
+    assert statuses(rows) == dict.fromkeys(
+        ("torchrec", "torchrec-fused", "ours", "ours-fused"), "ok"
+    )

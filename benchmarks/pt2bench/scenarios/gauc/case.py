@@ -38,6 +38,7 @@ PRESETS = {
     "quick": {"skewed-tasks": SKEWED},
     "full": {
         "even": Case(),
+        "few": Case(groups=64),
         "even-tasks": Case(tasks=4, weighted=True),
         "long": Case(groups=64, length=4000),
         "skewed": Case(groups=16384, length=6, lengths="skewed"),

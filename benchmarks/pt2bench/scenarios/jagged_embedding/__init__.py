@@ -1,10 +1,17 @@
-"""Pooled lookup over many embedding tables, alone or with a fused optimizer step."""
+"""Pooled lookup over many embedding tables, alone or with a fused optimizer step.
+
+A user's variant takes its weights from `tables(case)`, and returns `checked(case, step, tables)`.
+"""
 
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.jagged_embedding import case
+from pt2bench.scenarios.jagged_embedding.case import EPS, LEARNING_RATE
+
+__all__ = ["EPS", "LEARNING_RATE", "checked", "scenario", "tables"]
 
 steps = Steps(__name__)
+tables, checked = steps.tables, steps.checked
 scenario = Scenario(
     "jagged-embedding",
     case.Case,
@@ -20,7 +27,8 @@ scenario.reference(steps.float64)
 scenario.tolerance(case.tolerance)
 scenario.bytes_moved(steps.bytes_moved)
 scenario.baseline(steps.fbgemm, needs=("fbgemm",))
-scenario.variant(steps.aten)
-scenario.variant(steps.compiled, eager_twin="aten")
+scenario.variant(steps.aten, only_if=lambda case: not case.bits)
+scenario.variant(steps.compiled, eager_twin="aten", only_if=lambda case: not case.bits)
 scenario.variant(steps.native, needs=("native",))
+scenario.variant(steps.embedding_bag, needs=("native",), only_if=case.reads_one_table)
 scenario.variant(steps.triton, needs=("triton",), interpreted=case.reduced)

@@ -9,28 +9,46 @@ import torch
 from torch import Tensor
 
 from pt2bench.data import shared
+from pt2bench.errors import Unsupported
 from pt2bench.scenario import current_device
-from pt2bench.scenarios.jagged_embedding.case import Case, shares_tables
+from pt2bench.scenarios.jagged_embedding.case import SCALE_AND_BIAS_BYTES, Case, shares_tables
 
 PATTERN_ROWS = 1021
+QUANTIZED_TABLE_ALIGNMENT = 128
+
+
+def dtype_of(case: Case) -> torch.dtype:
+    return torch.uint8 if case.bits else getattr(torch, case.dtype)
+
+
+def _shapes(case: Case) -> list[tuple[int, int]]:
+    """A quantised table has rows of bytes."""
+    sizes = map(case.row_bytes, case.table_dims) if case.bits else case.table_dims
+    return list(zip(case.table_rows, sizes, strict=True))
 
 
 def packed(case: Case) -> list[int]:
-    """Where each table starts, and the last ends, with no gaps."""
-    return list(itertools.accumulate((rows * case.dim for rows in case.table_rows), initial=0))
+    """Where each table starts, and the last ends, in fbgemm's layout."""
+    unit = QUANTIZED_TABLE_ALIGNMENT if case.bits else 1
+    sizes = (-(-rows * size // unit) * unit for rows, size in _shapes(case))
+    return list(itertools.accumulate(sizes, initial=0))
 
 
 def tables_in(weights: Tensor, case: Case, starts: Sequence[int] | None = None) -> list[Tensor]:
-    places = zip(starts or packed(case), case.table_rows, strict=False)
-    return [weights[at : at + rows * case.dim].view(rows, case.dim) for at, rows in places]
+    places = zip(starts or packed(case), _shapes(case), strict=False)
+    return [weights[at : at + rows * size].view(rows, size) for at, (rows, size) in places]
 
 
 def filled(case: Case, starts: Sequence[int] | None = None, huge: bool = False) -> Tensor:
     """All tables in one flat tensor. Where nothing writes to them, every worker maps one copy."""
-    starts, dtype = starts or packed(case), getattr(torch, case.dtype)
+    if case.bits and case.step != "forward":
+        raise Unsupported(f"{case.dtype} tables cannot be trained; use --step forward")
+    if case.bits == 4 and any(dim % 2 for dim in case.table_dims):
+        raise Unsupported("int4 tables need even dims")
+    starts, dtype = starts or packed(case), dtype_of(case)
 
     def fill(weights: Tensor) -> Tensor:
-        _fill(tables_in(weights, case, starts))
+        (_fill_quantized if case.bits else _fill)(tables_in(weights, case, starts))
         return weights
 
     if current_device() != "cpu":
@@ -56,3 +74,15 @@ def _fill(tables: Sequence[Tensor]) -> None:
         if whole:
             torch.add(within, across[:-1], out=table[: rows - rest].view(whole, PATTERN_ROWS, dim))
         torch.add(within[:rest], across[-1], out=table[rows - rest :])
+
+
+def _fill_quantized(tables: Sequence[Tensor]) -> None:
+    """Codes that repeat now and then, under a scale and a bias for each row."""
+    generator = torch.Generator().manual_seed(0)
+    for table in tables:
+        shape = (PATTERN_ROWS, table.shape[1])
+        pattern = torch.randint(256, shape, generator=generator, dtype=torch.uint8).to(table.device)
+        for part in table.split(PATTERN_ROWS):
+            part.copy_(pattern[: len(part)])
+        header = (torch.rand(len(table), 2, generator=generator) + 1) * torch.tensor([2**-8, -0.25])
+        table[:, :SCALE_AND_BIAS_BYTES] = header.half().view(torch.uint8)
