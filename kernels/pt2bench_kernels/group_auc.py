@@ -120,7 +120,12 @@ def _sums(
     if (lengths is None) == (group_ids is None):
         raise ValueError("give the groups either by lengths or by group_ids")
     groups = lengths if group_ids is None else group_ids
-    samples: Any = (_detached(predictions), _detached(labels), groups, _detached(weights))
+    samples: tuple[Any, Any, Any, Any] = (
+        _detached(predictions),
+        _detached(labels),
+        groups,
+        _detached(weights),
+    )
     if group_ids is not None:
         return torch.ops.pt2bench.gauc_sums_by_id.default(*samples, weighting, backend)
     run = torch.ops.pt2bench.gauc_sums.default if needs_dispatcher(*samples) else _gauc_sums

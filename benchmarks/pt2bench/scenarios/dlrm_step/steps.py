@@ -59,17 +59,29 @@ def _optimizer(case: Case) -> tuple[Any, dict[str, float]]:
     )
 
 
+def _smooth_dlrm(case: Case, collection: Any, device: torch.device) -> Any:
+    """With SiLU. Rounding alone tips a ReLU within ten steps, and two right runs then part ways."""
+    from torchrec.models.dlrm import DLRM
+    from torchrec.modules.mlp import MLP
+
+    below, above = [512, 256, case.dim], [512, 256]
+    model = DLRM(collection, DENSE_FEATURES, below, [*above, 1], device)
+    interactions = case.dim + case.features * (case.features + 1) // 2
+    model.dense_arch.model = MLP(DENSE_FEATURES, below, activation=F.silu, device=device)
+    model.over_arch.model[0] = MLP(interactions, above, activation=F.silu, device=device)
+    return model
+
+
 def _step(case: Case, collection: Any, fused: bool) -> Step:
     """Checked by its loss, and by how far each row of each table has moved."""
     from torchrec import KeyedJaggedTensor
-    from torchrec.models.dlrm import DLRM
 
     keys, device = _keys(case), torch.device(current_device())
     tables = [collection.embedding_bags[key].weight for key in keys]
     torch.manual_seed(0)  # Each collection draws its own amount of random numbers.
     for table in tables:
         table.detach().uniform_(-0.05, 0.05)
-    model = DLRM(collection, DENSE_FEATURES, [512, 256, case.dim], [512, 256, 1], device)
+    model = _smooth_dlrm(case, collection, device)
     dense = [*model.dense_arch.parameters(), *model.over_arch.parameters()]
     kind, options = _optimizer(case)
     optimizers = [torch.optim.SGD(dense, lr=0.1), *([] if fused else [kind(tables, **options)])]
