@@ -24,14 +24,8 @@ history: install
 	$(BIN)/bench export --results $(RESULTS) --asv .asv/history
 	$(BIN)/asv publish --config .asv/history/asv.conf.json
 
-# For each folder under RESULTS: asv's site, with the offline report beside its index.
 site: install
-	set -e; for folder in $(RESULTS)/*/; do \
-	  name=$$(basename "$$folder"); \
-	  $(BIN)/bench export --results "$$folder" --asv ".asv/$$name"; \
-	  $(BIN)/asv publish --config ".asv/$$name/asv.conf.json" --html-dir "$(CURDIR)/site/$$name"; \
-	  $(BIN)/bench report --results "$$folder" --output "site/$$name/report.html"; \
-	done
+	$(BIN)/bench site --results $(RESULTS)
 
 install: $(INSTALLED)
 

@@ -22,32 +22,23 @@ jobs:
     timeout-minutes: 300
     env:
       STACK: ${{ matrix.stack }}
-      DEVICE: ${{ matrix.stack == 'cuda' && 'cuda' || 'cpu' }}
-      ACCEPT: ${{ inputs.accept }}
       PIP_EXTRA_INDEX_URL: ${{ matrix.stack != 'cuda' && 'https://download.pytorch.org/whl/cpu' || '' }}
     steps:
-      - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # The baseline's commit is needed to confirm a suspect.
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make install STACK="$STACK"
-      - run: tools/results_branch.sh fetch stored
-      - run: >-
-          .venv/bin/bench nightly compile-granularity jagged-embedding gauc jagged-layout
-          triton-build kjt-compile compile-path pipeline --device "$DEVICE" --rebuild-stack
-          --results "stored/$STACK" --summary "$GITHUB_STEP_SUMMARY"
-          --verdict "night/verdicts/$STACK.json"
-      - if: ${{ !cancelled() && inputs.accept }}
-        run: .venv/bin/bench accept --results "stored/$STACK" --reason="$ACCEPT"
-      - if: ${{ !cancelled() }}
-        run: mkdir -p night/stored && cp -r "stored/$STACK" night/stored/
-      - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+      - uses: ./
         with:
-          name: night-${{ matrix.stack }}
-          path: night
+          mode: measure
+          python: .venv/bin/python
+          job: ${{ matrix.stack }}
+          accept: ${{ inputs.accept }}
+          measure: >-
+            compile-granularity jagged-embedding gauc jagged-layout triton-build dlrm-step
+            kjt-compile compile-path pipeline --rebuild-stack
+            --device ${{ matrix.stack == 'cuda' && 'cuda' || 'cpu' }}
   publish:
     needs: measure
     if: ${{ !cancelled() }}
@@ -61,21 +52,16 @@ jobs:
     env:
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
-      - run: make install && tools/results_branch.sh fetch stored
-      - uses: actions/download-artifact@v4
+      - uses: ./
         with:
-          pattern: night-*
-          merge-multiple: true
-      - run: tools/results_branch.sh push stored
-      - run: .venv/bin/bench notify verdicts/*.json
-        env:
-          GH_TOKEN: ${{ github.token }}
-      - run: make site RESULTS=stored
-      - uses: actions/upload-pages-artifact@v3
+          mode: publish
+          expect: cpu newest ${{ vars.GPU_RUNNER && 'cuda' || '' }}
+          site: site
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: site
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5

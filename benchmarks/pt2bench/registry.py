@@ -3,6 +3,7 @@
 import copy
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import fields
@@ -11,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from pt2bench.errors import InputError, located, unknown
-from pt2bench.scenario import Scenario
+from pt2bench.scenario import OTHER_TREE_VARIABLE, Scenario
 
 CORE = ("compile-granularity", "jagged-embedding", "gauc")
 TORCHREC = ("dlrm-step", "kjt-compile", "compile-path", "pipeline")
@@ -50,7 +51,7 @@ def field_names(sources: Iterable[str]) -> set[str]:
 
 
 def import_file(file: str) -> ModuleType:
-    """Import a user's file once, with its folder on the path as `python FILE` would have it."""
+    """Import a user's file once, with its folder and its repository on the import path."""
     path = Path(file).resolve()
     if not path.is_file():
         raise InputError(f"no such file: {file}")
@@ -60,7 +61,7 @@ def import_file(file: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.parent))
+    sys.path[:0] = map(str, [path.parent, *_source_roots(path)])
     try:
         # Not through the bytecode cache, which misses an edit of equal size in the same second.
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
@@ -68,3 +69,12 @@ def import_file(file: str) -> ModuleType:
         del sys.modules[name]
         raise InputError(f"cannot import {file}: {located(error, str(path))}") from error
     return module
+
+
+def _source_roots(file: Path) -> list[Path]:
+    """Ahead of an installed copy of the same package, which may be another version."""
+    root = next((folder for folder in file.parents if (folder / ".git").exists()), Path.cwd())
+    working_tree = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)[0]
+    if root not in file.parents or str(root) == working_tree:  # A side has brought its own.
+        return []
+    return [folder for folder in (root / "src", root) if folder.is_dir()]

@@ -1,8 +1,8 @@
-"""Live comparisons in a temporary git repository."""
+"""Nights: their outcomes from stored rows, and live in a user's repository."""
 
 import json
 import shutil
-import sys
+import warnings
 
 import pytest
 
@@ -10,127 +10,125 @@ from pt2bench.environment import rebuild
 from pt2bench.jobs.nightly import Confirmation, judge
 from pt2bench.measure.plan import Request
 from pt2bench.results import baselines
-from support import SMALL, bench, bench_here, commit_all, git, make_row, store_run
+from repositories import FILE, commit, regressions
+from support import SMALL, bench, bench_here, make_row, store_run
 
-SCENARIO = """
-import time
-from dataclasses import dataclass
-from pt2bench import Scenario
-import settings
-
-@dataclass(frozen=True)
-class Case:
-    backend: str = "eager"
-
-scenario = Scenario("mine", Case)
-
-@scenario.batches
-def batches(case):
-    import torch
-    return [torch.ones(3), torch.ones(4)]
-
-@scenario.baseline
-def step(case):
-    import torch
-    compiled = torch.compile(lambda x: x + 1, backend="eager", dynamic=settings.DYNAMIC)
-    return lambda x: time.sleep(settings.SECONDS) or compiled(x)
-"""
-
-
-def plant(repo, seconds=0.01, dynamic=True):
-    # Python's bytecode cache would miss an edit of equal size in the same second.
-    shutil.rmtree(repo / "__pycache__", ignore_errors=True)
-    (repo / "settings.py").write_text(f"SECONDS = {seconds}\nDYNAMIC = {dynamic}\n")
+OTHER_CPU = {"hardware_key": "other-cpu", "threads": 4}
+WRONG = {"status": "wrong", "latency_s": None, "reason": "off by 1"}
+MISSING = {"status": "unsupported", "latency_s": None, "reason": "no fbgemm"}
 
 
 @pytest.fixture
-def repo(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
-    repo = tmp_path / "repo"
-    repo.mkdir()
-    git(repo, "init", "--quiet")
-    (repo / "mine.py").write_text(SCENARIO)
-    (repo / ".gitignore").write_text("__pycache__\n")
-    plant(repo)
-    commit_all(repo)
-    return repo
+def night(tmp_path):
+    days = iter(range(100))
+
+    def judged(*rows, **manifest):
+        run = store_run(tmp_path, rows, next(days), **manifest)
+        return judge(run, Request(), Confirmation(budget=1))
+
+    return judged
 
 
-def regressions(verdicts):
-    return {v["metric"]: v for v in verdicts if v["verdict"] == "regression"}
+def accept(night, *patterns):
+    baselines.accept_known_change(night.run, "known", patterns)
 
 
-def test_a_run_of_nights(repo, tmp_path, monkeypatch):
-    monkeypatch.chdir(repo)
-
-    def night(status=0):
-        commit_all(repo)
-        options = ("--verdict", tmp_path / "verdict.json", "--budget", "60")
-        summary = bench_here("nightly", repo / "mine.py", *SMALL, *options, status=status).stdout
-        return summary, json.loads((tmp_path / "verdict.json").read_text())
-
-    assert "set the baseline" in night()[0]
-    assert not regressions(night()[1]["verdicts"])
-
-    plant(repo, dynamic=False)
-    summary, verdict = night(status=1)
-    assert "recompiles" in regressions(verdict["verdicts"]) and "size mismatch" in summary
-
-    plant(repo, seconds=0.02)
-    ((metric, found),) = regressions(night(status=1)[1]["verdicts"]).items()
-    assert metric == "latency_s" and found["pairs"] >= 4 and "confirmed" in found["reason"]
-
-    bench("accept", "--reason", "a better model", cwd=repo)
-    assert not regressions(night()[1]["verdicts"])
-    bench("report", cwd=repo)
-    assert (repo / "report.html").read_text().count("<title>Alert in") == 2
+def test_a_failing_row_never_becomes_a_baseline_by_itself(night):
+    good, bad = make_row("a"), make_row("b", **WRONG)
+    assert [night(good, bad).outcome for _ in range(2)] == ["failing"] * 2
+    assert night(good, bad, **OTHER_CPU).outcome == "failing"
+    assert night(good, make_row("b", scenario_version=2, **WRONG)).outcome == "failing"
+    assert night(good, make_row("b")).outcome == "clean"
+    assert night(good, bad).outcome == "regression"
 
 
-def test_ab_measures_each_sides_own_code_and_leaves_the_tree_alone(repo):
-    plant(repo, seconds=0.005)
-    before = git(repo, "status", "--porcelain")
-    done = bench("ab", "mine.py", "--base", "HEAD", *SMALL, "--format", "json", cwd=repo)
-    latency = next(v for v in json.loads(done.stdout) if v["metric"] == "latency_s")
-    assert latency["verdict"] == "improvement" and latency["ratio"] < 0.8
-    assert git(repo, "status", "--porcelain") == before == "M settings.py"
+def test_an_accepted_failure_is_clean_until_it_changes_or_is_mended(night):
+    good, bad = make_row("a"), make_row("b", **WRONG)
+    accept(night(good, bad))
+    assert night(good, bad).outcome == "clean"
+    assert night(good, make_row("b", **WRONG | {"status": "error"})).outcome == "failing"
+    assert night(good, make_row("b")).outcome == "clean"
+    assert night(good, bad).outcome == "regression"
 
 
-@pytest.mark.slow
-def test_a_folder_against_an_interpreter_until_the_budget_ends(repo, tmp_path):
-    plant(shutil.copytree(repo, tmp_path / "other"), dynamic=False)
-    sides = ("--base", sys.executable, "--head", tmp_path / "other", "--budget", "0.01")
-    done = bench("ab", "mine.py", *sides, *SMALL, "--format", "json", cwd=repo, status=1)
-    verdicts = {v["metric"]: v["verdict"] for v in json.loads(done.stdout)}
-    assert (verdicts["recompiles"], verdicts["latency_s"]) == ("regression", "inconclusive")
+def test_a_declared_failure_is_no_alert(night):
+    rows = make_row("a"), make_row("b", expected="wrong", **WRONG)
+    assert [night(*rows).outcome for _ in range(2)] == ["baseline-set", "clean"]
 
 
-def test_code_that_leaks_in_from_the_working_tree_is_refused(repo):
-    (repo / "lib").mkdir()
-    git(repo, "mv", "settings.py", "lib")
-    commit_all(repo)
-    editable = {"PYTHONPATH": str(repo / "lib")}
-    done = bench("ab", "mine.py", "--base", "HEAD", *SMALL, cwd=repo, env=editable, status=2)
-    assert "'settings' was imported from the working tree" in done.stderr
+def test_a_night_with_no_figure_sets_no_baseline(night):
+    assert [night(make_row(**MISSING)).outcome for _ in range(2)] == ["no-figure"] * 2
+    assert night(make_row()).outcome == "baseline-set"
+    accept(night(make_row(**MISSING)))
+    assert night(make_row(**MISSING)).outcome == "clean"
 
 
-def judged(results, day, *rows, **manifest):
-    return judge(store_run(results, rows, day, **manifest), Request(), Confirmation(budget=1))
+def test_a_vanished_row_alerts_until_it_is_accepted(night):
+    night(make_row("a"), make_row("b"))
+    first, last = night(make_row("a")), night(make_row("a"))
+    assert first.outcome == last.outcome == "vanished"
+    accept(last, "*/b")
+    assert night(make_row("a")).outcome == "clean"
 
 
-def test_drift_adds_up_and_what_cannot_be_rebuilt_is_unconfirmed(tmp_path):
-    nights = [judged(tmp_path, day, make_row(latency_s=1.03**day)) for day in range(3)]
-    assert [night.outcome for night in nights] == ["baseline-set", "clean", "unconfirmed"]
+@pytest.mark.parametrize("loss", ["rows", "log"])
+def test_an_emptied_baseline_alerts_until_another_is_accepted(night, loss):
+    folder = night(make_row()).run.folder
+    if loss == "rows":
+        (folder / "rows.jsonl").write_text("")
+    else:
+        shutil.rmtree(folder.parent / "baselines")
+    with warnings.catch_warnings(action="ignore"):
+        first, last = night(make_row()), night(make_row())
+    assert first.outcome == last.outcome == "baseline-lost"
+    accept(last)
+    assert night(make_row()).outcome == "clean"
+
+
+def test_statuses_counts_and_acceptance_hold_across_hardware(night):
+    night(make_row())
+    assert night(make_row(peak_bytes=9000), **OTHER_CPU).outcome == "unconfirmed"
+    assert night(make_row(**MISSING), **OTHER_CPU).outcome == "regression"
+    last = night(make_row(recompiles=1), **OTHER_CPU)
+    assert last.outcome == "regression"
+    accept(last)
+    assert night(make_row(recompiles=1)).outcome == "unconfirmed"
+    asked = {"request": {"threads": 4}, "hardware_key": "third-cpu", "threads": 8}
+    assert night(make_row(), **asked).outcome == "baseline-set"
+
+
+def test_what_the_first_release_adopted_is_read_without_its_accidents(night, tmp_path):
+    first = store_run(tmp_path, [make_row("a"), make_row("b", **WRONG)], day=-2)
+    second = store_run(tmp_path, [make_row("a", recompiles=1)], day=-1, hardware_key="other-cpu")
+    for number, run in enumerate((first, second)):
+        entry = {"track": ["cpu", 2, "perf_counter", "quick"], "run": run.id, "rows": None}
+        (folder := run.folder.parent / "baselines").mkdir()
+        (folder / f"2025{number}.json").write_text(
+            json.dumps(entry | {"reason": "the first night"})
+        )
+    assert night(make_row("a"), make_row("b", **WRONG)).outcome == "failing"
+    assert night(make_row("a", recompiles=1), hardware_key="other-cpu").outcome == "regression"
+
+
+def test_drift_adds_up_and_what_cannot_be_rebuilt_is_unconfirmed(night):
+    nights = [night(make_row(latency_s=1.03**day)) for day in range(3)]
+    assert [one.outcome for one in nights] == ["baseline-set", "clean", "unconfirmed"]
     assert "unconfirmed: the baseline's commit" in nights[2].verdicts[-1].reason
 
 
-def test_new_rows_are_watched_and_rows_are_accepted_one_by_one(tmp_path):
-    judged(tmp_path, 0, make_row("a"))
-    judged(tmp_path, 1, make_row("a"), make_row("b"))
+def test_new_rows_are_watched_and_rows_are_accepted_one_by_one(night):
+    night(make_row("a"))
+    night(make_row("a"), make_row("b"))
     worse = [make_row(name, recompiles=1) for name in "ab"]
-    baselines.accept_known_change(judged(tmp_path, 2, *worse).run, "known", ["*/a"])
-    verdicts = judged(tmp_path, 3, *worse).verdicts
-    assert [v.variant for v in verdicts if v.verdict == "regression"] == ["b"]
-    assert judged(tmp_path, 4, *worse, threads=64).outcome == "baseline-set"
+    accept(night(*worse), "*/a")
+    assert [v.variant for v in night(*worse).verdicts if v.verdict == "regression"] == ["b"]
+    assert night(*worse, threads=64).outcome == "baseline-set"
+
+
+def test_a_case_that_does_not_fit_is_skipped_with_its_reason(tmp_path):
+    asked = ("jagged-embedding", "--rows", "10000000000000", "--variant", "aten", *SMALL)
+    summary = bench_here("nightly", *asked, "--results", tmp_path, status=1).stdout
+    assert "No row gave a figure" in summary and "skipped: it needs about" in summary
 
 
 def test_a_rebuilt_stack_installs_torchrec_last_and_alone():
@@ -138,3 +136,28 @@ def test_a_rebuilt_stack_installs_torchrec_last_and_alone():
     first, second = rebuild.install_commands(versions, "cpu")
     assert {"torch==2.14.1", "fbgemm-gpu-cpu==1.9.0"} <= set(first)
     assert second == ["--no-deps", "torchrec==1.9.2"]
+
+
+@pytest.mark.slow
+def test_a_run_of_nights(repo):
+    def live(status=0):
+        asked = (FILE, *SMALL, "--budget", "60", "--format", "json")
+        return json.loads(bench("nightly", *asked, cwd=repo, status=status).stdout)
+
+    commit(repo, dynamic=True)
+    assert live()["outcome"] == "baseline-set"
+    (latency,) = (v for v in live()["verdicts"] if v["metric"] == "latency_s")
+    assert (latency["verdict"], latency["reason"]) == ("unchanged", None) and latency["pairs"] >= 4
+
+    culprit = commit(repo, dynamic=False)
+    commit(repo, dynamic=False)
+    verdict = live(status=1)
+    assert "size mismatch" in regressions(verdict["verdicts"])["recompiles"]["reason"]
+    assert [found["commit"] for found in verdict["culprits"]] == [culprit]
+
+    bench("accept", "--reason", "a better model", cwd=repo)
+    commit(repo, dynamic=False, seconds=0.01)
+    ((metric, found),) = regressions(live(status=1)["verdicts"]).items()
+    assert metric == "latency_s" and "confirmed" in found["reason"]
+    bench("report", cwd=repo)
+    assert (repo / "report.html").read_text().count("<title>Alert in") == 2

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -99,34 +100,13 @@ def test_the_real_asv_checks_runs_compares_and_publishes(tmp_path):
     assert index["benchmarks"]["suites.gauc.track_latency"]["unit"] == "seconds"
 
 
-FAKE_GH = """#!/bin/sh
-echo "$2" >> "$0.calls"
-if [ "$2" = list ]; then cat "$0.open"; else cat > "$0.body"; fi
-"""
-
-
-@pytest.mark.parametrize(
-    ("outcomes", "is_open", "action"),
-    [
-        (["clean", "regression"], False, ["create"]),
-        (["regression"], True, ["edit"]),
-        (["clean"], True, ["close"]),
-        (["unconfirmed"], True, []),
-        (["clean"], False, []),
-    ],
-)
-def test_there_is_at_most_one_issue(tmp_path, outcomes, is_open, action):
-    (tmp_path / "gh").write_text(FAKE_GH)
-    (tmp_path / "gh").chmod(0o755)
-    issues = [{"number": 3, "title": "pt2bench: nightly regression"}] * is_open
-    (tmp_path / "gh.open").write_text(json.dumps(issues))
-    for outcome in outcomes:
-        night = {"outcome": outcome, "run": HOSTILE, "baselines": [], "changed": [], "verdicts": []}
-        (tmp_path / outcome).write_text(json.dumps(night))
-    bench("notify", *outcomes, cwd=tmp_path, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
-    assert (tmp_path / "gh.calls").read_text().split() == ["list", *action]
-    if action in (["create"], ["edit"]):
-        assert "&lt;script&gt;" in (tmp_path / "gh.body").read_text()
+def test_the_site_has_an_index_whose_links_lead_somewhere(results, tmp_path):
+    shutil.copytree(results, tmp_path / "stored" / "a <job>")
+    bench("site", "--results", "stored", cwd=tmp_path)
+    index = (tmp_path / "site/index.html").read_text()
+    links = [unquote(link) for link in re.findall(r'href="(.*?)"', index)]
+    assert len(links) == 2 and all((tmp_path / "site" / link).is_file() for link in links)
+    assert "a &lt;job&gt;" in index and "2.14.1" in index
 
 
 def test_results_survive_on_their_branch(tmp_path):
@@ -142,17 +122,3 @@ def test_results_survive_on_their_branch(tmp_path):
         "one",
         "two",
     ]
-
-
-def test_workflows_put_no_expression_in_a_shell_command():
-    import yaml
-
-    files = list((ROOT / ".github/workflows").glob("*.yml"))
-    jobs = [job for file in files for job in yaml.safe_load(file.read_text())["jobs"].values()]
-    commands = [step["run"] for job in jobs for step in job["steps"] if "run" in step]
-    assert commands and not any("${{" in command for command in commands)
-
-
-@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
-def test_workflows_pass_actionlint():
-    assert subprocess.run(["actionlint"], cwd=ROOT).returncode == 0

@@ -137,6 +137,7 @@ def test_shards_share_a_folder_and_merge_into_one_run(tmp_path):
     assert len(json.loads(bench("show", "--results", tmp_path, "--format", "json").stdout)) == 6
 
 
+@pytest.mark.slow
 def test_missing_tools_make_only_their_rows_unsupported(tmp_path):
     for package, failure in (
         ("fbgemm_gpu", "raise OSError('undefined symbol')"),

@@ -114,6 +114,7 @@ def test_the_fused_update_survives_compile_and_a_schedule(optimizer, backend):
         assert max(event.cpu_memory_usage for event in profile.events()) < start.nbytes
 
 
+@pytest.mark.slow
 def test_jagged_compiled_meets_no_size_guard():
     step = steps.jagged_compiled(Case())
     for lengths in ([5, 9, 3], [40_000, 7], [6], [2] * 5000):

@@ -38,6 +38,7 @@ def test_training_in_bfloat16_with_checkpointing(tmp_path):
     assert [row["status"] for row in rows] == ["ok", "ok"]
 
 
+@pytest.mark.slow
 def test_fsdp_gradients_are_right_on_two_ranks(tmp_path):
     rows = by_variant(run_rows(tmp_path, *QUICKLY, "--fsdp", "--mode", "train"), world_size=2)
     assert statuses(rows) == ALL_OK | {"whole": "fallback"}

@@ -21,7 +21,9 @@ def only(*variants):
         (f"{GPT2}:decoding_with_a_static_cache", "", {"GPT2Block": 2}),
         (f"{MODELS}:t5", "", {"T5Block": 4}),
         (f"{MODELS}:bert", "--optimizer sgd --autocast float16", {"BertLayer": 2}),
-        (f"{MODELS}:resnet", "--optimizer adamw", {"ResNetBasicLayer": 5}),
+        pytest.param(
+            f"{MODELS}:resnet", "--optimizer adamw", {"ResNetBasicLayer": 5}, marks=pytest.mark.slow
+        ),
     ],
     ids=["gpt2", "dynamic cache", "static cache", "t5", "bert", "resnet"],
 )
@@ -74,7 +76,9 @@ def test_the_limit_that_was_hit_is_the_one_named(tmp_path):
         ("dispatch_by_type", "", {"per-block": "ok"}, ""),
         ("frozen_batch_norm", "--mode train", {"eager": "ok", "whole": "ok"}, ""),
         ("gradient_as_output", "--grad", {"eager": "ok"}, ""),
-        ("autocast_inside", "--backend inductor", {"whole": "ok"}, ""),
+        pytest.param(
+            "autocast_inside", "--backend inductor", {"whole": "ok"}, "", marks=pytest.mark.slow
+        ),
         ("growing_cache", "", {"eager": "ok", "whole": "ok"}, ""),
     ],
 )

@@ -224,6 +224,7 @@ def test_all_variants_ask_for_the_same_pages_unless_told(pages, monkeypatch):
     assert jagged_embedding.case.Case().pages == "small"
 
 
+@pytest.mark.slow
 def test_a_file_in_batches_keeps_its_gauc(tmp_path):
     rng = np.random.default_rng(0)
     users, labels, scores = rng.integers(30, size=120), rng.integers(2, size=120), rng.random(120)

@@ -18,7 +18,8 @@ def test_the_dynamo_flag_changes_nothing(tmp_path):
     assert [row["recompiles"] for row in run_rows(tmp_path, "kjt-compile", *variants)] == [1, 1]
 
 
-@pytest.mark.parametrize("variable_batch", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("variable_batch", [False, True])
 def test_sharded_fullgraph_needs_the_patch(tmp_path, variable_batch):
     variants = ("--variant", "fullgraph-unbacked", "--variant", "fullgraph-patched")
     rows = run_rows(

@@ -7,9 +7,11 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from pt2bench.cli import measuring, stored, surveying, tuning
+from pt2bench.cli import calibrating, ci, comparing, measuring, stored, surveying, tuning
 from pt2bench.cli.options import COMMANDS, Parser
 from pt2bench.errors import InputError, unknown
+
+MODULES = (calibrating, ci, comparing, measuring, stored, surveying, tuning)
 
 
 def usage() -> str:
@@ -37,8 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments[0] not in COMMANDS:
             raise unknown("command", arguments[0], COMMANDS)
-        defined = vars(measuring) | vars(stored) | vars(surveying) | vars(tuning)
-        command = defined[f"{arguments[0]}_command"]
+        name = f"{arguments[0]}_command"
+        command = next(getattr(module, name) for module in MODULES if hasattr(module, name))
         status = command(Parser(arguments[0]), arguments[1:])
         sys.stdout.flush()
     except BrokenPipeError:

@@ -24,13 +24,16 @@ COMMANDS = {
     "merge": "join the runs of --shard into one",
     "compare": "two stored runs: exact figures, and suspects among the times",
     "ab": "two git refs, folders or interpreters, live and in interleaved pairs",
+    "bisect": "the first commit, or interpreter, at which something got worse",
     "history": "each row across runs, with its change points",
-    "nightly": "run, store, compare with the accepted baseline, and confirm suspects",
+    "nightly": "run, store, pair every row with the accepted baseline, and bisect",
     "accept": "make a run the nightly baseline, with a reason",
     "notify": "open, update or close one GitHub issue from nightly verdicts",
+    "ci": "what the GitHub Action runs: gate a pull request, measure a night, or publish it",
+    "site": "a static site of stored runs, with asv's history and the reports",
     "report": "one HTML file that works offline",
     "export": "stored runs as asv history, or one run's samples as pyperf JSON",
-    "calibrate": "whether intervals and alerts are honest on this machine",
+    "calibrate": "whether intervals, alerts and bisection are honest on this machine",
 }
 
 
@@ -54,13 +57,23 @@ class Parser(argparse.ArgumentParser):
     def add_results(self, help: str = "default: results") -> None:
         self.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help=help)
 
-    def add_budget(self) -> None:
+    def add_budget(self, default: float = BUDGET_SECONDS) -> None:
         self.add_argument(
             "--budget",
             type=above_zero,
-            default=BUDGET_SECONDS,
+            default=default,
             metavar="SECONDS",
             help="of pairs for each row, before it is inconclusive; default: %(default).0f",
+        )
+
+    def add_expected_jobs(self) -> None:
+        self.add_argument(
+            "--expect",
+            action="extend",
+            type=lambda text: text.replace(",", " ").split(),
+            default=[],
+            metavar="JOB,...",
+            help="the jobs that must report; one that does not is an alert",
         )
 
     def add_format(self) -> None:
@@ -75,7 +88,11 @@ class Parser(argparse.ArgumentParser):
             self.add_argument("scenarios", nargs="*", metavar=shown, help="default: the core three")
         self._add_shared_options()
         self._add_scenario_flags([scenario] if scenario else argv)
-        if self.prog not in ("bench ab", "bench tune"):  # Which have rules of their own.
+        if self.prog not in (
+            "bench ab",
+            "bench bisect",
+            "bench tune",
+        ):  # Which have rules of their own.
             self._add_effort()
         options = self.parse(argv)
         if scenario and self.after_switches:
@@ -132,11 +149,12 @@ class Parser(argparse.ArgumentParser):
             )
 
     def _add_scenario_flags(self, argv: Sequence[str]) -> None:
-        named = [word for word in argv if word in BUILT_IN]
-        named += [
+        valued = [flag for flag, known in self._option_string_actions.items() if known.nargs != 0]
+        named = [
             word
             for before, word in zip(["", *argv], argv, strict=False)
-            if word.endswith(".py") and not word.startswith("-") and before not in TAKE_CODE
+            if before not in (*valued, *TAKE_CODE)
+            and (word in BUILT_IN or (word.endswith(".py") and not word.startswith("-")))
         ]
         added = {"backend", "tolerance"}
         for source in named or BUILT_IN:

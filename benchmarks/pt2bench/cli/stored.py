@@ -9,6 +9,7 @@ from pathlib import Path
 from pt2bench.cli.options import Parser
 from pt2bench.errors import InputError
 from pt2bench.jobs.notify import notify
+from pt2bench.jobs.site import build_site
 from pt2bench.report.formats import format_records, format_rows
 from pt2bench.report.history import KEYS, history_records, render_history
 from pt2bench.report.html import render_html
@@ -21,7 +22,8 @@ from pt2bench.results.outside import read_series
 from pt2bench.results.samples import read_samples
 from pt2bench.results.store import SAMPLES, find_run, read_runs, write_whole
 from pt2bench.verdicts.compare import any_regression, compare_runs
-from pt2bench.verdicts.history import change_points, series_of
+from pt2bench.verdicts.history import series_of
+from pt2bench.verdicts.steps import steps_and_drift
 
 
 def show_command(parser: Parser, argv: Sequence[str]) -> int:
@@ -104,11 +106,15 @@ def _outside(file: Path, form: str) -> str:
     steps = [
         {"series": name, **vars(step)}
         for name, values in read_series(file).items()
-        for step in change_points(values)
+        for step in steps_and_drift(values)
     ]
     if form in ("json", "csv"):
-        return format_records(steps, ("series", "index", "before", "after"), form)
-    lines = ["{series}: {before:g} → {after:g} at index {index}".format(**step) for step in steps]
+        return format_records(steps, ("series", "index", "before", "after", "kind", "until"), form)
+    shapes = {
+        "step": "{series}: {before:g} → {after:g} at index {index}",
+        "drift": "{series}: drift {before:g} → {after:g} from index {index} to {until}",
+    }
+    lines = [shapes[step["kind"]].format(**step) for step in steps]
     return "\n".join(lines) or "No change point."
 
 
@@ -145,6 +151,14 @@ def export_command(parser: Parser, argv: Sequence[str]) -> int:
     return 0
 
 
+def site_command(parser: Parser, argv: Sequence[str]) -> int:
+    parser.add_argument("-o", "--output", type=Path, default=Path("site"), metavar="DIR")
+    parser.add_results("each folder in it gets its own pages; default: results")
+    options = parser.parse(argv)
+    print(build_site(options.results, options.output))
+    return 0
+
+
 def accept_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("run", nargs="?", metavar="RUN", help="default: the latest")
@@ -159,6 +173,8 @@ def accept_command(parser: Parser, argv: Sequence[str]) -> int:
 
 
 def notify_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("verdicts", nargs="+", type=Path, metavar="VERDICT.json")
-    print(notify(parser.parse(argv).verdicts))
+    parser.add_argument("verdicts", nargs="*", type=Path, metavar="VERDICT.json")
+    parser.add_expected_jobs()
+    options = parser.parse(argv)
+    print(notify(options.verdicts, options.expect))
     return 0

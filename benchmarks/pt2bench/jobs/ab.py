@@ -1,70 +1,63 @@
-"""Live comparison: each row on two sides, in interleaved pairs of new processes."""
+"""Live comparison: every planned row on two sides."""
 
+import contextlib
 import sys
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from pt2bench.environment.devices import DEVICES
+from pt2bench.jobs.duel import Duel, Terms
 from pt2bench.jobs.run import set_up
 from pt2bench.measure.arm import Arm
-from pt2bench.measure.conclude import row_of
-from pt2bench.measure.loop import Race
-from pt2bench.measure.plan import BUDGET_SECONDS, PlannedCase, Request
+from pt2bench.measure.held_arm import arm_for
+from pt2bench.measure.plan import PlannedCase, Request, make_plan, skipped_if_too_big, too_big
 from pt2bench.measure.references import References
-from pt2bench.metrics import LATENCY
 from pt2bench.processes.sides import Side, SideSpec, open_side
-from pt2bench.results.rows import Status
-from pt2bench.verdicts import compare, sequential
-from pt2bench.verdicts.compare import Change, Verdict
+from pt2bench.scenario import Variant
+from pt2bench.verdicts.compare import Verdict
 
 
-@dataclass
-class Duel:
-    base: Arm
-    head: Arm
-    rows: int
-    """In the whole run, over which the allowed error is divided."""
-    budget: float = BUDGET_SECONDS
-    deadline: float | None = None
+class Contender:
+    """A side that is ready to run a plan. It keeps each case's right answers until told not to."""
 
-    @property
-    def ratios(self) -> list[float]:
-        pairs = zip(self.base.evidence.step_seconds, self.head.evidence.step_seconds, strict=False)
-        return [head / base for base, head in pairs]
+    def __init__(self, side: Side, plan: Sequence[PlannedCase]) -> None:
+        self.side = side
+        self._references: dict[tuple[str, str], References] = {}
+        set_up(side.pool, [self._own(planned) for planned in plan])
 
-    def _in_doubt(self, arms: Sequence[Arm]) -> Sequence[Arm]:
-        self.deadline = self.deadline or time.monotonic() + self.budget  # The cold compile is free.
-        comparable = len(arms) == 2 and not compare.different_work(*map(row_of, arms))
-        if comparable and time.monotonic() < self.deadline:
-            return [] if sequential.is_settled(self.ratios, self.rows) else arms
-        return []
+    def arm(self, planned: PlannedCase, variant: Variant) -> Arm:
+        if (key := (planned.source, planned.named.name)) not in self._references:
+            self._references[key] = References(self.side.pool)
+        return arm_for(self._own(planned), variant, self._references[key])
 
-    def run(self) -> list[Verdict]:
-        Race([self.base, self.head]).run(self._in_doubt)
-        base, head = (row_of(arm).without_paths() for arm in (self.base, self.head))
-        if reason := compare.different_work(base, head):
-            return [Verdict.not_compared(head, reason)]
-        status, *verdicts = compare.exact_verdicts(base, head)
-        if base.status == head.status and (head.is_finding or head.status == Status.UNSUPPORTED):
-            reason = f"on both sides: {head.reason}"
-            status = replace(status, verdict=Change.INCONCLUSIVE, reason=reason)
-        for verdict in compare.noisy_verdicts(base, head):
-            verdicts.append(self._paired(verdict) if verdict.metric == LATENCY.key else verdict)
-        return [status, *verdicts]
+    def forget(self) -> None:
+        while self._references:
+            self._references.popitem()[1].__exit__()
 
-    def _paired(self, latency: Verdict) -> Verdict:
-        found, pairs = sequential.decide(self.ratios, self.rows), len(self.ratios)
-        undecided = found.verdict == Change.INCONCLUSIVE
-        return replace(
-            latency,
-            verdict=found.verdict,
-            reason=f"the budget ended after {pairs} pair(s)" if undecided else None,
-            suspect=False,
-            ratio=found.ratio,
-            ratio_low=found.low,
-            ratio_high=found.high,
-            pairs=pairs,
-        )
+    def _own(self, planned: PlannedCase) -> PlannedCase:
+        named = replace(planned.named, case=self.side.case(planned.scenario, planned.named.case))
+        return replace(planned, source=self.side.source(planned.source), named=named)
+
+
+@contextlib.contextmanager
+def open_contender(
+    spec: SideSpec, request: Request, plan: Sequence[PlannedCase]
+) -> Iterator[Contender]:
+    with open_side(spec, request.device, request.thread_count) as side:
+        contender = Contender(side, plan)
+        try:
+            yield contender
+        finally:
+            contender.forget()
+
+
+def paired_plan(request: Request) -> list[PlannedCase]:
+    """Cases that do not fit in memory are marked as skipped, unless none does."""
+    device = DEVICES[request.device]
+    plan = [skipped_if_too_big(case, device, paired=True) for case in make_plan(request, True)]
+    if all(planned.skipped for planned in plan):
+        raise too_big(plan[0])
+    return plan
 
 
 @dataclass(frozen=True)
@@ -75,29 +68,33 @@ class Comparison:
 
 
 def run_ab(
-    base: SideSpec,
-    head: SideSpec,
-    request: Request,
-    plan: Sequence[PlannedCase],
-    budget: float = BUDGET_SECONDS,
-    rows: int | None = None,
+    base: SideSpec, head: SideSpec, request: Request, plan: Sequence[PlannedCase], terms: Terms
 ) -> Comparison:
-    rows = rows or sum(len(planned.variants) for planned in plan)
+    with open_contender(base, request, plan) as old, open_contender(head, request, plan) as new:
+        verdicts = compare_sides(old, new, plan, terms, every_variant=not request.variants)
+        return Comparison(verdicts, [one.side.pool.facts["versions"] for one in (old, new)])
+
+
+def compare_sides(
+    base: Contender,
+    head: Contender,
+    plan: Sequence[PlannedCase],
+    terms: Terms,
+    every_variant: bool = False,
+) -> list[Verdict]:
+    """With `every_variant`, one that only the base has is reported."""
+    terms = replace(terms, rows=max(terms.rows, sum(len(planned.variants) for planned in plan)))
     verdicts = []
-    place = (request.device, request.thread_count)
-    with open_side(base, *place) as first, open_side(head, *place) as second:
-        for side in (first, second):
-            set_up(side.pool, [_on(side, planned) for planned in plan])
-        for planned in plan:
-            with References(first.pool) as old, References(second.pool) as new:
-                cases = ((_on(first, planned), old), (_on(second, planned), new))
-                for variant in planned.variants:
-                    before, after = (Arm(case, variant, own) for case, own in cases)
-                    print(f"comparing {planned.row_name(variant)}", file=sys.stderr, flush=True)
-                    verdicts += Duel(before, after, rows, budget).run()
-        return Comparison(verdicts, [side.pool.facts["versions"] for side in (first, second)])
-
-
-def _on(side: Side, planned: PlannedCase) -> PlannedCase:
-    named = replace(planned.named, case=side.case(planned.scenario, planned.named.case))
-    return replace(planned, source=side.source(planned.source), named=named)
+    for planned in plan:
+        of_base: set[str] = set()
+        for variant in planned.variants:
+            print(f"comparing {planned.row_name(variant)}", file=sys.stderr, flush=True)
+            duel = Duel(base.arm(planned, variant), head.arm(planned, variant), terms)
+            verdicts += duel.run()
+            of_base.update(duel.arms[0].evidence.variants)
+        for name in sorted(of_base - planned.scenario.variants.keys()) if every_variant else ():
+            gone = replace(duel.rows[0], variant=name)
+            verdicts.append(Verdict.not_compared(gone, "vanished: not in head"))
+        base.forget()
+        head.forget()
+    return verdicts

@@ -1,25 +1,30 @@
-"""One night: compare a new run with the accepted baseline, and confirm suspects by pairs."""
+"""One night: set a new run against the accepted baseline, pair its rows, and bisect what broke."""
 
-import dataclasses
 import json
 import sys
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pt2bench.environment import git, rebuild
 from pt2bench.errors import InputError
-from pt2bench.jobs.ab import run_ab
-from pt2bench.measure.plan import Request, make_plan
+from pt2bench.jobs.ab import paired_plan, run_ab
+from pt2bench.jobs.bisect.session import bisect_commits
+from pt2bench.jobs.duel import Terms
+from pt2bench.measure.plan import SKIPPED, PlannedCase, Request
 from pt2bench.metrics import LATENCY
 from pt2bench.processes.sides import SideSpec
 from pt2bench.results import baselines
-from pt2bench.results.rows import scrubbed
+from pt2bench.results.rows import Row, different_work, scrubbed
 from pt2bench.results.store import NIGHTLY, Run, write_whole
-from pt2bench.verdicts import compare
-from pt2bench.verdicts.compare import Change, Verdict
+from pt2bench.verdicts import compare, sequential
+from pt2bench.verdicts.compare import ANSWER, STATUS, Change, Verdict
+from pt2bench.verdicts.night import Night
+
+BISECT_SECONDS = 900.0
 
 
 @dataclass(frozen=True)
@@ -29,102 +34,102 @@ class Confirmation:
     python: str | None = None
     """An interpreter that has the baseline's libraries."""
     rebuild_stack: bool = False
+    threshold: float = sequential.THRESHOLD
+    compile_time: bool = False
+    bisect_seconds: float = BISECT_SECONDS
+
+    def terms(self, rows: int) -> Terms:
+        return Terms(self.budget, self.threshold, self.compile_time, rows)
 
 
-@dataclass
-class Night:
-    run: Run
-    baselines: list[Run] = field(default_factory=list)
-    verdicts: list[Verdict] = field(default_factory=list)
-
-    @property
-    def outcome(self) -> str:
-        if not self.baselines:
-            return "baseline-set"
-        if compare.any_regression(self.verdicts):
-            return "regression"
-        doubted = any(v.suspect and v.metric == LATENCY.key for v in self.verdicts)
-        return "unconfirmed" if doubted else "clean"
-
-    @property
-    def changed(self) -> list[str]:
-        pairs = (self.run.manifest.changes_since(base.manifest) for base in self.baselines)
-        return list(dict.fromkeys(change for changes in pairs for change in changes))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "outcome": self.outcome,
-            "run": self.run.id,
-            "baselines": [run.id for run in self.baselines],
-            "changed": self.changed,
-            "failing": [f"{r.name}: {r.status}: {r.reason}" for r in self.run.rows if r.is_finding],
-            "verdicts": [vars(verdict) for verdict in self.verdicts],
-        }
-
-
-def judge(run: Run, request: Request, confirmation: Confirmation) -> Night:
-    accepted = baselines.baseline_for(run)
-    night = Night(run, list({held.id: held for held in accepted.values()}.values()))
-    rows = [row for held in night.baselines for row in held.rows if accepted.get(row.name) is held]
-    if accepted:
-        night.verdicts = compare.compare_rows(rows, run.rows, None)
-    for held in night.baselines:
-        doubts = [
-            verdict
-            for verdict in night.verdicts
-            if verdict.metric == LATENCY.key
-            and accepted[verdict.row_name] is held
-            and (verdict.suspect or confirmation.every_row)
-        ]
-        settled = _confirm(doubts, held, run, request, confirmation) if doubts else []
-        for doubt, verdict in zip(doubts, settled, strict=True):
-            night.verdicts[night.verdicts.index(doubt)] = verdict
-    write_whole(run.folder / NIGHTLY, json.dumps(night.to_dict(), indent=1) + "\n")
-    if not accepted:
-        baselines.accept(run, "the first night")
-    # A new or redefined row would otherwise go unwatched until someone accepted a run.
-    measured = {row.name for row in run.rows}
-    if fresh := [
-        v.row_name for v in night.verdicts if v.metric == "row" and v.row_name in measured
-    ]:
-        baselines.accept(run, "first seen", fresh)
+def judge(run: Run, request: Request, how: Confirmation, job: str | None = None) -> Night:
+    baseline = baselines.baseline_for(run)
+    night = Night(run, baseline, job or run.folder.resolve().parents[1].name)
+    for held in baseline.runs:
+        rows = [one.row for one in baseline.rows.values() if one.run is held]
+        night.verdicts += _against(held, rows, run, request, how)
+    if baseline.rows:
+        new = [row for row in run.rows if row.name not in baseline.rows]
+        night.verdicts += compare.compare_rows([], new, None)
+    _store(night)  # Before the bisection, which a job's time limit may cut short.
+    adopted = [row.name for row in run.rows if baseline.would_adopt(row)]
+    if adopted and night.has_a_figure and not baseline.lost:
+        reason = baselines.FIRST_SEEN if baseline.rows else baselines.FIRST_NIGHT
+        baselines.accept(run, reason, adopted, automatic=True)
+    night.culprits += _culprits(night, request, how)
+    _store(night)
     return night
 
 
-def _confirm(
-    doubts: Sequence[Verdict], baseline: Run, run: Run, request: Request, how: Confirmation
+def _store(night: Night) -> None:
+    write_whole(night.run.folder / NIGHTLY, json.dumps(night.to_dict(), indent=1) + "\n")
+
+
+def _against(
+    baseline: Run, rows: Sequence[Row], run: Run, request: Request, how: Confirmation
 ) -> list[Verdict]:
+    """Statuses and counts are set against the stored rows, and the rest against a live base."""
+    before = {row.name: row for row in rows}
+    after = {row.name: row for row in run.rows if row.name in before}
+    conditions = run.manifest.other_conditions(baseline.manifest)
+    stored = compare.compare_rows(rows, list(after.values()), conditions)
+    verdicts = {(verdict.row_name, verdict.metric): verdict for verdict in stored}
+    for name, row in after.items():
+        if (name, STATUS) in verdicts and not (row.reason or "").startswith(SKIPPED):
+            verdicts[name, STATUS] = compare.status_verdict(before[name], row)
+    doubted = {v.row_name for v in stored if v.metric == LATENCY.key and v.verdict != "unchanged"}
+    names = {
+        name
+        for name, row in after.items()
+        if (how.every_row or name in doubted)
+        and (row.ran and before[name].ran and not different_work(before[name], row))
+    }
     try:
-        paired = _paired_verdicts({doubt.row_name for doubt in doubts}, baseline, run, request, how)
+        paired = _paired_verdicts(names, baseline, run, request, how) if names else []
     except InputError as error:
-        paired, obstacle = {}, scrubbed(str(error))
+        paired, obstacle = [], scrubbed(str(error))
     else:
         obstacle = "it could not be timed on both sides"
-    settled = []
-    for doubt in doubts:
-        result = paired.get(doubt.row_name) or dataclasses.replace(
-            doubt, verdict=Change.INCONCLUSIVE, reason=obstacle
-        )
-        undecided = result.verdict == Change.INCONCLUSIVE
-        reason = f"unconfirmed: {result.reason}" if undecided else "confirmed by a paired run"
-        suspect = undecided and doubt.suspect
-        settled.append(dataclasses.replace(result, reason=reason, suspect=suspect))
-    return settled
+    for verdict in paired:
+        known = verdicts.get(key := (verdict.row_name, verdict.metric))
+        if verdict.pairs or verdict.metric == ANSWER:
+            verdicts[key] = _worded(verdict, known)
+        elif known and known.verdict == Change.INCONCLUSIVE and known.reason == conditions:
+            verdicts[key] = verdict  # Such as the peak, when the hardware has changed.
+        elif verdict.metric == STATUS and verdict.verdict == Change.REGRESSION:
+            verdicts[key] = verdict
+    for name in names:
+        if (time_of := verdicts.get(key := (name, LATENCY.key))) and not time_of.pairs:
+            undecided = replace(time_of, verdict=Change.INCONCLUSIVE, reason=obstacle)
+            verdicts[key] = _worded(undecided, time_of)
+    return list(verdicts.values())
+
+
+def _worded(live: Verdict, stored: Verdict | None) -> Verdict:
+    if live.verdict == Change.INCONCLUSIVE:
+        suspect = bool(stored and stored.suspect)
+        return replace(live, reason=f"unconfirmed: {live.reason}", suspect=suspect)
+    if live.pairs and live.verdict != Change.UNCHANGED:
+        return replace(live, reason="confirmed by a paired run")
+    return live
+
+
+def _plan_of(names: Collection[str], request: Request) -> list[PlannedCase]:
+    chosen = (
+        replace(case, variants=[v for v in case.variants if scrubbed(case.row_name(v)) in names])
+        for case in paired_plan(request)
+    )
+    return [case for case in chosen if case.variants]
 
 
 def _paired_verdicts(
     names: set[str], baseline: Run, run: Run, request: Request, how: Confirmation
-) -> dict[str, Verdict]:
+) -> list[Verdict]:
     commit, versions = baseline.manifest.commit, baseline.manifest.versions
     if baseline.manifest.dirty:
         raise InputError("the baseline was measured with uncommitted changes")
     if not (commit and git.commit_of(commit)):
         raise InputError("the baseline's commit is not in this repository")
-    chosen = (
-        dataclasses.replace(case, variants=[v for v in case.variants if case.row_name(v) in names])
-        for case in make_plan(request)
-    )
-    plan = [case for case in chosen if case.variants]
     with tempfile.TemporaryDirectory(prefix="pt2bench-stack-") as folder:
         if rebuild.same_stack(versions, run.manifest.versions):
             python = sys.executable
@@ -137,7 +142,29 @@ def _paired_verdicts(
                 "the baseline had other libraries; see --baseline-python and --rebuild-stack"
             )
         base = SideSpec(commit=commit, python=python, borrows_untracked=False)
-        comparison = run_ab(base, SideSpec(), request, plan, how.budget)
+        terms = how.terms(rows=len(run.rows))
+        comparison = run_ab(base, SideSpec(), request, _plan_of(names, request), terms)
     if not rebuild.same_stack(versions, comparison.versions[0]):
         raise InputError("the interpreter for the baseline does not have the baseline's libraries")
-    return {v.row_name: v for v in comparison.verdicts if v.metric == LATENCY.key}
+    return comparison.verdicts
+
+
+def _culprits(night: Night, request: Request, how: Confirmation) -> Iterator[dict[str, Any]]:
+    """A row of each case at a time, since one commit tends to break a case's rows together."""
+    deadline, bad = time.monotonic() + how.bisect_seconds, night.run.manifest.commit
+    by_case: dict[tuple[str, str], list[str]] = {}
+    for verdict in night.verdicts:
+        rows = by_case.setdefault((verdict.scenario, verdict.case), [])
+        if verdict.verdict == Change.REGRESSION and verdict.row_name not in rows:
+            rows.append(verdict.row_name)
+    turns = sorted((turn, name) for rows in by_case.values() for turn, name in enumerate(rows))
+    for _, name in turns:
+        good = night.baseline.rows[name].run.manifest.commit
+        if not (good and bad and good != bad and (left := deadline - time.monotonic()) > 0):
+            continue
+        try:
+            plan = _plan_of([name], request)
+            found = vars(bisect_commits(good, bad, request, plan, how.terms(rows=1), left))
+        except InputError as error:
+            found = {"commit": None, "reason": str(error)}
+        yield found | {"row": name, "reason": scrubbed(found["reason"])}

@@ -19,7 +19,7 @@ from pt2bench.errors import InputError
 from pt2bench.jobs import resume
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.conclude import row_of, rows_of
-from pt2bench.measure.held_arm import HeldArm
+from pt2bench.measure.held_arm import arm_for
 from pt2bench.measure.loop import Race
 from pt2bench.measure.plan import PlannedCase, Request, make_plan
 from pt2bench.measure.references import References
@@ -43,11 +43,12 @@ def run_session(
     on_scenario: Callable[[Sequence[Row], Request], None] = lambda *_: None,
     *,
     resuming: bool = False,
+    skipping: bool = False,
 ) -> Run:
     """Measure and store. `on_scenario` gets each scenario's rows, also when it is cut short."""
     clock = WallClock()
     earlier, request = resume.interrupted_run(request, results) if resuming else (None, request)
-    plan = make_plan(request)
+    plan = make_plan(request, skipping)
     writer = RunWriter(results, render=render_run)
     with contextlib.ExitStack() as stack:
         stack.callback(writer.release)
@@ -130,8 +131,7 @@ def measure_case(
 ) -> None:
     clock = clock or WallClock()
     with References(pool) as references:
-        kind = HeldArm if planned.scenario.is_built_once(planned.named.case) else Arm
-        arms = [kind(planned, variant, references) for variant in planned.variants]
+        arms = [arm_for(planned, variant, references) for variant in planned.variants]
         rule = UntilKnown(arms)
         Race(arms, clock, lambda arm: on_rows([row_of(arm)], {})).run(rule)
         timed = [arm for arm in arms if arm.has_time]

@@ -26,6 +26,10 @@ class Evidence:
     scenario_version: int
     failure: Failure | None = None
     has_reference: bool = True
+    answers: str | None = None
+    """The place of those that it was checked against."""
+    variants: list[str] = field(default_factory=list)
+    """All that the worker's copy of the scenario has for this case."""
     counts: Message = field(default_factory=dict)
     """Of the process that compiled most."""
     figures: Message = field(default_factory=dict)
@@ -79,6 +83,7 @@ class Arm:
             seen.figures["threads"] = reply["threads"]
         compile_s = reply["compile_s"]
         seen.scenario_version, seen.batches = reply["scenario_version"], reply.get("batches", 1)
+        seen.variants = reply.get("variants", [])
         if compile_s:
             state = "warm" if seen.compile_seconds else "cold"
             seen.figures[f"{state}_cache_hits"] = reply["cache_hits"]
@@ -181,7 +186,8 @@ class Arm:
 
     def _fork(self, parent: Parent | None = None) -> Message:
         """Fork a worker, and give the arguments that tell it its job."""
-        if problem := self.pool.problem(self.planned.needs(self.variant, self.pool.device)):
+        needs = self.planned.needs(self.variant, self.pool.device)
+        if problem := self.planned.skipped or self.pool.problem(needs):
             raise Failure("unsupported", problem)
         job = self.job()
         try:
@@ -189,7 +195,7 @@ class Arm:
         except Failure:
             self.evidence.has_reference = False
             raise
-        self.evidence.bytes_moved = answers["bytes_moved"]
+        self.evidence.bytes_moved, self.evidence.answers = answers["bytes_moved"], answers["file"]
         self._worker = self._spawn(self.interpreted, parent)
         if self.variant.compiled and not self.pool.device.survives_fork:
             self._worker.call("warm_up", backend=self.planned.backend)

@@ -3,6 +3,9 @@
 import time
 
 from pt2bench.measure.arm import WARM_GENERATION, Arm
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.references import References
+from pt2bench.scenario import Variant
 
 
 class HeldArm(Arm):
@@ -29,3 +32,8 @@ class HeldArm(Arm):
 
     def _is_worth_retiring(self, generation: int) -> bool:
         return False
+
+
+def arm_for(planned: PlannedCase, variant: Variant, references: References) -> Arm:
+    kind = HeldArm if planned.scenario.is_built_once(planned.named.case) else Arm
+    return kind(planned, variant, references)

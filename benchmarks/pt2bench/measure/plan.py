@@ -51,6 +51,7 @@ PRESETS = {
 USUAL_COLD_SECONDS = 30
 MOST_BUDGET = 1800.0
 PATIENCE = 4  # For a --precision that comes without a --budget.
+SKIPPED = "skipped: it "
 WORKER_BYTES = 150 << 20
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
@@ -112,6 +113,8 @@ class PlannedCase:
     effort: Effort
     tolerance: float | None = None
     """From `--tolerance`, for a scenario whose case has no such field."""
+    skipped: str | None = None
+    """Why each of its rows is `unsupported` without being tried."""
 
     @property
     def ranks(self) -> int | None:
@@ -135,7 +138,8 @@ class PlannedCase:
         return [*device.needs, *variant.needs, *[f"backend:{self.backend}"] * variant.compiled]
 
 
-def make_plan(request: Request) -> list[PlannedCase]:
+def make_plan(request: Request, skipping: bool = False) -> list[PlannedCase]:
+    """A case that does not fit in memory is refused, or with `skipping` is marked."""
     _validate_options(request)
     scenarios = {source: load_scenario(source) for source in request.scenarios or _default(request)}
     if len({scenario.name for scenario in scenarios.values()}) < len(scenarios):
@@ -163,8 +167,10 @@ def make_plan(request: Request) -> list[PlannedCase]:
     plan = _narrowed(plan, request.cases)
     if request.shard:
         plan = plan[request.shard[0] - 1 :: request.shard[1]]
+    plan = [skipped_if_too_big(planned, DEVICES[request.device]) for planned in plan]
     for planned in plan:
-        _refuse_if_too_big(planned, DEVICES[request.device])
+        if planned.skipped and not skipping:
+            raise too_big(planned)
         if planned.ranks and torchrun_world_size() not in (None, planned.ranks):
             raise InputError(
                 f"torchrun started {torchrun_world_size()} ranks; leave out --world-size"
@@ -237,16 +243,24 @@ def _narrowed(plan: list[PlannedCase], names: Sequence[str]) -> list[PlannedCase
     return [planned for planned in plan if not names or answers_to(planned) & set(names)]
 
 
-def _refuse_if_too_big(planned: PlannedCase, device: Device) -> None:
-    # Timed variants are alive together, so that their rounds can interleave.
-    alive = sum(variant.timed and not variant.interpreted for variant in planned.variants)
+def skipped_if_too_big(planned: PlannedCase, device: Device, paired: bool = False) -> PlannedCase:
+    # Timed variants are alive together, so that their rounds can interleave; or else one variant's
+    # two sides are, which share nothing.
+    alive = 2 if paired else sum(v.timed and not v.interpreted for v in planned.variants)
     each = planned.scenario.footprint_of(planned.named.case)
-    shared = planned.scenario.shared_of(planned.named.case)
+    shared = 0 if paired else planned.scenario.shared_of(planned.named.case)
     needed = shared + (each - shared) * max(alive, 1)
     needed += WORKER_BYTES * alive * (planned.ranks or 0) * (not torchrun_world_size())
-    if needed > (available := device.free_bytes()):
-        raise InputError(
-            f"{planned.scenario.name} '{planned.named.name}' needs about {human_bytes(needed)} for "
-            f"{alive} variant(s) and {human_bytes(available)} is free; shrink the case or pick "
-            "fewer with --variant"
-        )
+    if needed <= (available := device.free_bytes()):
+        return replace(planned, skipped=None)
+    copies = f"{alive} {'sides' if paired else 'variant(s)'}"
+    lack = f"needs about {human_bytes(needed)} for {copies} and {human_bytes(available)} is free"
+    return replace(planned, skipped=SKIPPED + lack)
+
+
+def too_big(planned: PlannedCase) -> InputError:
+    lack = (planned.skipped or "").removeprefix(SKIPPED)
+    return InputError(
+        f"{planned.scenario.name} '{planned.named.name}' {lack}; shrink the case or pick fewer "
+        "with --variant"
+    )

@@ -22,6 +22,8 @@ class References:
         self._streams: dict[str, str] = {}
         self._shared: list[int] = []
         self._recorded: dict[Hashable, Message | Failure] = {}
+        self.compared: dict[tuple[str, ...], str | None] = {}
+        """By the places of two sides' answers, how they differ."""
 
     def __enter__(self) -> "References":
         return self

@@ -47,6 +47,12 @@ class SideSpec:
             f"'{text}' is not a git ref of this repository, a folder or an interpreter"
         )
 
+    @classmethod
+    def of_interpreter(cls, text: str) -> "SideSpec":
+        if (spec := cls.parse(text)).commit or spec.folder:
+            raise InputError(f"'{text}' is not an interpreter or a virtual environment")
+        return spec
+
 
 @dataclass(frozen=True)
 class Side:

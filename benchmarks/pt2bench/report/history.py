@@ -31,6 +31,9 @@ def history_records(series: Sequence[Series]) -> list[dict[str, Any]]:
 def describe_change(change: dict[str, Any]) -> str:
     before, after = (human_figure(change[key], change["unit"]) for key in ("before", "after"))
     cause = ", ".join(change["changed"]) or "same commit and libraries"
+    if change["until"]:
+        span = f"from {change['run']} to {change['until']}"
+        return f"{change['metric']} drift {before} → {after} {span} ({cause})"
     return f"{change['metric']} {before} → {after} at {change['run']} ({cause})"
 
 

@@ -50,14 +50,22 @@ class LogScale:
         return [mark for mark in marks if self.least <= mark <= self.most]
 
 
-def render_html(shown: Run, runs: Sequence[Run]) -> str:
-    environment = jinja2.Environment(
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
+
+
+def render_index(entries: Sequence[dict[str, Any]]) -> str:
+    return _environment().get_template("index.html.jinja").render(entries=entries)
+
+
+def render_html(shown: Run, runs: Sequence[Run]) -> str:
+    environment = _environment()
     environment.filters |= {"seconds": units.human_seconds, "bytes": units.human_bytes}
     environment.filters["apply"] = lambda row, show: show(row)
     environment.filters["versus"] = _versus

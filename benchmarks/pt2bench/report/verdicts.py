@@ -1,5 +1,6 @@
-"""Verdicts as a terminal table, Markdown, CSV or JSON, and the nightly summary."""
+"""Verdicts as a terminal table, Markdown, CSV or JSON, led by what they come to."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,17 +9,31 @@ from pt2bench.report.formats import format_records, markdown_table, markdown_tex
 from pt2bench.report.table import fitted, wrapped
 from pt2bench.units import MISSING, human_figure
 from pt2bench.verdicts.compare import VERDICT_KEYS, Change, Verdict
+from pt2bench.verdicts.outcomes import RowOutcome, by_row
 
 HEADERS = ("scenario", "case", "variant", "metric", "verdict", "base", "head", "ratio")
-OUTCOMES = {
-    "baseline-set": "First night: this run set the baseline.",
-    "clean": "No regression.",
-    "unconfirmed": "No confirmed regression. Some suspects are unconfirmed.",
-    "regression": 'Regression. If it is intended, run `bench accept --reason "..."`.',
+HEADLINES = {
+    RowOutcome.REGRESSED: "Regression",
+    RowOutcome.FAILING: "Failing",
+    RowOutcome.NOT_COMPARED: "No regression was found, but not every row was compared",
+    RowOutcome.INCONCLUSIVE: "No regression was found, but not every row was settled",
 }
 
 
-def format_verdicts(verdicts: Sequence[Verdict], form: str) -> str:
+def row_counts(verdicts: Sequence[Verdict]) -> str:
+    counts = Counter(by_row(verdicts).values())
+    parts = ", ".join(f"{counts[name]} {name}" for name in RowOutcome if counts[name])
+    return f"Of {counts.total()} row{'s' * (counts.total() != 1)}: {parts or 'none'}."
+
+
+def headline(verdicts: Sequence[Verdict]) -> str:
+    found = by_row(verdicts).values()
+    words = next((HEADLINES[name] for name in HEADLINES if name in found), "No regression")
+    return f"{words}. {row_counts(verdicts)}"
+
+
+def format_verdicts(verdicts: Sequence[Verdict], form: str, lead: str | None = None) -> str:
+    """`lead` replaces the headline."""
     if form in ("json", "csv"):
         return format_records([vars(verdict) for verdict in verdicts], VERDICT_KEYS, form)
     # An unchanged figure is news only when pairs were run to establish it.
@@ -26,15 +41,14 @@ def format_verdicts(verdicts: Sequence[Verdict], form: str) -> str:
         verdict for verdict in verdicts if verdict.verdict != Change.UNCHANGED or verdict.pairs
     ]
     shown.sort(key=lambda verdict: list(Change).index(verdict.verdict))
-    counts = Counter(verdict.verdict for verdict in verdicts)
-    total = ", ".join(f"{counts[name]} {name}" for name in Change) + "."
+    lead = headline(verdicts) if lead is None else lead
     lines, notes = list(map(_cells, shown)), _notes(shown)
     if form == "markdown":
         table = markdown_table(HEADERS, lines) if lines else ""
         bullets = "\n".join(f"- {markdown_text(note)}" for note in notes)
-        return "\n\n".join(filter(None, [table, bullets, total]))
+        return "\n\n".join(filter(None, [markdown_text(lead), table, bullets]))
     tables = [fitted(HEADERS, lines, text_columns=5)] if lines else []
-    return "\n".join([*tables, *(wrapped(note, indent="  ") for note in notes), total])
+    return "\n".join([wrapped(lead), *tables, *(wrapped(note, indent="  ") for note in notes)])
 
 
 def _cells(verdict: Verdict) -> list[str]:
@@ -47,28 +61,35 @@ def _cells(verdict: Verdict) -> list[str]:
 
 
 def _notes(verdicts: Sequence[Verdict]) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
+    by_reason: dict[str, dict[str, list[str]]] = {}
     for verdict in verdicts:
         if verdict.reason:
-            by_reason.setdefault(verdict.reason, []).append(f"{verdict.row_name} {verdict.metric}")
-    return [
-        f"{', '.join(names) if len(names) <= 3 else f'{len(names)} figures'}: {reason}"
-        for reason, names in by_reason.items()
-    ]
+            rows = by_reason.setdefault(verdict.reason, {})
+            rows.setdefault(verdict.row_name, []).append(verdict.metric)
+    notes = []
+    for reason, rows in by_reason.items():
+        names = ", ".join(f"{row} {' and '.join(metrics)}" for row, metrics in rows.items())
+        notes.append(f"{names if len(rows) <= 3 else f'{len(rows)} rows'}: {reason}")
+    return notes
 
 
-def night_markdown(night: Mapping[str, Any]) -> str:
-    parts = [f"## pt2bench nightly, run {markdown_text(night['run'])}", OUTCOMES[night["outcome"]]]
-    if night["baselines"]:
-        changed = ", ".join(night["changed"]) or "neither the commit nor a library"
-        parts.append(
-            markdown_text(f"Baseline: {', '.join(night['baselines'])}. Changed: {changed}.")
-        )
-        parts.append(
-            format_verdicts([Verdict(**stored) for stored in night["verdicts"]], "markdown")
-        )
-    if failing := night.get("failing"):
-        parts.append(
-            "Rows that fail:\n\n" + "\n".join(f"- {markdown_text(row)}" for row in failing)
-        )
-    return "\n\n".join(parts)
+def culprit_sentence(found: Mapping[str, Any]) -> str:
+    """Of what `bench bisect --format json` gives."""
+    if found["commit"]:
+        return f"{found['commit']} is the first bad commit: {found['subject']}"
+    if found.get("python"):
+        return f"{found['python']} is the first bad interpreter."
+    sentence = f"No culprit is named, because {found['reason']}."
+    if left := found.get("range"):
+        count = len(left["candidates"])
+        sentence += f" That leaves {count} after {left['good']}, up to {left['bad']}."
+    return sentence
+
+
+def format_finding(found: Mapping[str, Any], form: str) -> str:
+    if form == "json":
+        return json.dumps(found, indent=1)
+    if form == "csv":
+        return format_records([found], list(found), form)
+    verdicts = [Verdict(**stored) for stored in found["verdicts"]]
+    return format_verdicts(verdicts, form, culprit_sentence(found))

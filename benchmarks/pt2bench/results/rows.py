@@ -67,6 +67,11 @@ class Row:
         return self.status in FAILURES and self.status != self.expected
 
     @property
+    def ran(self) -> bool:
+        """And gave the right answer."""
+        return self.status not in (*FAILURES, Status.UNSUPPORTED)
+
+    @property
     def within_noise(self) -> bool:
         if self.speedup_low is None or self.speedup_high is None:
             return False
@@ -89,6 +94,15 @@ class Row:
 
 
 KEYS = tuple(column.name for column in dataclasses.fields(Row))
+
+
+def different_work(base: Row, head: Row) -> str | None:
+    if base.scenario_version != head.scenario_version:
+        return f"not compared: scenario version {base.scenario_version} → {head.scenario_version}"
+    # A parameter that only one side has was added later, with a default that changes nothing.
+    if changed := [k for k in base.params if k in head.params and base.params[k] != head.params[k]]:
+        return f"not compared: different {', '.join(changed)}"
+    return None
 
 
 def scrubbed(value: Any) -> Any:

@@ -6,10 +6,12 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pt2bench.metrics import LATENCY, Metric
-from pt2bench.results.rows import FAILURES, Row, Status
+from pt2bench.results.rows import FAILURES, Row, Status, different_work
 from pt2bench.results.store import Run
 
 STATUS_RANK = {status: min(rank, 4) for rank, status in enumerate(Status)}  # Failures are equal.
+# What a verdict can be about, besides a figure.
+ROW, STATUS, ANSWER = "row", "status", "answer"
 
 
 class Change(enum.StrEnum):
@@ -52,7 +54,14 @@ class Verdict:
 
     @classmethod
     def not_compared(cls, row: Row, reason: str, **rest: Any) -> "Verdict":
-        return cls.on(row, "row", Change.INCONCLUSIVE, reason=reason, **rest)
+        return cls.on(row, ROW, Change.INCONCLUSIVE, reason=reason, **rest)
+
+    @classmethod
+    def redefined(cls, row: Row, reason: str) -> "Verdict":
+        """A raised version is no excuse for failing."""
+        if not row.is_finding:
+            return cls.not_compared(row, reason)
+        return cls.not_compared(row, f"{reason}; {row.reason}", head=row.status)
 
 
 VERDICT_KEYS = tuple(field.name for field in fields(Verdict))
@@ -74,7 +83,7 @@ def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | Non
         if (old := before.pop(row.name, None)) is None:
             verdicts.append(Verdict.not_compared(row, "new", head=row.status))
         elif reason := different_work(old, row):
-            verdicts.append(Verdict.not_compared(row, reason))
+            verdicts.append(Verdict.redefined(row, reason))
         else:
             for verdict in (*exact_verdicts(old, row), *noisy_verdicts(old, row)):
                 if conditions and _depends_on_the_machine(verdict, row):
@@ -88,23 +97,14 @@ def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | Non
 
 
 def _depends_on_the_machine(verdict: Verdict, row: Row) -> bool:
-    if verdict.metric == "status":
+    if verdict.metric == STATUS:
         statuses = {verdict.base, verdict.head}
         return len(statuses) > 1 and not statuses.isdisjoint({Status.CHECKED, Status.UNSUPPORTED})
     return any(metric.key == verdict.metric and not metric.portable for metric in row.all_metrics)
 
 
-def different_work(base: Row, head: Row) -> str | None:
-    if base.scenario_version != head.scenario_version:
-        return f"not compared: scenario version {base.scenario_version} → {head.scenario_version}"
-    # A parameter that only one side has was added later, with a default that changes nothing.
-    if changed := [k for k in base.params if k in head.params and base.params[k] != head.params[k]]:
-        return f"not compared: different {', '.join(changed)}"
-    return None
-
-
 def exact_verdicts(base: Row, head: Row) -> Iterator[Verdict]:
-    status = _status(base, head)
+    status = status_verdict(base, head)
     yield status
     statuses = {base.status, head.status}
     if Status.UNSUPPORTED in statuses or statuses <= set(FAILURES):
@@ -117,14 +117,14 @@ def exact_verdicts(base: Row, head: Row) -> Iterator[Verdict]:
             yield verdict
 
 
-def _status(base: Row, head: Row) -> Verdict:
+def status_verdict(base: Row, head: Row) -> Verdict:
     change = Change.of(STATUS_RANK[head.status] - STATUS_RANK[base.status])
     became_runnable = base.status == Status.UNSUPPORTED and head.status == head.expected
     if base.status != head.status and (change == Change.UNCHANGED or became_runnable):
         new_finding = head.is_finding and not base.is_finding
         change = Change.REGRESSION if new_finding else Change.INCONCLUSIVE
     reason = None if change == Change.UNCHANGED else head.reason
-    return Verdict.on(head, "status", change, base=base.status, head=head.status, reason=reason)
+    return Verdict.on(head, STATUS, change, base=base.status, head=head.status, reason=reason)
 
 
 def _figure(metric: Metric, base: Row, head: Row) -> Verdict | None:

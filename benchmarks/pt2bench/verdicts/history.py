@@ -1,51 +1,17 @@
 """Each row's figures across runs, and the runs at which they changed."""
 
-import itertools
 import json
-import math
-import statistics
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pt2bench.metrics import LATENCY, WARM
-from pt2bench.results.rows import Row
+from pt2bench.metrics import WARM
+from pt2bench.results.rows import Row, different_work
 from pt2bench.results.store import Run
 from pt2bench.verdicts import compare
+from pt2bench.verdicts.steps import change_points, steps_and_drift
 
-LEAST_POINTS = 3
-LEAST_NOISE = 0.002
-
-
-@dataclass(frozen=True)
-class Step:
-    index: int
-    """The first point at the new level."""
-    before: float
-    after: float
-
-
-def change_points(values: Sequence[float], least: float = 1 + LATENCY.slack) -> list[Step]:
-    """Lasting steps of at least the ratio `least` in positive values, by asv's robust detector."""
-    from asv.step_detect import solve_potts_approx
-
-    if len(values) < 2 * LEAST_POINTS:
-        return []
-    logs = [math.log(value) for value in values]
-    # asv's own search for the cost of a step is twenty times slower than estimating the noise.
-    noise = statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))
-    cost = 2 * max(noise, LEAST_NOISE) * math.log(len(logs))
-    ends, _, _ = solve_potts_approx(logs, [1.0] * len(logs), gamma=cost)
-    levels = [
-        (first, statistics.median(values[first:last]))
-        for first, last in itertools.pairwise([0, *ends])
-        if last - first >= LEAST_POINTS  # A shorter one is a blip.
-    ]
-    return [
-        Step(index, before, after)
-        for (_, before), (index, after) in itertools.pairwise(levels)
-        if max(after / before, before / after) >= least
-    ]
+__all__ = ["Series", "change_points", "series_of"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +25,9 @@ class ChangePoint:
     worse: bool
     changed: list[str]
     """What differs from the run before: the commit, torch, Triton, fbgemm."""
+    kind: str = "step"
+    """Or `drift`, which goes on until the run `until`; `changed` then spans it all."""
+    until: str | None = None
 
 
 @dataclass
@@ -82,10 +51,15 @@ class Series:
                 continue
             values = [row.figure(metric.key) for row in self.rows]
             known = [at for at, v in enumerate(values) if isinstance(v, int | float) and v > 0]
-            for step in change_points([values[at] for at in known], 1 + metric.slack):
+            for step in steps_and_drift([values[at] for at in known], 1 + metric.slack):
                 worse = (step.after > step.before) == (metric.worse == "higher")
                 figures = (metric.key, step.before, step.after, metric.unit, worse)
-                yield self._point(known[step.index - 1], known[step.index], figures)
+                point = self._point(known[step.index - 1], known[step.index], figures)
+                if step.until:
+                    last = self.runs[known[step.until]]
+                    changed = last.manifest.changes_since(self.runs[known[step.index - 1]].manifest)
+                    point = replace(point, changed=changed, kind=step.kind, until=last.id)
+                yield point
 
     def _exact_changes(self) -> Iterator[ChangePoint]:
         facts = list(map(_exact_facts, self.rows))
@@ -116,7 +90,7 @@ def series_of(runs: Iterable[Run]) -> list[Series]:
         conditions = json.dumps(run.manifest.conditions)
         for row in run.rows:
             rivals = by_name.setdefault(conditions + row.name, [])
-            fitting = (one for one in rivals if not compare.different_work(one.rows[-1], row))
+            fitting = (one for one in rivals if not different_work(one.rows[-1], row))
             if (series := next(fitting, None)) is None:
                 rivals.append(series := Series())
             series.runs.append(run)

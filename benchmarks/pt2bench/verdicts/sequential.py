@@ -12,12 +12,13 @@ from pt2bench.measure.intervals import estimate
 from pt2bench.verdicts.compare import Change
 
 FALSE_ALARMS_PER_RUN = 0.01
-LOOKS = (4, 6, 9, 13, 19, 28, 42, 64)
-LEAST_CHANGE = 1.05
-# Two copies of one program can differ by this much for good, through their memory layout.
-LAYOUT_BIAS = 1.02
+LOOKS = (4, 6, 9, 13, 19, 28, 42, 64, 96, 144, 216, 324)
+THRESHOLD = 0.05
+# These two are shares of the threshold. Two copies of one program can differ a little for good,
+# through their memory layout, so a change must be shown to exceed the first.
+BEYOND_BIAS = 0.4
 # `unchanged` means that a change of this size is ruled out, at `MISS_PER_LOOK`.
-RULED_OUT = 1.08
+RULED_OUT = 1.4
 MISS_PER_LOOK = 0.005
 
 
@@ -30,30 +31,34 @@ class Decision:
     """With `low`, an ordinary 95% interval."""
 
 
-def decide(ratios: Sequence[float], rows: int) -> Decision:
+def decide(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> Decision:
     """Call it at a count in `LOOKS`, or once more in place of the next when the budget ends."""
     ratio = statistics.geometric_mean(ratios)
     if len(ratios) < LOOKS[0]:
         return Decision(Change.INCONCLUSIVE, ratio)
     _, low, high = estimate(ratios, FALSE_ALARMS_PER_RUN / (rows * len(LOOKS)))
     _, least, most = estimate(ratios, MISS_PER_LOOK)
+    change, bias, ruled_out = (1 + share * threshold for share in (1, BEYOND_BIAS, RULED_OUT))
     verdict = Change.INCONCLUSIVE
-    if ratio > LEAST_CHANGE and low > LAYOUT_BIAS:
+    if ratio > change and low > bias:
         verdict = Change.REGRESSION
-    elif ratio < 1 / LEAST_CHANGE and high < 1 / LAYOUT_BIAS:
+    elif ratio < 1 / change and high < 1 / bias:
         verdict = Change.IMPROVEMENT
-    elif 1 / LEAST_CHANGE <= ratio <= LEAST_CHANGE and least > 1 / RULED_OUT and most < RULED_OUT:
+    elif 1 / change <= ratio <= change and least > 1 / ruled_out and most < ruled_out:
         verdict = Change.UNCHANGED
     return Decision(verdict, *estimate(ratios))
 
 
-def is_settled(ratios: Sequence[float], rows: int) -> bool:
+def is_settled(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> bool:
     """Whether to stop after the latest pair."""
     if len(ratios) not in LOOKS:
         return False
-    return len(ratios) == LOOKS[-1] or decide(ratios, rows).verdict != Change.INCONCLUSIVE
+    verdict = decide(ratios, rows, threshold).verdict
+    return len(ratios) == LOOKS[-1] or verdict != Change.INCONCLUSIVE
 
 
-def replay(ratios: Sequence[float], rows: int) -> Decision:
-    """What a live comparison would have decided, had its 64 pairs come out as `ratios`."""
-    return decide(next(ratios[:n] for n in LOOKS if is_settled(ratios[:n], rows)), rows)
+def replay(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> Decision:
+    """What a live comparison would have decided, with a budget for only these pairs."""
+    looks = (ratios[:count] for count in LOOKS if count < len(ratios))
+    seen = next((seen for seen in looks if is_settled(seen, rows, threshold)), ratios)
+    return decide(seen, rows, threshold)

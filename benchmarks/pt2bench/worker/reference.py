@@ -71,10 +71,10 @@ class Reference:
         self.uncomparable: list[str] = facts["uncomparable"]
         self._loaded: dict[int, list[Expected]] = {}
 
-    def expected(self, pass_number: int, position: int) -> Expected:
+    def whole_pass(self, pass_number: int) -> list[Expected]:
         if (number := min(pass_number, self.passes - 1)) not in self._loaded:
             self._loaded = {number: _load(self._folder / str(number))}
-        return self._loaded[number][position]
+        return self._loaded[number]
 
     def unload(self) -> None:
         self._loaded = {}

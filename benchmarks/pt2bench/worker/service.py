@@ -16,7 +16,7 @@ from pt2bench.environment.devices import this_device
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.scenario import Observed, current_device
 from pt2bench.scenarios.compile_granularity.survey import surveyed
-from pt2bench.worker import collectives, compiles, threads
+from pt2bench.worker import across_sides, collectives, compiles, threads
 from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.first_wire import Sampler
 from pt2bench.worker.held import Held
@@ -27,8 +27,8 @@ from pt2bench.worker.watcher import Watcher
 
 Message = dict[str, Any]
 
-WIRE_VERSION = 3
-"""Requests and keys are only ever added. Version 2 brought `slice` and `retire`, and 3 `hold`."""
+WIRE_VERSION = 4
+"""It is only added to: `slice` and `retire` in 2, `hold` in 3, `compare_sides` in 4."""
 CORES_SECONDS = 0.05
 
 
@@ -97,6 +97,14 @@ class Service:
         moved = statistics.mean(bytes_of(work.case, b) for b in work.batches) if bytes_of else None
         return {"bytes_moved": moved, "libraries": toolchain.model_libraries()}
 
+    def compare_sides(self, job: Message, answers: list[str], streams: list[str]) -> Message:
+        """Both lists hold the base's absolute place, and then the head's."""
+        base, head = map(Path, answers)
+        change = across_sides.changed_answer(base, head, Job(**job).tolerance)
+        if change and across_sides.inputs_differ(*map(Path, streams)):
+            change += ". The inputs changed too; if that is meant, raise the scenario's version"
+        return {"change": change}
+
     def start(
         self, job: Message, answers: str, cache: str, timed: bool, passes: int | None = None
     ) -> Message:
@@ -122,6 +130,7 @@ class Service:
         unchecked = {"not_compared": reference.uncomparable} if reference.uncomparable else {}
         return {
             "scenario_version": work.scenario.version,
+            "variants": [v.name for v in work.scenario.variants.values() if v.only_if(work.case)],
             "batches": len(work.batches),
             "build_s": build_s,
             "compile_s": self.log.seconds(skipping=inherited),

@@ -1,17 +1,17 @@
 """Measures the paired rule's errors here: live trials with planted work, beside a busy core."""
 
 import contextlib
-import dataclasses
 import random
 import subprocess
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pt2bench.environment.machine import usable_cpus
-from pt2bench.jobs.ab import Duel
 from pt2bench.jobs.calibrate import planted
+from pt2bench.jobs.duel import Duel, Terms
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.plan import Request, make_plan
 from pt2bench.measure.references import References
@@ -19,7 +19,10 @@ from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts import sequential
 from pt2bench.verdicts.compare import Change
 
-PLANTS = [(workload, percent) for workload in ("compute", "memory") for percent in (0, 10, 20)]
+WORKLOADS = ("compute", "memory")
+PLANTS = ((0, 5), (7, 5), (3, 2))  # The extra work and the threshold, in percent.
+BUDGET_SECONDS = 60.0
+RESAMPLED_PAIRS = 64
 RESAMPLED_RUNS = 500
 # Bursts of memory traffic and arithmetic of random length. It ends when its parent does.
 NEIGHBOUR = """
@@ -37,51 +40,58 @@ class Tally:
     workload: str
     slowdown: int
     """Percent of extra work."""
+    threshold: int
     verdicts: Counter[str] = field(default_factory=Counter)
     ratios: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
     resampled_alarms: int | None = None
     """Of `RESAMPLED_RUNS`: whole runs with a false alarm, or single rows that caught the plant."""
 
 
 def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
-    tallies = {plant: Tally(*plant) for plant in PLANTS}
-    tallies["recompile", 10] = Tally("recompile", 0)
-    with _busy_neighbour(), WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
+    timed = [Tally(workload, *plant) for workload in WORKLOADS for plant in PLANTS]
+    tallies = [*timed, Tally("recompile", 0, 5)]
+    with busy_neighbour(), WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
         for trial in range(trials):
-            print(f"trial {trial + 1} of {trials}", file=sys.stderr, flush=True)
-            for (workload, percent), tally in tallies.items():
+            for pool in (base, head):
+                pool.prepare(["backend:eager"])  # Starting a side is no row's time.
+            for tally in tallies:
                 with References(base) as first, References(head) as second:
-                    duel = _duel(workload, percent, [first, second], rows, budget)
-                    metric = "recompiles" if workload == "recompile" else "latency_s"
-                    found = [v.verdict for v in duel.run() if v.metric == metric]
-                tally.verdicts[found[0] if found else Change.INCONCLUSIVE] += 1
-                tally.ratios += duel.ratios
+                    _try(tally, [first, second], Terms(budget, tally.threshold / 100, rows=rows))
+            seconds = ", ".join(f"{tally.seconds[-1]:.0f}" for tally in tallies)
+            print(f"trial {trial + 1} of {trials}: {seconds} s", file=sys.stderr, flush=True)
             # New servers, so that the trials also span memory layouts.
             base.restart()
             head.restart()
-    for plant in PLANTS:
-        _resample(tallies[plant], rows)
-    return list(tallies.values())
+    for tally in timed:
+        _resample(tally, rows)
+    return tallies
 
 
-def _duel(
-    workload: str, percent: int, references: list[References], rows: int, budget: float
-) -> Duel:
-    (base,) = make_plan(Request([planted.__file__], flags={"workload": workload}))
-    slowed = dataclasses.replace(
-        base.named.case, units=base.named.case.units * (100 + percent) // 100
+def _try(tally: Tally, references: list[References], terms: Terms) -> None:
+    timed, arms = tally.workload != "recompile", []
+    for extra, own in zip((0, tally.slowdown if timed else 1), references, strict=True):
+        flags = {"workload": tally.workload, **planted.IN_PERCENT}
+        (case,) = make_plan(Request([planted.__file__], flags=flags))
+        # Past the stored parameters, as a change to the code would be.
+        named = replace(case.named, case=replace(case.named.case, extra=extra))
+        arms.append(Arm(replace(case, named=named), case.variants[0], own))
+    began, duel = (
+        time.monotonic(),
+        Duel(arms[0], arms[1], terms if timed else replace(terms, budget=0)),
     )
-    head = dataclasses.replace(base, named=dataclasses.replace(base.named, case=slowed))
-    before, after = map(Arm, (base, head), [base.variants[0]] * 2, references)
-    return Duel(before, after, rows, 0 if workload == "recompile" else budget)
+    found = [v.verdict for v in duel.run() if v.metric == ("latency_s" if timed else "recompiles")]
+    tally.seconds.append(time.monotonic() - began)
+    tally.verdicts[found[0] if found else Change.INCONCLUSIVE] += 1
+    tally.ratios += duel.ratios.get("latency_s", [])
 
 
 def _resample(tally: Tally, rows: int) -> None:
     rng = random.Random(0)
 
     def alarm() -> bool:
-        drawn = rng.choices(tally.ratios, k=sequential.LOOKS[-1])
-        return sequential.replay(drawn, rows).verdict == Change.REGRESSION
+        drawn = rng.choices(tally.ratios, k=RESAMPLED_PAIRS)
+        return sequential.replay(drawn, rows, tally.threshold / 100).verdict == Change.REGRESSION
 
     if tally.ratios:
         per_run = 1 if tally.slowdown else rows
@@ -90,7 +100,7 @@ def _resample(tally: Tally, rows: int) -> None:
 
 
 @contextlib.contextmanager
-def _busy_neighbour() -> Iterator[None]:
+def busy_neighbour() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if usable_cpus() > 1:
             neighbour = stack.enter_context(subprocess.Popen([sys.executable, "-c", NEIGHBOUR]))

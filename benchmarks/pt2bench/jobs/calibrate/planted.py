@@ -15,9 +15,16 @@ class Case:
     workload: str = "compute"
     units: int = 20
     loop: int = 1
+    share: float = 1.0
+    """Of the usual size of a unit."""
+    spare: int = SPARE_UNITS
+    extra: int = 0
+    """Of the spare units, which are worked on and do not change the answer."""
     backend: str = "eager"
 
 
+# Then a unit is one percent of the work.
+IN_PERCENT = {"units": 100, "share": 0.25, "spare": 7}
 scenario = Scenario("planted", Case)
 scenario.tolerance(lambda case: 1e-4)  # Spares each trial the learning of its rounding.
 
@@ -26,13 +33,15 @@ scenario.tolerance(lambda case: 1e-4)  # Spares each trial the learning of its r
 def batches(case: Case) -> Iterator[Any]:
     import torch
 
-    units = range(case.units + SPARE_UNITS)
+    units = range(case.units + case.spare)
     if case.workload == "recompile":  # The extra work is a second shape.
-        yield from (torch.randn(size) for size in (Case.units, case.units))
+        yield from (torch.randn(size) for size in (case.units, case.units + case.extra))
     elif case.workload == "memory":
-        yield from ([torch.randint(TABLE_ROWS, (128, 40)) for _ in units] for _ in range(2))
+        shape = (round(128 * case.share), 40)
+        yield from ([torch.randint(TABLE_ROWS, shape) for _ in units] for _ in range(2))
     else:
-        yield [torch.randn(*((16, 16) if case.workload == "tiny" else (64, 256))) for _ in units]
+        shape = (16, 16) if case.workload == "tiny" else (round(64 * case.share), 256)
+        yield [torch.randn(shape) for _ in units]
 
 
 def _units(case: Case, count: int) -> Step:
@@ -49,12 +58,12 @@ def _units(case: Case, count: int) -> Step:
     else:
         first, second = torch.randn(2, 256, 256)
         unit = lambda x: (x @ first).relu() @ second  # noqa: E731
-    return lambda units: [unit(one) for one in units[:count]][: case.units]
+    return lambda units: [unit(one) for one in units[:count]][: Case.units]
 
 
 @scenario.baseline
 def work(case: Case) -> Step:
-    return _units(case, case.units)
+    return _units(case, case.units + case.extra)
 
 
 @scenario.variant

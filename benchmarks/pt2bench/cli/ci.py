@@ -1,0 +1,103 @@
+"""`bench ci`: the steps of the GitHub Action, which can be run anywhere that has a git remote."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from pt2bench.cli.comparing import ab_command, nightly_command
+from pt2bench.cli.options import Parser
+from pt2bench.environment import remote
+from pt2bench.errors import InputError
+from pt2bench.jobs.notify import notify
+from pt2bench.jobs.site import build_site
+from pt2bench.results.baselines import accept_known_change
+from pt2bench.results.store import find_run
+
+
+def ci_command(parser: Parser, argv: Sequence[str]) -> int:
+    steps = {"gate": _gate, "measure": _measure, "publish": _publish}
+    add = parser.add_argument
+    add("step", choices=steps)
+    add("--measure", type=shlex.split, default="", metavar="WORDS", help="for `ab` or `nightly`")
+    add("--base", metavar="REF", help="gate: a ref of origin; default: the event's")
+    add("--strict", choices=("true", "false"), default="true", help="gate; default: true")
+    add("--job", type=_job_name, default="nightly", help="measure: its folder on the branch")
+    add("--accept", metavar="REASON", help="measure: make this night the baseline")
+    add("--night", type=Path, default=Path("night"), metavar="DIR", help="from measure to publish")
+    add("--site", metavar="DIR", help="publish: also build the site here")
+    parser.add_expected_jobs()
+    options = parser.parse(argv)
+    return steps[options.step](options)
+
+
+def _job_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", text):
+        raise argparse.ArgumentTypeError(f"takes letters, digits, '.', '-' and '_', not '{text}'")
+    return text
+
+
+def _summary() -> list[str]:
+    return [f"--summary={file}"] if (file := os.environ.get("GITHUB_STEP_SUMMARY")) else []
+
+
+def _gate(options: argparse.Namespace) -> int:
+    base = remote.fork_point(options.base or _base_of_the_event())
+    words = [f"--base={base}", *_summary(), *["--strict"] * (options.strict == "true")]
+    return ab_command(Parser("ab"), [*options.measure, *words])
+
+
+def _base_of_the_event() -> str:
+    if branch := os.environ.get("GITHUB_BASE_REF"):
+        return f"refs/heads/{branch}"
+    file = os.environ.get("GITHUB_EVENT_PATH")
+    event = json.loads(Path(file).read_bytes()) if file else {}
+    commit = event.get("merge_group", {}).get("base_sha") or event.get("before") or ""
+    if not commit.strip("0"):
+        raise InputError("this event has no base to compare with; name one with --base")
+    return commit
+
+
+def _measure(options: argparse.Namespace) -> int:
+    """Needs only to read the remote. It leaves the new files and the verdict in `--night`."""
+    remote.fetch_history()
+    with tempfile.TemporaryDirectory(prefix="pt2bench-results-") as folder:
+        remote.copy_results(stored := Path(folder))
+        earlier, results = set(stored.rglob("*")), stored / options.job
+        verdict = options.night / "verdicts" / f"{options.job}.json"
+        verdict.unlink(missing_ok=True)
+        words = [f"--results={results}", f"--verdict={verdict}", *_summary()]
+        try:
+            status = nightly_command(Parser("nightly"), [*options.measure, *words])
+        finally:
+            try:  # Also after an error, because accepting is the mend for an unreadable baseline.
+                measured = (
+                    results.is_dir() and (run := find_run(results, None)).folder not in earlier
+                )
+                if measured and options.accept:
+                    accept_known_change(run, options.accept, [])
+            finally:
+                for file in filter(Path.is_file, set(stored.rglob("*")) - earlier):
+                    copy = options.night / "stored" / file.relative_to(stored)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy(file, copy)
+    return 0 if options.accept else status
+
+
+def _publish(options: argparse.Namespace) -> int:
+    try:
+        if (options.night / "stored").is_dir():
+            remote.push_results(options.night / "stored")
+    finally:
+        verdicts = sorted(options.night.glob("verdicts/*.json"))
+        print(notify(verdicts, options.expect or [options.job]))
+    if options.site:
+        with tempfile.TemporaryDirectory(prefix="pt2bench-results-") as folder:
+            remote.copy_results(Path(folder))
+            print(build_site(Path(folder), Path(options.site)))
+    return 0

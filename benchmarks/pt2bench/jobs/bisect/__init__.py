@@ -1,0 +1,1 @@
+"""`bench bisect`: the first commit, or interpreter, at which something got worse."""

@@ -1,0 +1,54 @@
+"""Bisection of a line of candidates, when a reading can be wrong and a candidate may not run."""
+
+import enum
+from typing import Protocol
+
+ATTEMPTS = 3
+
+
+class Reading(enum.StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    SKIPPED = "skipped"
+
+
+class Prober(Protocol):
+    def read(self, index: int, care: int) -> Reading:
+        """Against the first candidate. More `care` takes more samples."""
+
+    def confirm(self, before: int, index: int) -> bool:
+        """Whether the one is worse than the other, on fresh samples."""
+
+
+class Search:
+    """The first candidate is known to be good, and the last to be bad."""
+
+    def __init__(self, count: int) -> None:
+        self.last = count - 1
+        self.readings = {0: Reading.GOOD, self.last: Reading.BAD}
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The last good candidate before the first bad one, and that one."""
+        bad = min(at for at, reading in self.readings.items() if reading == Reading.BAD)
+        good = (at for at, reading in self.readings.items() if reading == Reading.GOOD)
+        return max(at for at in good if at < bad), bad
+
+    def run(self, prober: Prober) -> bool:
+        """Whether the step between `bounds` was confirmed. Skipped candidates may lie between."""
+        for care in range(ATTEMPTS):
+            while (index := self._next()) is not None:
+                self.readings[index] = prober.read(index, care)
+            if self.last == 1 or prober.confirm(*self.bounds):
+                return True
+            # One wrong reading leads the search to a bound, and leaves it there.
+            for index in set(self.bounds) - {0, self.last} if care + 1 < ATTEMPTS else ():
+                del self.readings[index]
+        return False
+
+    def _next(self) -> int | None:
+        """Broken commits come in runs, so after a skip it looks well away from them."""
+        good, bad = self.bounds
+        known = [at for at in self.readings if good <= at <= bad]
+        untried = [at for at in range(good + 1, bad) if at not in self.readings]
+        return max(untried, key=lambda at: min(abs(at - other) for other in known), default=None)

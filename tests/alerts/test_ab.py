@@ -1,0 +1,150 @@
+"""`bench ab` in a user's repository."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+
+from pt2bench.cli.options import Parser
+from pt2bench.jobs.duel import Terms
+from pt2bench.report.verdicts import format_verdicts
+from pt2bench.scenario import Observed
+from pt2bench.verdicts import outcomes
+from pt2bench.verdicts.compare import Verdict, compare_rows
+from pt2bench.worker.across_sides import changed_answer
+from pt2bench.worker.reference import Recorder
+from repositories import FILE, commit, plant, regressions
+from support import ROOT, SMALL, bench, commit_all, git, make_row
+
+
+def ab(repo, *arguments, **options):
+    done = bench("ab", FILE, *SMALL, "--format", "json", *arguments, cwd=repo, **options)
+    return {verdict["metric"]: verdict for verdict in json.loads(done.stdout)}
+
+
+def test_each_side_runs_its_own_package_and_a_changed_answer_fails(repo):
+    git(repo, "branch", "gauc")
+    plant(repo, seconds=0.002, added=2)
+    found = ab(repo, "--base", "gauc", status=1)
+    assert found["latency_s"]["verdict"] == "improvement" and found["latency_s"]["ratio"] < 0.8
+    assert list(regressions(found.values())) == ["answer"]
+    assert "got 3, expected 2" in found["answer"]["reason"]
+    assert git(repo, "status", "--porcelain") == "M shop/settings.py"
+
+
+def test_a_ref_named_like_a_scenario_leaves_the_other_scenarios_flags():
+    parser = Parser("ab")
+    parser.add_argument("--base")
+    request, options = parser.parse_request(["--base", "gauc", "--tables", "2"])
+    assert (options.base, request.scenarios, request.flags) == ("gauc", [], {"tables": "2"})
+
+
+def recorded(folder, name, step):
+    batches = [torch.arange(1.0, 5), torch.ones(2)]
+    Recorder(lambda: Observed.of(step), batches, None, folder / f"{name}-rank0").record()
+    return folder / name
+
+
+def test_rounding_is_no_change_of_answer_but_shape_value_and_state_are(tmp_path):
+    base, calls = recorded(tmp_path, "base", lambda x: x / 3 * 7), []
+
+    def with_state(x):
+        calls.append(x)
+        return x / 3 * 7 + (len(calls) > 2)
+
+    steps = {
+        "reordered": (lambda x: x * 7 / 3, None),
+        "scaled": (lambda x: x / 3 * 7.01, "is off by"),
+        "cut": (lambda x: x[1:] / 3 * 7, "has shape"),
+        "stateful": (with_state, "on a later pass"),
+    }
+    for name, (step, words) in steps.items():
+        change = changed_answer(base, recorded(tmp_path, name, step), None)
+        assert words in change if words else change is None
+
+
+def test_what_fails_a_gate_and_what_fails_a_strict_one():
+    def failing(base, head):
+        rows = ([make_row(**one)] if one is not None else [] for one in (base, head))
+        verdicts = compare_rows(*rows, None)
+        return [outcomes.fails(verdicts, strict) for strict in (False, True)]
+
+    assert failing({"compile_cold_s": 1}, {"compile_cold_s": 2}) == [False, False]
+    assert failing({}, {"recompiles": 1}) == [True, True]
+    assert failing({}, {"scenario_version": 2, "status": "wrong"}) == [True, True]
+    for base, head in [({}, {"scenario_version": 2}), ({}, {"latency_s": 1}), ({}, None)]:
+        assert failing(base, head) == [False, True]
+    assert failing({"status": "unsupported"}, {}) == [False, True]
+
+
+def test_the_verdict_leads_and_counts_rows():
+    head = [make_row("a", recompiles=1, graphs=2), make_row("b")]
+    verdicts = compare_rows([make_row("a"), make_row("b")], head, None)
+    for form in ("table", "markdown"):
+        first = format_verdicts(verdicts, form).splitlines()[0]
+        assert first == "Regression. Of 2 rows: 1 regressed, 1 unchanged."
+    assert Terms(threshold=0.02).threshold_for("compile_cold_s") == pytest.approx(0.1)
+    doubt = Verdict("s", "c", "v", "latency_s", "inconclusive", pairs=5)
+    assert "not every row was settled" in format_verdicts([doubt], "table")
+
+
+@pytest.mark.slow
+def test_a_raised_version_and_a_removed_variant_pass_only_a_lenient_gate(repo):
+    source = (repo / FILE).read_text()
+    (repo / FILE).write_text(source + "\nscenario.variant(step, name='other')\n")
+    commit_all(repo)
+    (repo / FILE).write_text(source)
+    plant(repo, version=2)
+    assert ab(repo, "--base", "HEAD")["row"]["reason"] == "vanished: not in head"
+    table = bench("ab", FILE, *SMALL, "--base", "HEAD", "--strict", cwd=repo, status=1).stdout
+    assert "2 not compared" in table and "version 1 → 2" in table
+
+
+@pytest.mark.slow
+def test_the_threshold_decides_what_is_a_regression(repo):
+    plant(repo, seconds=0.0065)
+    assert ab(repo, "--base", "HEAD", "--threshold", "60")["latency_s"]["verdict"] == "unchanged"
+    ab(repo, "--base", "HEAD", "--threshold", "10%", status=1)
+
+
+@pytest.mark.slow
+def test_compile_time_is_paired_on_request(repo):
+    backend = "backend=lambda graph, _: time.sleep(settings.ADDED - 1) or graph"
+    source = (repo / FILE).read_text().replace('backend="eager"', backend)
+    (repo / FILE).write_text(source.replace("x + settings.ADDED", "x + 1"))
+    commit(repo, dynamic=True)
+    plant(repo, dynamic=True, added=2)
+    found = ab(repo, "--base", "HEAD", "--compile-time", status=1)
+    assert list(regressions(found.values())) == ["compile_cold_s"]
+    assert found["compile_cold_s"]["pairs"] >= 4
+
+
+@pytest.mark.slow
+def test_a_folder_against_an_interpreter_until_the_budget_ends(repo, tmp_path):
+    plant(repo, dynamic=True)
+    plant(shutil.copytree(repo, tmp_path / "other"), dynamic=False)
+    sides = ("--base", sys.executable, "--head", tmp_path / "other", "--budget", "0.01")
+    found = ab(repo, *sides, status=1)
+    assert found["recompiles"]["verdict"] == "regression"
+    assert "budget ended" in found["latency_s"]["reason"]
+
+
+@pytest.mark.slow
+def test_code_that_leaks_in_from_the_working_tree_is_refused(repo):
+    (repo / "lib").mkdir()
+    git(repo, "mv", "shop", "lib")
+    commit_all(repo)
+    editable = {"PYTHONPATH": str(repo / "lib")}
+    done = bench("ab", FILE, "--base", "HEAD", *SMALL, cwd=repo, env=editable, status=2)
+    assert "'shop.settings' was imported from the working tree" in done.stderr
+
+
+@pytest.mark.slow
+def test_the_first_release_can_be_the_base():
+    if not git(ROOT, "rev-list", "--ignore-missing", "-1", "31014d7"):
+        pytest.skip("needs the repository's history")
+    asked = ("jagged-layout", "--variant", "torch", "--base", "31014d7", "--budget", "0.01")
+    done = bench("ab", *asked, *SMALL, "--format", "json", cwd=ROOT)
+    assert {v["metric"]: v["verdict"] for v in json.loads(done.stdout)}["answer"] == "unchanged"
