@@ -61,7 +61,9 @@ def import_file(file: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path[:0] = map(str, [path.parent, *_source_roots(path)])
+    installed = next((at for at, one in enumerate(sys.path) if "-packages" in one), len(sys.path))
+    sys.path[installed:installed] = map(str, _source_roots(path))
+    sys.path.insert(0, str(path.parent))
     try:
         # Not through the bytecode cache, which misses an edit of equal size in the same second.
         exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
@@ -72,7 +74,7 @@ def import_file(file: str) -> ModuleType:
 
 
 def _source_roots(file: Path) -> list[Path]:
-    """Ahead of an installed copy of the same package, which may be another version."""
+    """They go after the standard library, and before any installed copy of the same package."""
     root = next((folder for folder in file.parents if (folder / ".git").exists()), Path.cwd())
     working_tree = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)[0]
     if root not in file.parents or str(root) == working_tree:  # A side has brought its own.

@@ -41,6 +41,15 @@ def test_a_ref_named_like_a_scenario_leaves_the_other_scenarios_flags():
     assert (options.base, request.scenarios, request.flags) == ("gauc", [], {"tables": "2"})
 
 
+def test_a_scenarios_own_threshold_keeps_its_flag(tmp_path):
+    source = (ROOT / "tests/planted/ranks.py").read_text().split("class Case:")
+    (file := tmp_path / "own.py").write_text("class Case:\n    threshold: float = 0.1".join(source))
+    parser = Parser("ab")
+    parser.add_yielding("--threshold", type=float)
+    request, options = parser.parse_request([str(file), "--threshold=9", "--gate-threshold=2"])
+    assert (request.flags, options.threshold) == ({"threshold": "9"}, 2)
+
+
 def recorded(folder, name, step):
     batches = [torch.arange(1.0, 5), torch.ones(2)]
     Recorder(lambda: Observed.of(step), batches, None, folder / f"{name}-rank0").record()

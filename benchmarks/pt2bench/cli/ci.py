@@ -42,13 +42,14 @@ def _job_name(text: str) -> str:
     return text
 
 
-def _summary() -> list[str]:
-    return [f"--summary={file}"] if (file := os.environ.get("GITHUB_STEP_SUMMARY")) else []
+def _summary(flag: str) -> list[str]:
+    return [f"{flag}={file}"] if (file := os.environ.get("GITHUB_STEP_SUMMARY")) else []
 
 
 def _gate(options: argparse.Namespace) -> int:
     base = remote.fork_point(options.base or _base_of_the_event())
-    words = [f"--base={base}", *_summary(), *["--strict"] * (options.strict == "true")]
+    strict = ["--gate-strict"] * (options.strict == "true")
+    words = [f"--base={base}", *_summary("--gate-summary"), *strict]
     return ab_command(Parser("ab"), [*options.measure, *words])
 
 
@@ -71,7 +72,7 @@ def _measure(options: argparse.Namespace) -> int:
         earlier, results = set(stored.rglob("*")), stored / options.job
         verdict = options.night / "verdicts" / f"{options.job}.json"
         verdict.unlink(missing_ok=True)
-        words = [f"--results={results}", f"--verdict={verdict}", *_summary()]
+        words = [f"--results={results}", f"--verdict={verdict}", *_summary("--summary")]
         try:
             status = nightly_command(Parser("nightly"), [*options.measure, *words])
         finally:

@@ -28,7 +28,7 @@ STORES_NOTHING = "accepted for symmetry; a live comparison stores nothing"
 
 
 def _add_terms(parser: Parser) -> None:
-    parser.add_argument(
+    parser.add_yielding(
         "--threshold",
         type=_percent,
         default=sequential.THRESHOLD,
@@ -36,7 +36,7 @@ def _add_terms(parser: Parser) -> None:
         help="the least slowdown that is a regression; default: 5",
     )
     help = "pair cold compile times too, at five times the threshold"
-    parser.add_argument("--compile-time", action="store_true", help=help)
+    parser.add_yielding("--compile-time", action="store_true", help=help)
     parser.add_budget()
     parser.add_format()
 
@@ -61,6 +61,7 @@ def ab_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("--base", required=True, metavar="SIDE", help="a git ref, a folder or a Python interpreter")
     add("--head", metavar="SIDE", help="default: the working tree")
+    add = parser.add_yielding
     add("--strict", action="store_true", help="fail on rows that are inconclusive or not compared")
     add("--summary", type=Path, metavar="FILE", help="also write the result here, in Markdown")
     _add_terms(parser)
@@ -107,13 +108,14 @@ def nightly_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("--summary", type=Path, metavar="FILE", help="also write the Markdown summary here")
     add("--verdict", type=Path, metavar="FILE", help="also write the JSON verdict here")
-    add("--job", metavar="NAME", help="for `bench notify`; default: the name of --results")
-    add("--strict", action="store_true", help="exit with 1 after an unconfirmed night too")
     add("--confirm-all", action="store_true", default=True, help="pair every row; the default")
-    help = "pair only the rows whose stored times differ"
-    add("--suspects-only", action="store_false", dest="confirm_all", help=help)
     add("--baseline-python", metavar="PYTHON", help="has the baseline's libraries, if they differ")
     add("--rebuild-stack", action="store_true", help="or install those with pip when needed")
+    add = parser.add_yielding
+    add("--job", metavar="NAME", help="for `bench notify`; default: the name of --results")
+    add("--strict", action="store_true", help="exit with 1 after an unconfirmed night too")
+    help = "pair only the rows whose stored times differ"
+    add("--suspects-only", action="store_false", dest="confirm_all", help=help)
     help = "for bisecting all regressions, or 0 for none; default: %(default).0f"
     add("--bisect-budget", type=float, default=BISECT_SECONDS, metavar="SECONDS", help=help)
     _add_terms(parser)

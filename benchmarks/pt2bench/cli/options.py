@@ -42,6 +42,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(f"bench {command}", description=COMMANDS[command], allow_abbrev=False)
         self.shadowed: list[Parameter] = []
         self.after_switches: list[str] = []
+        self.yielding: dict[str, dict[str, Any]] = {}
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see `{self.prog} --help`")
@@ -53,6 +54,10 @@ class Parser(argparse.ArgumentParser):
             if flag.startswith("--") and flag not in self._option_string_actions:
                 raise unknown("flag", flag, self._option_string_actions)
         return self.parse_intermixed_args(argv)
+
+    def add_yielding(self, flag: str, **shape: Any) -> None:
+        """A scenario's field of this name keeps the flag, and `--gate-NAME` always works."""
+        self.yielding[flag] = shape
 
     def add_results(self, help: str = "default: results") -> None:
         self.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help=help)
@@ -88,6 +93,9 @@ class Parser(argparse.ArgumentParser):
             self.add_argument("scenarios", nargs="*", metavar=shown, help="default: the core three")
         self._add_shared_options()
         self._add_scenario_flags([scenario] if scenario else argv)
+        for flag, shape in self.yielding.items():
+            flags = [flag] * (flag not in self._option_string_actions) + [f"--gate-{flag[2:]}"]
+            self.add_argument(*flags, **{"dest": flag[2:].replace("-", "_"), **shape})
         if self.prog not in (
             "bench ab",
             "bench bisect",
@@ -150,6 +158,7 @@ class Parser(argparse.ArgumentParser):
 
     def _add_scenario_flags(self, argv: Sequence[str]) -> None:
         valued = [flag for flag, known in self._option_string_actions.items() if known.nargs != 0]
+        valued += [flag for flag, shape in self.yielding.items() if "action" not in shape]
         named = [
             word
             for before, word in zip(["", *argv], argv, strict=False)

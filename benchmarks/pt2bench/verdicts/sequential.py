@@ -14,12 +14,12 @@ from pt2bench.verdicts.compare import Change
 FALSE_ALARMS_PER_RUN = 0.01
 LOOKS = (4, 6, 9, 13, 19, 28, 42, 64, 96, 144, 216, 324)
 THRESHOLD = 0.05
-# These two are shares of the threshold. Two copies of one program can differ a little for good,
-# through their memory layout, so a change must be shown to exceed the first.
+# This share of the threshold, and the next, are ruled out at `ERROR_PER_LOOK`. Two copies of
+# one program can differ a little for good, through their memory layout, so a change must exceed it.
 BEYOND_BIAS = 0.4
-# `unchanged` means that a change of this size is ruled out, at `MISS_PER_LOOK`.
+# `unchanged` means that there is no change of this size.
 RULED_OUT = 1.4
-MISS_PER_LOOK = 0.005
+ERROR_PER_LOOK = 0.005
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ def decide(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> 
     if len(ratios) < LOOKS[0]:
         return Decision(Change.INCONCLUSIVE, ratio)
     _, low, high = estimate(ratios, FALSE_ALARMS_PER_RUN / (rows * len(LOOKS)))
-    _, least, most = estimate(ratios, MISS_PER_LOOK)
+    _, least, most = estimate(ratios, ERROR_PER_LOOK)
     change, bias, ruled_out = (1 + share * threshold for share in (1, BEYOND_BIAS, RULED_OUT))
     verdict = Change.INCONCLUSIVE
-    if ratio > change and low > bias:
+    if ratio > change and low > 1 and least > bias:
         verdict = Change.REGRESSION
-    elif ratio < 1 / change and high < 1 / bias:
+    elif ratio < 1 / change and high < 1 and most < 1 / bias:
         verdict = Change.IMPROVEMENT
     elif 1 / change <= ratio <= change and least > 1 / ruled_out and most < ruled_out:
         verdict = Change.UNCHANGED

@@ -54,7 +54,8 @@ def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
     with busy_neighbour(), WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
         for trial in range(trials):
             for pool in (base, head):
-                pool.prepare(["backend:eager"])  # Starting a side is no row's time.
+                pool.prepare(["backend:eager"])
+                pool.ask("describe")  # Starting a side is no row's time.
             for tally in tallies:
                 with References(base) as first, References(head) as second:
                     _try(tally, [first, second], Terms(budget, tally.threshold / 100, rows=rows))
