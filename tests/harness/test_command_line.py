@@ -28,7 +28,7 @@ def test_a_comma_list_sweeps_and_a_colon_joins_a_stream():
 
 def test_an_override_keeps_names_true_and_drops_duplicates():
     cases = plan("jagged-embedding --preset full --step sgd --rows 10")
-    assert len(cases) == 5
+    assert len(cases) == 21  # Of 31: five shapes each had three steps.
     assert all("step=sgd" in one.name and one.params["step"] == "sgd" for one in cases)
 
 

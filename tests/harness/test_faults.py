@@ -121,6 +121,7 @@ def test_a_failed_bandwidth_probe_loses_no_row(tmp_path):
     assert list(frame["status"]) == ["ok"] and frame["extra"][0]["bytes_per_s"] > 0
 
 
+@pytest.mark.slow
 def test_shards_share_a_folder_and_merge_into_one_run(tmp_path):
     options = ["run", FAULTS, *SMALL, "--variant", "fine", "--variant", "raises"]
     options += ["--number", "1,2,3", "--results", tmp_path]

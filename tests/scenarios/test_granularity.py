@@ -32,6 +32,7 @@ def test_inductor_is_cold_once_and_then_warm(tmp_path):
     assert row["extra"]["payback_steps"] == steps
 
 
+@pytest.mark.slow
 def test_training_in_bfloat16_with_checkpointing(tmp_path):
     options = ("--mode", "train", "--dtype", "bfloat16", "--checkpoint", "--fullgraph")
     rows = run_rows(tmp_path, *QUICKLY, *options, "--variant", "per-block", "--variant", "whole")

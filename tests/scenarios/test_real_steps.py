@@ -19,8 +19,13 @@ def only(*variants):
         (f"{MODELS}:gpt2", "--optimizer adamw --autocast bfloat16", {"GPT2Block": 2}),
         (f"{GPT2}:decoding", "", {"GPT2Block": 2}),
         (f"{GPT2}:decoding_with_a_static_cache", "", {"GPT2Block": 2}),
-        (f"{MODELS}:t5", "", {"T5Block": 4}),
-        (f"{MODELS}:bert", "--optimizer sgd --autocast float16", {"BertLayer": 2}),
+        pytest.param(f"{MODELS}:t5", "", {"T5Block": 4}, marks=pytest.mark.slow),
+        pytest.param(
+            f"{MODELS}:bert",
+            "--optimizer sgd --autocast float16",
+            {"BertLayer": 2},
+            marks=pytest.mark.slow,
+        ),
         pytest.param(
             f"{MODELS}:resnet", "--optimizer adamw", {"ResNetBasicLayer": 5}, marks=pytest.mark.slow
         ),

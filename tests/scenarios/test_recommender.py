@@ -125,6 +125,7 @@ def test_only_padding_is_refused_when_it_would_not_fit():
     assert callable(gauc.steps.jagged(case))
 
 
+@pytest.mark.slow
 def test_movietweetings(tmp_path, public_data):
     data = ("--data", public_data / "movietweetings_scored.csv")
     variants = ("--variant", "jagged", "--variant", "native", "--variant", "torchrec")

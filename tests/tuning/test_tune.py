@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import runpy
 import signal
 
@@ -76,7 +75,10 @@ def test_what_plain_compile_shows_leads_to_a_plan_without_it(
 
 
 def test_ctrl_c_gives_the_best_plan_so_far(tmp_path, monkeypatch):
-    monkeypatch.setattr(Search, "_explore", lambda _: os.kill(os.getpid(), signal.SIGINT))
+    # Not the signal itself, which a job in the background ignores.
+    monkeypatch.setattr(
+        Search, "_explore", lambda _: signal.default_int_handler(signal.SIGINT, None)
+    )
     rows, chosen, printed = tune(tmp_path, "sound", "--max-memory", "1B", status=130)
     assert len(chosen) == 1 and not rows[chosen[0]]["extra"]["confirmed"]
     assert "best so far" in " ".join(printed.split())

@@ -76,6 +76,9 @@ class Reference:
             self._loaded = {number: _load(self._folder / str(number))}
         return self._loaded[number]
 
+    def expected(self, pass_number: int, position: int) -> Expected:
+        return self.whole_pass(pass_number)[position]
+
     def unload(self) -> None:
         self._loaded = {}
 

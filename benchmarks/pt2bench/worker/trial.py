@@ -49,7 +49,7 @@ class Trial:
         check, kept = replace(self.check, growth=growth), []
         for position, given in enumerate(self.inputs):
             answer = answer_of(self.step, given, position, run)
-            expected = self.reference.whole_pass(self.passes_checked)[position]
+            expected = self.reference.expected(self.passes_checked, position)
             actual = flatten(answer) | given.changes(input_places(expected))
             if problem := check.mismatch(actual, expected):
                 place = f"batch {position + 1} of {len(self.inputs)}"
