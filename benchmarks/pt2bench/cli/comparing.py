@@ -61,9 +61,9 @@ def ab_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("--base", required=True, metavar="SIDE", help="a git ref, a folder or a Python interpreter")
     add("--head", metavar="SIDE", help="default: the working tree")
-    add = parser.add_yielding
-    add("--strict", action="store_true", help="fail on rows that are inconclusive or not compared")
-    add("--summary", type=Path, metavar="FILE", help="also write the result here, in Markdown")
+    new = parser.add_yielding
+    new("--strict", action="store_true", help="fail on rows that are inconclusive or not compared")
+    new("--summary", type=Path, metavar="FILE", help="also write the result here, in Markdown")
     _add_terms(parser)
     parser.add_results(STORES_NOTHING)
     request, options = parser.parse_request(argv)
@@ -111,13 +111,13 @@ def nightly_command(parser: Parser, argv: Sequence[str]) -> int:
     add("--confirm-all", action="store_true", default=True, help="pair every row; the default")
     add("--baseline-python", metavar="PYTHON", help="has the baseline's libraries, if they differ")
     add("--rebuild-stack", action="store_true", help="or install those with pip when needed")
-    add = parser.add_yielding
-    add("--job", metavar="NAME", help="for `bench notify`; default: the name of --results")
-    add("--strict", action="store_true", help="exit with 1 after an unconfirmed night too")
+    new = parser.add_yielding
+    new("--job", metavar="NAME", help="for `bench notify`; default: the name of --results")
+    new("--strict", action="store_true", help="exit with 1 after an unconfirmed night too")
     help = "pair only the rows whose stored times differ"
-    add("--suspects-only", action="store_false", dest="confirm_all", help=help)
+    new("--suspects-only", action="store_false", dest="confirm_all", help=help)
     help = "for bisecting all regressions, or 0 for none; default: %(default).0f"
-    add("--bisect-budget", type=float, default=BISECT_SECONDS, metavar="SECONDS", help=help)
+    new("--bisect-budget", type=float, default=BISECT_SECONDS, metavar="SECONDS", help=help)
     _add_terms(parser)
     parser.add_results()
     request, options = parser.parse_request(argv)
