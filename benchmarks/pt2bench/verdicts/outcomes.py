@@ -19,13 +19,11 @@ class RowOutcome(enum.StrEnum):
     UNCHANGED = "unchanged"
 
 
-BY_CHANGE = dict(
-    zip(
-        (Change.REGRESSION, Change.INCONCLUSIVE, Change.IMPROVEMENT, Change.UNCHANGED),
-        (RowOutcome.REGRESSED, RowOutcome.INCONCLUSIVE, RowOutcome.IMPROVED, RowOutcome.UNCHANGED),
-        strict=True,
-    )
-)
+BY_CHANGE = {
+    Change.INCONCLUSIVE: RowOutcome.INCONCLUSIVE,
+    Change.IMPROVEMENT: RowOutcome.IMPROVED,
+    Change.UNCHANGED: RowOutcome.UNCHANGED,
+}
 IN_DOUBT = {RowOutcome.NOT_COMPARED, RowOutcome.INCONCLUSIVE}
 
 

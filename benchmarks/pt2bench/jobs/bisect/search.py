@@ -42,8 +42,9 @@ class Search:
             if self.last == 1 or prober.confirm(*self.bounds):
                 return True
             # One wrong reading leads the search to a bound, and leaves it there.
-            for index in set(self.bounds) - {0, self.last} if care + 1 < ATTEMPTS else ():
+            for index in set(self.bounds) - {0, self.last}:
                 del self.readings[index]
+        self.readings = {at: self.readings[at] for at in (0, self.last)}  # No other has held up.
         return False
 
     def _next(self) -> int | None:

@@ -105,7 +105,6 @@ def _search(search: Search, prober: LiveProber, metrics: Sequence[str]) -> str |
     if not prober.symptoms:
         return _why_nothing_is_worse(verdicts)
     if not search.run(prober):
-        search.readings = Search(search.last + 1).readings  # None of the others has held up.
         return "no single step was confirmed; the change may be gradual, or too small for the noise"
     good, bad = search.bounds
     return None if bad == good + 1 else "the candidates before the bad one cannot run"
