@@ -50,8 +50,9 @@ class Race:
         effort = effort_for(self.arms)
         set_up = sum(arm.set_up_seconds for arm in self.running)
         earned = min(TIMING_PER_SET_UP * set_up, effort.most_timing)
+        least = max(effort.least_timing * len(self.running), effort.least_timing_for_all)
         with self.clock.charge("measuring"):
-            slicing, slices = self._time(max(earned, effort.least_timing * len(self.running)))
+            slicing, slices = self._time(max(earned, least))
         with self.clock.charge("checking"):
             self._each(Arm.finish)
         if by_arm := [slices[arm] for arm in self.running]:

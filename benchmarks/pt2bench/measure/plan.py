@@ -32,6 +32,8 @@ class Effort:
     least_processes: int = 3
     least_timing: float = 0.1
     """Seconds, for each arm in each generation."""
+    least_timing_for_all: float = 0.6
+    """With few arms, a process would otherwise cost more than its few noisy slices are worth."""
     most_timing: float = 2.0
     """Seconds for all arms, beyond which a costly generation earns no more timing."""
     budget_is_given: bool = False
@@ -44,7 +46,7 @@ class Effort:
 
 
 PRESETS = {
-    "smoke": Effort(timeout=300, processes=3, least_timing=0.05, most_timing=0),
+    "smoke": Effort(timeout=300, processes=3, least_timing=0.05, least_timing_for_all=0, most_timing=0),
     "quick": Effort(timeout=600),
     "full": Effort(timeout=7200, budget=120, least_timing=0.3, most_timing=6),
 }

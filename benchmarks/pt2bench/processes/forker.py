@@ -1,7 +1,6 @@
 """Forks workers and reaps them. The fork server does this, and so does a retired worker."""
 
 import contextlib
-import ctypes
 import faulthandler
 import gc
 import os
@@ -12,11 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pt2bench.environment import toolchain
+from pt2bench.processes import layout
 from pt2bench.processes.family import children, kill_child, tie_to_parent
 from pt2bench.processes.wire import Message, Wire
-
-M_TRIM_THRESHOLD = -1
-M_MMAP_THRESHOLD = -3
 
 
 class Forker:
@@ -51,7 +48,7 @@ class Forker:
         try:
             self.wire.connection.close()
             _become_worker(log)
-            self.serve(Wire(socket.socket(fileno=descriptor)))
+            layout.run_in_a_new_layout(lambda: self.serve(Wire(socket.socket(fileno=descriptor))))
         except BaseException:
             traceback.print_exc()
         finally:
@@ -82,15 +79,4 @@ def _become_worker(log: str) -> None:
         os.dup2(stream.fileno(), 1)
         os.dup2(stream.fileno(), 2)
     faulthandler.enable()
-    _steady_the_allocator()
-
-
-def _steady_the_allocator() -> None:
-    """Fix glibc's two moving thresholds where a long job's would end up at best.
-
-    Left alone, they make one process fault its temporaries in on every step and spare another,
-    which set identical code up to twofold apart.
-    """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    layout.steady_the_allocator()
