@@ -40,6 +40,9 @@ BUILD_FIGURES = (
     Metric("spill_bytes", "bytes", label="spills"),
     Metric("shared_bytes", "bytes", label="shared"),
     Metric("load_bytes", "bytes", worse="lower", label="row loads"),
+    Metric("barriers", "barriers"),
+    Metric("launches", "launches"),
+    Metric("sorts", "sorts"),
 )
 BUILT_IN = (
     Metric("graphs", "graphs"),

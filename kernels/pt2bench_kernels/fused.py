@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import operator
+from pt2bench_kernels.backends import needs_dispatcher, operator
 from pt2bench_kernels.lookups import LOOKUP, fake_pooled
 from pt2bench_kernels.summing import OPS, run_lookup
 
@@ -106,7 +106,9 @@ class _FusedLookup(torch.autograd.Function):
         # Not saved as tensors: another lookup's backward may rightly update them before ours.
         ctx.weights, ctx.momentum, ctx.rate, ctx.eps = list(weights), momentum, rate, eps
         ctx.rest = rest
-        return OPS.sum_fused_bags.default(list(weights), indices, offsets, scales, *rest)
+        watched = needs_dispatcher(*weights, indices, offsets, scales)
+        run = OPS.sum_fused_bags.default if watched else _sum_fused_bags
+        return run(ctx.weights, indices, offsets, scales, *rest)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:

@@ -107,21 +107,25 @@ class Tables:
         return tuple((table.data_ptr() - first) // size for table in weights)
 
     def fields(self, weights: Sequence[Tensor]) -> Tensor:
+        return _fields(self, self.starts_in(weights))
+
+    def field_rows(self, starts: Sequence[int]) -> list[list[int]]:
         """A row for each feature, with the fields of `Feature` in pooled.h."""
-        return _fields(self, self.starts_in(weights), weights[0].device)
+
+        def row(feature: Feature) -> list[int]:
+            table = feature.table
+            place = [starts[table.number], table.rows, table.dim, feature.column, table.first_row]
+            return [*place, feature.key, feature.mean, feature.trains]
+
+        return list(map(row, self.features))
 
 
 tables_of = functools.lru_cache(maxsize=1024)(Tables)
 
 
 @functools.lru_cache(maxsize=1024)
-def _fields(tables: Tables, starts: tuple[int, ...], device: torch.device) -> Tensor:
-    def row(feature: Feature) -> list[int]:
-        table = feature.table
-        place = [starts[table.number], table.rows, table.dim, feature.column, table.first_row]
-        return [*place, feature.key, feature.mean, feature.trains]
-
-    return torch.tensor(list(map(row, tables.features)), dtype=torch.int64, device=device)
+def _fields(tables: Tables, starts: tuple[int, ...]) -> Tensor:
+    return torch.tensor(tables.field_rows(starts), dtype=torch.int64, device="cpu")
 
 
 @dataclass(slots=True)

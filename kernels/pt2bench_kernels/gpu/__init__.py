@@ -3,7 +3,7 @@
 from pt2bench_kernels.gpu.gauc import gauc_sums
 from pt2bench_kernels.gpu.layout import padded_lookup, to_jagged, to_padded
 from pt2bench_kernels.gpu.lookup import pooled_lookup
-from pt2bench_kernels.gpu.other_lookups import max_lookup
+from pt2bench_kernels.gpu.maxima import max_lookup
 from pt2bench_kernels.gpu.update import pooled_update, sample_gradient
 
 __all__ = [

@@ -5,17 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.guards import assert_flags, clear_if_any, flags_for
-from pt2bench_kernels.gpu.launch import launch
+from pt2bench_kernels.gpu.guards import check_offsets, require_none
+from pt2bench_kernels.gpu.launch import Kernel
 from pt2bench_kernels.torch_forms.jagged_gauc import group_weights, order_in_groups
 
 BLOCK = 64
-CAUSES = (
-    "lengths must not be negative, and must sum to the number of samples",
-    "predictions must not be NaN",
-    "labels must be 0 or 1",
-    "weights must be finite and not negative",
-)
+BAD_LENGTHS = "lengths must not be negative, and must sum to the number of samples"
 
 
 @triton.jit
@@ -32,7 +27,7 @@ def _strictly_below(
     return tl.associative_scan(tl.where(starts_run, before, carried), 0, _larger)
 
 
-@triton.jit
+@Kernel
 def sweep_groups_kernel(
     scores: tl.tensor,
     labels: tl.tensor,
@@ -40,16 +35,15 @@ def sweep_groups_kernel(
     order: tl.tensor,
     offsets: tl.tensor,
     tallies: tl.tensor,
-    flags: tl.tensor,
-    samples: tl.tensor,
-    groups: tl.tensor,
+    samples: tl.int64,
+    groups: tl.int64,
     BLOCK: tl.constexpr,
 ) -> None:
     """Stores each group's positive weight, negative weight, and pairs won minus pairs lost."""
     program = tl.program_id(0).to(tl.int64)
     base = program // groups * samples
-    first = tl.maximum(tl.load(offsets + program % groups), 0)
-    last = tl.minimum(tl.load(offsets + program % groups + 1), samples)
+    first = tl.load(offsets + program % groups)
+    last = tl.load(offsets + program % groups + 1)
     zero = tl.zeros((), tl.float64)
     positives, negatives, positives_below, negatives_below, margin = zero, zero, zero, zero, zero
     done = first
@@ -65,9 +59,10 @@ def sweep_groups_kernel(
         weight = live.to(tl.float64)
         if weights is not None:
             weight = tl.load(weights + at, mask=live, other=0.0).to(tl.float64)
-            clear_if_any(flags + 3, ~((weight >= 0) & (weight < float("inf"))))
-        clear_if_any(flags + 1, score != score)
-        clear_if_any(flags + 2, (label != 0) & (label != 1))
+            fine = (weight >= 0) & (weight < float("inf"))
+            require_none(~fine, "weights must be finite and not negative")
+        require_none(score != score, "predictions must not be NaN")
+        require_none((label != 0) & (label != 1), "labels must be 0 or 1")
         positive, negative = weight * label, weight * (1 - label)
         beaten = _strictly_below(negative, starts_run, negatives, negatives_below)
         lost_to = _strictly_below(positive, starts_run, positives, positives_below)
@@ -86,25 +81,22 @@ def gauc_sums(
 ) -> Tensor:
     tasks, samples = predictions.shape
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-    flags = flags_for(offsets, samples, len(CAUSES))
+    check_offsets(offsets, samples, BAD_LENGTHS)
     group = torch.searchsorted(offsets, torch.arange(samples, device=offsets.device), right=True)
-    tallies = predictions.new_zeros(tasks, len(lengths), 3, dtype=torch.float64)
-    launch(
-        sweep_groups_kernel,
-        (tasks * len(lengths),),
+    tallies = predictions.new_empty(tasks, len(lengths), 3, dtype=torch.float64)
+    sweep_groups_kernel(
+        (tasks * len(lengths), 1, 1),
         scores=predictions,
         labels=labels,
         weights=weights,
         order=order_in_groups(predictions, group),
         offsets=offsets,
         tallies=tallies,
-        flags=flags,
         samples=samples,
         groups=len(lengths),
         BLOCK=BLOCK,
         num_warps=1,
     )
-    assert_flags(flags, *CAUSES)
     positive, negative, margin = tallies.unbind(2)
     weight = group_weights(positive, negative, weighting)
     auc = torch.where(weight > 0, (1 + margin / positive / negative) / 2, 0)

@@ -1,42 +1,50 @@
-"""Bad input on a GPU: kernels mask it and clear a flag, and a device-side assertion names it."""
+"""Bad input on a GPU: a kernel stays in bounds, and then an assertion in it names the cause.
 
-import torch
+A failed assertion ends all work on the device, so later kernels can trust what was checked.
+"""
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.launch import launch
+from pt2bench_kernels.gpu.launch import Kernel, blocks
 
-BLOCK = 1024
-BAD_OFFSETS = "offsets must start at 0, not decrease, and end at the number of ids or rows"
-BAD_ID = "an id is negative or out of range for its table"
-
-
-@triton.jit
-def clear_if_any(flag: tl.tensor, bad: tl.tensor) -> None:
-    tl.store(flag, 0, mask=tl.max(bad.to(tl.int32)) > 0)
+OFFSETS_A_PROGRAM = tl.constexpr(256)
+BAD_OFFSETS = tl.constexpr(
+    "offsets must start at 0, not decrease, and end at the number of ids or rows"
+)
+BAD_ID = tl.constexpr("an id is negative or out of range for its table")
 
 
 @triton.jit
-def check_offsets_kernel(
-    offsets: tl.tensor, flags: tl.tensor, bags: tl.tensor, total: tl.tensor, BLOCK: tl.constexpr
+def require_none(bad: tl.tensor, CAUSE: tl.constexpr) -> None:
+    assert tl.max(bad.to(tl.int32)) == 0, CAUSE
+
+
+@triton.jit
+def require_offsets(
+    offsets: tl.tensor, bag_count: tl.tensor, total: tl.tensor, CAUSE: tl.constexpr
 ) -> None:
-    bag = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    first = tl.load(offsets + bag, mask=bag <= bags, other=0)
-    last = tl.load(offsets + bag + 1, mask=bag < bags, other=0)
-    bad = (bag < bags) & (last < first)
-    clear_if_any(flags, bad | ((bag == 0) & (first != 0)) | ((bag == bags) & (first != total)))
+    """This program's share of them. The grid's first side must be at least `checkers` long."""
+    bag = tl.program_id(0).to(tl.int64) * OFFSETS_A_PROGRAM + tl.arange(0, OFFSETS_A_PROGRAM)
+    first = tl.load(offsets + bag, mask=bag <= bag_count, other=0)
+    last = tl.load(offsets + bag + 1, mask=bag < bag_count, other=0)
+    bad = ((bag < bag_count) & (last < first)) | ((bag == 0) & (first != 0))
+    require_none(bad | ((bag == bag_count) & (first != total)), CAUSE)
 
 
-def flags_for(offsets: Tensor, total: int, count: int) -> Tensor:
-    """`count` flags that are 1 while all is well. The first is for the offsets."""
-    flags = torch.ones(count, dtype=torch.int32, device=offsets.device)
-    grid = (triton.cdiv(len(offsets), BLOCK),)
-    arguments = {"offsets": offsets, "flags": flags, "bags": len(offsets) - 1, "total": total}
-    launch(check_offsets_kernel, grid, **arguments, BLOCK=BLOCK)
-    return flags
+def checkers(bag_count: int) -> int:
+    return blocks(bag_count + 1, OFFSETS_A_PROGRAM.value)
 
 
-def assert_flags(flags: Tensor, *causes: str) -> None:
-    for flag, cause in zip(flags, causes, strict=True):
-        torch._assert_async(flag, cause)
+@Kernel
+def check_offsets_kernel(
+    offsets: tl.tensor, bag_count: tl.int64, total: tl.int64, CAUSE: tl.constexpr
+) -> None:
+    require_offsets(offsets, bag_count, total, CAUSE)
+
+
+def check_offsets(offsets: Tensor, total: int, cause: str = BAD_OFFSETS.value) -> None:
+    count = offsets.numel() - 1
+    grid = (checkers(count), 1, 1)
+    check_offsets_kernel(grid, offsets=offsets, bag_count=count, total=total, CAUSE=cause)

@@ -1,8 +1,9 @@
 """Launches kernels, or records the launches so that they can be built for an absent GPU."""
 
 import contextlib
-import functools
+import inspect
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,29 +11,32 @@ from typing import Any
 
 import torch
 import triton
-from torch import Tensor
+import triton.language as tl
+from triton.runtime.errors import InterpreterError
 
+# `debug` keeps the assertions, and would also test every sum of integers.
+OPTIONS = {"debug": True, "sanitize_overflow": False}
 # With no stated limit, ptxas spills a register or two to reach a round number.
 NVIDIA_OPTIONS = {"maxnreg": 255}
 WIDEST_LOAD = 8  # Elements: 16 bytes of a 16-bit table.
 
+Arguments = Mapping[str, Any]
+Grid = tuple[int, int, int]
 
-@dataclass(frozen=True)
+
 class Tuning:
-    """Block sizes to choose among. None of them may change the order of a sum."""
+    """Block sizes to choose among, for each value of `key`. None may change the order of a sum."""
 
-    key: tuple[str, ...]
-    choices: tuple[tuple[tuple[str, int], ...], ...]
-
-    @classmethod
-    def of(cls, key: tuple[str, ...], *choices: Mapping[str, int]) -> "Tuning":
-        return cls(key, tuple(tuple(choice.items()) for choice in choices))
+    def __init__(self, key: str, *choices: Arguments) -> None:
+        self.key = key
+        self.choices = choices
 
 
 @dataclass(frozen=True)
 class Launch:
-    kernel: Any
-    arguments: dict[str, Any]
+    kernel: "Kernel"
+    forms: list[Arguments]
+    """The arguments under each tuning choice."""
 
 
 _recording: ContextVar[list[Launch] | None] = ContextVar("recording", default=None)
@@ -40,7 +44,7 @@ _recording: ContextVar[list[Launch] | None] = ContextVar("recording", default=No
 
 @contextlib.contextmanager
 def recorded() -> Iterator[list[Launch]]:
-    """Collect launches, one for each tuning choice, and run none."""
+    """Collect launches, and run none."""
     launches: list[Launch] = []
     token = _recording.set(launches)
     try:
@@ -49,35 +53,76 @@ def recorded() -> Iterator[list[Launch]]:
         _recording.reset(token)
 
 
-def launch(
-    kernel: Any,
-    grid: tuple[int, ...] | Callable[[Mapping[str, int]], tuple[int, ...]],
-    tuning: Tuning | None = None,
-    /,
-    **arguments: Any,
-) -> None:
-    choices = [dict(choice) for choice in tuning.choices] if tuning else [{}]
-    if (launches := _recording.get()) is not None:
-        launches += [Launch(kernel, arguments | choice) for choice in choices]
-        return
-    if not math.prod(grid(choices[0]) if callable(grid) else grid):
-        return
-    device = next(value.device for value in arguments.values() if isinstance(value, Tensor))
-    if device.type != "cuda":  # The interpreter, where tuning means nothing.
-        kernel[grid](**arguments, **choices[0])
-        return
-    with torch.cuda.device(device):
-        options = {} if torch.version.hip else NVIDIA_OPTIONS
-        (_autotuned(kernel, tuning) if tuning else kernel)[grid](**arguments, **options)
+class Kernel:
+    """In place of `triton.jit`, whose search for the compiled form costs more than the launch.
+
+    A parameter is a `tl.tensor`, which may be None, a `tl.constexpr`, or a number of a stated
+    type. Nothing is compiled for a number's value, so a new size needs no new form.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
+        self.name = function.__name__
+        self._pointers = [name for name, kind in kinds.items() if kind is tl.tensor]
+        self._constants = [name for name, kind in kinds.items() if kind is tl.constexpr]
+        self._in_order = operator.itemgetter(*kinds)
+        numbers = [name for name in kinds if name not in (*self._pointers, *self._constants)]
+        self.jitted = triton.jit(function, do_not_specialize=numbers)
+        self._interpreted = not isinstance(self.jitted, triton.JITFunction)
+        self._compiled: dict[tuple[Any, ...], tuple[Any, Arguments]] = {}
+
+    def __call__(
+        self, grid: Grid | Callable[[Arguments], Grid], tuning: Tuning | None = None, /, **given: Any
+    ) -> None:
+        choices = tuning.choices if tuning else ({},)
+        if (launches := _recording.get()) is not None:
+            launches.append(Launch(self, [{**given, **choice} for choice in choices]))
+        elif not math.prod(grid(choices[0]) if callable(grid) else grid):
+            return
+        elif self._interpreted:
+            self._interpret(grid, {**given, **choices[0]})
+        elif (gpu := given[self._pointers[0]].get_device()) < 0 or gpu == torch.cuda.current_device():
+            self._launch(grid, tuning, given, gpu)
+        else:
+            with torch.cuda.device(gpu):
+                self._launch(grid, tuning, given, gpu)
+
+    def _interpret(self, grid: Any, arguments: Arguments) -> None:
+        try:
+            self.jitted[grid](**arguments)
+        except InterpreterError as error:  # On a GPU, a failed assertion is a RuntimeError too.
+            raise RuntimeError(str(error)) from error
+
+    def _launch(self, grid: Any, tuning: Tuning | None, given: dict[str, Any], gpu: int) -> None:
+        form = [gpu, given.get("num_warps"), tuning, tuning and given[tuning.key]]
+        form += map(given.get, self._constants)
+        for name in self._pointers:
+            tensor = given[name]
+            form.append(None if tensor is None else (tensor.dtype, tensor.data_ptr() % 16 == 0))
+        if known := self._compiled.get(key := tuple(form)):
+            compiled, choice = known
+            given.update(choice)
+            compiled[grid(choice) if callable(grid) else grid](*self._in_order(given))
+        else:
+            self._compiled[key] = self._launch_first(grid, tuning, given)
+
+    def _launch_first(
+        self, grid: Any, tuning: Tuning | None, given: Arguments
+    ) -> tuple[Any, Arguments]:
+        options = OPTIONS | ({} if torch.version.hip else NVIDIA_OPTIONS)
+        if tuning is None:
+            return self.jitted[grid](**given, **options), {}
+        configs = {
+            triton.Config({k: v for k, v in one.items() if k != "num_warps"}, one["num_warps"]): one
+            for one in tuning.choices
+        }
+        tuner = triton.autotune(list(configs), key=[])(self.jitted)
+        return tuner[grid](**given, **options), configs[tuner.best_config]
 
 
-@functools.cache
-def _autotuned(kernel: Any, tuning: Tuning) -> Any:
-    configs = [
-        triton.Config({k: v for k, v in choice if k != "num_warps"}, dict(choice)["num_warps"])
-        for choice in tuning.choices
-    ]
-    return triton.autotune(configs, key=list(tuning.key))(kernel)
+def blocks(size: int, block: int) -> int:
+    """`triton.cdiv` takes microseconds, because it can also be called in a kernel."""
+    return -(-size // block)
 
 
 def alignment(*sizes: int) -> int:

@@ -3,18 +3,17 @@
 import math
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.guards import BAD_OFFSETS, assert_flags, flags_for
-from pt2bench_kernels.gpu.launch import Tuning, alignment, launch
+from pt2bench_kernels.gpu.guards import check_offsets
+from pt2bench_kernels.gpu.launch import Kernel, Tuning, alignment, blocks
 from pt2bench_kernels.gpu.lookup import pooled_lookup
 from pt2bench_kernels.gpu.rows import load_rows
 from pt2bench_kernels.tables import Bags, tables_of
 
-TUNING = Tuning.of(
-    ("row_size",),
+TUNING = Tuning(
+    "row_size",
     {"BLOCK": 2048, "num_warps": 4},
     {"BLOCK": 512, "num_warps": 1},
     {"BLOCK": 4096, "num_warps": 8},
@@ -23,15 +22,14 @@ TUNING = Tuning.of(
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-@triton.jit
+@Kernel
 def copy_bags_kernel(
     values: tl.tensor,
     padded: tl.tensor,
     offsets: tl.tensor,
     padding: tl.tensor,
-    total: tl.tensor,
-    length: tl.tensor,
-    row_size: tl.tensor,
+    length: tl.int64,
+    row_size: tl.int64,
     ALIGN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -41,8 +39,7 @@ def copy_bags_kernel(
     bag = tl.program_id(0) // per_bag
     element = tl.program_id(0) % per_bag * BLOCK + tl.arange(0, BLOCK)
     first = tl.load(offsets + bag).to(tl.int64)
-    last = tl.load(offsets + bag + 1).to(tl.int64)
-    rows = tl.where((first >= 0) & (first <= last) & (last <= total), last - first, 0)
+    rows = tl.load(offsets + bag + 1) - first
     in_padded = element < length * row
     in_both = in_padded & (element < rows * row)
     in_values, slot = values + first * row + element, padded + bag * length * row + element
@@ -56,18 +53,16 @@ def copy_bags_kernel(
 def _copy(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor | None) -> None:
     if values.element_size() not in BITS:
         raise TypeError(f"the triton back end cannot move dtype {values.dtype}")
-    assert_flags(flags_for(offsets, len(values), 1), BAD_OFFSETS)
+    check_offsets(offsets, len(values))
     bits = BITS[values.element_size()]
     bags, length, row_size = *padded.shape[:2], math.prod(values.shape[1:])
-    launch(
-        copy_bags_kernel,
-        lambda meta: (bags * triton.cdiv(length * row_size, meta["BLOCK"]),),
+    copy_bags_kernel(
+        lambda choice: (bags * blocks(length * row_size, choice["BLOCK"]), 1, 1),
         TUNING,
         values=values.view(bits),
         padded=padded.view(bits),
         offsets=offsets,
         padding=None if padding is None else padding.view(bits),
-        total=len(values),
         length=length,
         row_size=row_size,
         ALIGN=alignment(row_size),

@@ -1,5 +1,6 @@
 """Builds a recorded launch for a GPU that need not be present, and reads what it would use."""
 
+import itertools
 import re
 import subprocess
 import tempfile
@@ -12,7 +13,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from pt2bench_kernels.gpu.launch import NVIDIA_OPTIONS, Launch
+from pt2bench_kernels.gpu.launch import NVIDIA_OPTIONS, OPTIONS, Arguments, Kernel
 
 TARGETS = {
     "sm_80": GPUTarget("cuda", 80, 32),
@@ -31,29 +32,30 @@ class Build:
     shared_bytes: int
     load_bytes: int | None
     """The narrowest load of a row; None if the kernel loads no rows."""
+    barriers: int
+    """Inside loops, where all of a program's warps would wait for each other in every turn."""
 
 
-def build(launch: Launch, target: str) -> Build:
-    options = {"num_warps": launch.arguments.get("num_warps", 4)}
+def build(kernel: Kernel, arguments: Arguments, target: str) -> Build:
     amd = TARGETS[target].backend == "hip"
+    options = OPTIONS | {"num_warps": arguments.get("num_warps", 4)}
     options |= {} if amd else NVIDIA_OPTIONS
-    compiled = triton.compile(_source(launch), target=TARGETS[target], options=options)
+    compiled = triton.compile(_source(kernel, arguments), target=TARGETS[target], options=options)
     return _read_amd(compiled) if amd else _read_nvidia(compiled)
 
 
-def _source(launch: Launch) -> ASTSource:
-    """Specialised as a real launch is: on None, on 1, and on multiples of 16."""
+def _source(kernel: Kernel, arguments: Arguments) -> ASTSource:
+    """Specialised as a real launch is: on None, and on addresses that are multiples of 16."""
     signature, constants, attributes = {}, {}, {}
-    for position, parameter in enumerate(launch.kernel.params):
-        value = launch.arguments[parameter.name]
-        if parameter.is_constexpr or value is None or (isinstance(value, int) and value == 1):
+    for position, parameter in enumerate(kernel.jitted.params):
+        value = arguments[parameter.name]
+        if parameter.is_constexpr or value is None:
             signature[parameter.name], constants[parameter.name] = "constexpr", value
             continue
-        signature[parameter.name] = mangle_type(value)
-        number = value.data_ptr() if isinstance(value, Tensor) else value
-        if isinstance(number, int) and number % 16 == 0:
+        signature[parameter.name] = parameter.annotation_type or mangle_type(value)
+        if isinstance(value, Tensor) and value.data_ptr() % 16 == 0:
             attributes[(position,)] = [["tt.divisibility", 16]]
-    return ASTSource(launch.kernel, signature, constants, attributes)
+    return ASTSource(kernel.jitted, signature, constants, attributes)
 
 
 def _read_nvidia(compiled: Any) -> Build:
@@ -69,6 +71,7 @@ def _read_nvidia(compiled: Any) -> Build:
         spill_bytes=int(_find(r"STACK:(\d+)", usage)) + int(_find(r"LOCAL:(\d+)", usage)),
         shared_bytes=compiled.metadata.shared,
         load_bytes=min((int(count or 1) * int(bits) // 8 for count, bits in loads), default=None),
+        barriers=_in_loops(r"\b(?:bar|barrier)(?:\.cta)?\.sync", r"\bbra\S*", compiled.asm["ptx"]),
     )
 
 
@@ -83,7 +86,28 @@ def _read_amd(compiled: Any) -> Build:
         load_bytes=min(
             (AMD_LOAD_BYTES[kind] * int(count or 1) for kind, count in loads), default=None
         ),
+        barriers=_in_loops(r"\bs_barrier", r"\bs_c?branch\w*", assembly),
     )
+
+
+def _in_loops(pattern: str, jump: str, assembly: str) -> int:
+    """The matches in those blocks of code that can be reached from themselves."""
+    _, *parts = re.split(r"^([$.]L\w+):", assembly, flags=re.MULTILINE)
+    code = dict(zip(parts[::2], parts[1::2], strict=True))
+    leads_to = {label: set(re.findall(rf"{jump}\s+([$.]L\w+)", own)) for label, own in code.items()}
+    for label, following in itertools.pairwise(code):
+        if not re.search(r"^\s*(bra\S*|s_branch|ret|s_endpgm)\b", code[label], re.MULTILINE):
+            leads_to[label].add(following)
+
+    def repeats(label: str) -> bool:
+        reached: set[str] = set()
+        new = leads_to[label]
+        while new:
+            reached |= new
+            new = set().union(*(leads_to[one] for one in new)) - reached
+        return label in reached
+
+    return sum(len(re.findall(pattern, own)) for label, own in code.items() if repeats(label))
 
 
 def _row_loads(pattern: str, assembly: str) -> list[tuple[str, str]]:

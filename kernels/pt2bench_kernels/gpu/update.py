@@ -1,32 +1,31 @@
-"""The backward pass of pooled lookup, fused with the optimizer, without atomics.
+"""The backward pass of pooled lookup, fused with the optimizer: four launches and a sort.
 
-Ids are sorted, so a row's gradient is a run of entries that one program sums. A hot id would make
-that program the slowest by far, so aligned spans of 32 and 1,024 entries that lie within one run
-are summed beforehand, in parallel. Block sizes follow from the dim and are not tuned by timing,
-because the order of the sums, and so the result, must be the same on every run.
+Ids are sorted, so a row's gradient is a run of entries. A hot id would make one program the slowest
+by far. So where a run goes on into the next aligned span of 32 or 1,024 entries, its part there is
+summed beforehand, by a program of its own.
+
+There are no atomics, and block sizes follow from the dim and are not tuned by timing, because the
+order of the sums, and so the result, must be the same on every run. Several rows share one warp, and
+several warps share only one row, so that no loop waits at a barrier.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.features import feature_fields, row_alignment
-from pt2bench_kernels.gpu.launch import launch
+from pt2bench_kernels.gpu.features import Placement, feature_fields, placement
+from pt2bench_kernels.gpu.launch import Kernel, blocks
 from pt2bench_kernels.gpu.locate import Located, locate
 from pt2bench_kernels.gpu.rows import load_rows
 from pt2bench_kernels.tables import Bags
 
-SHORT_SPAN, LONG_SPAN = 32, 1024
-TILE_ELEMENTS = 1024
-
-
-@triton.jit
-def _all_valid(flags: tl.tensor) -> tl.tensor:
-    return (tl.load(flags) != 0) & (tl.load(flags + 1) != 0)
+PARTS = tl.constexpr(32)
+"""Of a span: the entries of a short one, and the short spans of a long one."""
+WARP_ELEMENTS = 512  # Enough that each of AMD's 64 lanes has 16 bytes of weights to load.
+MOST_WARPS = 8
 
 
 @triton.jit
@@ -47,7 +46,7 @@ def _gradients(
     return values
 
 
-@triton.jit
+@Kernel
 def span_sums_kernel(
     gradient: tl.tensor,
     features: tl.tensor,
@@ -57,27 +56,56 @@ def span_sums_kernel(
     sources: tl.tensor,
     scales: tl.tensor,
     sums: tl.tensor,
-    SPAN: tl.constexpr,
+    id_count: tl.int64,
+    PART: tl.constexpr,
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """`sums` has a row for each short span, and then one for each long span."""
     span = tl.program_id(0).to(tl.int64)
-    key = tl.load(keys + span * SPAN)
-    if (key >= 0) & (key == tl.load(keys + span * SPAN + SPAN - 1)):
-        feature = tl.load(feature_of + tl.load(order + span * SPAN))
+    first = span * PARTS * PART
+    key = tl.load(keys + first)
+    if (key >= 0) & (key == tl.load(keys + first - 1, mask=first > 0, other=-1)):
+        starts = first + tl.arange(0, PARTS) * PART
+        parts = tl.sum((tl.load(keys + starts, starts < id_count, -1) == key).to(tl.int32))
+        feature = tl.load(feature_of + tl.load(order + first))
         _, _, dim, _, _ = feature_fields(features, feature, ALIGN)
         columns = tl.arange(0, COLUMNS)[None, :]
         total = tl.zeros((ROWS, COLUMNS), tl.float32)
-        for done in range(0, SPAN, ROWS):
-            position = tl.load(order + span * SPAN + done + tl.arange(0, ROWS)[:, None])
-            total += _gradients(
-                gradient, sources, scales, position, position >= 0, columns, dim, ALIGN
-            )
-        tl.store(sums + span * COLUMNS + tl.arange(0, COLUMNS), tl.sum(total, 0))
+        done = 0
+        while done < parts:
+            part = done + tl.arange(0, ROWS)[:, None]
+            if PART == 1:
+                position = tl.load(order + first + part, mask=part < parts, other=0)
+                total += _gradients(
+                    gradient, sources, scales, position, part < parts, columns, dim, ALIGN
+                )
+            else:
+                total += load_rows(sums + (span * PARTS + part) * COLUMNS + columns, part < parts)
+            done += ROWS
+        slot = span if PART == 1 else tl.cdiv(id_count, PARTS) + span
+        tl.store(sums + slot * COLUMNS + columns, tl.sum(total, 0, keep_dims=True))
 
 
 @triton.jit
+def _next_part(
+    keys: tl.tensor, key: tl.tensor, head: tl.tensor, heads_run: tl.tensor, turn: tl.tensor, id_count: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Where a run goes on in this turn, and whether it does: by entries, short spans and long ones.
+
+    It is worked out anew, because Triton moves what a loop carries through shared memory.
+    """
+    short = head // PARTS + 1
+    long = tl.cdiv(short, PARTS)
+    in_short = turn - (short * PARTS - head - 1)
+    in_long = in_short - (long * PARTS - short)
+    spans = tl.where(in_long < 0, short + in_short, (long + in_long) * PARTS)
+    entry = tl.where(in_short < 0, head + 1 + turn, spans * PARTS)
+    return entry, heads_run & (key == tl.load(keys + entry, heads_run & (entry < id_count), -1))
+
+
+@Kernel
 def update_rows_kernel(
     weights: tl.tensor,
     momentum: tl.tensor,
@@ -85,53 +113,47 @@ def update_rows_kernel(
     features: tl.tensor,
     keys: tl.tensor,
     order: tl.tensor,
-    ends: tl.tensor,
     feature_of: tl.tensor,
     sources: tl.tensor,
     scales: tl.tensor,
     sums: tl.tensor,
-    flags: tl.tensor,
-    id_count: tl.tensor,
-    rate: tl.tensor,
-    eps: tl.tensor,
-    SHORT: tl.constexpr,
-    LONG: tl.constexpr,
+    id_count: tl.int64,
+    rate: tl.float32,
+    eps: tl.float32,
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    entry = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    live = (entry < id_count) & _all_valid(flags)
-    key = tl.load(keys + entry, mask=live, other=0).to(tl.int64)
-    live &= key >= 0
-    heads_run = live & (key != tl.load(keys + entry - 1, mask=live & (entry > 0), other=-1))
-    end = tl.load(ends + entry, mask=heads_run, other=0)
-    feature = tl.load(feature_of + tl.load(order + entry, mask=heads_run, other=0))
+    head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    key = tl.load(keys + head, mask=head < id_count, other=-1)
+    heads_run = (key >= 0) & (key != tl.load(keys + head - 1, (key >= 0) & (head > 0), -1))
+    position = tl.load(order + head, mask=heads_run, other=0)
+    feature = tl.load(feature_of + position, mask=heads_run, other=0)
     start, _, dim, _, first_row = feature_fields(features, feature, ALIGN)
     columns = tl.arange(0, COLUMNS)[None, :]
-    total = tl.zeros((ROWS, COLUMNS), tl.float32)
-    while tl.max(end - entry) > 0:
-        long = (entry % LONG == 0) & (entry + LONG <= end)
-        spans = (entry % SHORT == 0) & (entry + SHORT <= end)
-        slot = tl.where(long, id_count // SHORT + entry // LONG, entry // SHORT)
-        total += tl.load(sums + slot * COLUMNS + columns, mask=spans, other=0.0)
-        single = (entry < end) & ~spans
-        position = tl.load(order + entry, mask=single, other=0)
-        total += _gradients(gradient, sources, scales, position, single, columns, dim, ALIGN)
-        entry += tl.where(long, LONG, tl.where(spans, SHORT, 1))
+    row, mask = weights + start + (key - first_row) * dim + columns, heads_run & (columns < dim)
+    old = load_rows(row, mask)  # Now, so that it arrives while the gradient is summed.
+    total = _gradients(gradient, sources, scales, position, heads_run, columns, dim, ALIGN)
+    turn = 0
+    while tl.max(_next_part(keys, key, head, heads_run, turn, id_count)[1].to(tl.int32)) > 0:
+        entry, goes_on = _next_part(keys, key, head, heads_run, turn, id_count)
+        at_span, at_long = entry % PARTS == 0, entry % (PARTS * PARTS) == 0
+        slot = tl.where(at_long, tl.cdiv(id_count, PARTS) + entry // PARTS // PARTS, entry // PARTS)
+        total += tl.load(sums + slot * COLUMNS + columns, mask=goes_on & at_span, other=0.0)
+        single = goes_on & ~at_span
+        at = tl.load(order + entry, mask=single, other=0)
+        total += _gradients(gradient, sources, scales, at, single, columns, dim, ALIGN)
+        turn += 1
     if momentum is not None:
         squares = tl.load(momentum + key, mask=heads_run, other=0.0)
         squares += tl.sum(total * total, 1, keep_dims=True) / dim.to(tl.float32)
-        tl.debug_barrier()  # Every warp of a wide row must have read the old value.
+        tl.debug_barrier()  # Every thread of a row must have read the old value.
         tl.store(momentum + key, squares, mask=heads_run)
         total /= tl.sqrt(squares) + eps
-    row = weights + start + (key - first_row) * dim + columns
-    mask = heads_run & (columns < dim)
-    updated = load_rows(row, mask).to(tl.float32) - rate * total
-    tl.store(row, updated.to(weights.dtype.element_ty), mask=mask)
+    tl.store(row, (old.to(tl.float32) - rate * total).to(weights.dtype.element_ty), mask=mask)
 
 
-@triton.jit
+@Kernel
 def sample_gradient_kernel(
     weights: tl.tensor,
     gradient: tl.tensor,
@@ -140,42 +162,34 @@ def sample_gradient_kernel(
     feature_of: tl.tensor,
     sources: tl.tensor,
     result: tl.tensor,
-    flags: tl.tensor,
-    id_count: tl.tensor,
+    id_count: tl.int64,
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
     position = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    live = (position < id_count) & _all_valid(flags)
-    key = tl.load(keys + position, mask=live, other=0).to(tl.int64)
-    live &= key >= 0
-    feature = tl.load(feature_of + position, mask=live, other=0)
+    key = tl.load(keys + position, mask=position < id_count, other=-1)
+    feature = tl.load(feature_of + position, mask=key >= 0, other=0)
     start, _, dim, _, first_row = feature_fields(features, feature, ALIGN)
-    row = key - first_row
     columns = tl.arange(0, COLUMNS)[None, :]
-    values = load_rows(weights + start + row * dim + columns, live & (columns < dim))
-    of_bag = _gradients(gradient, sources, None, position, live, columns, dim, ALIGN)
-    tl.store(
-        result + position, tl.sum(values.to(tl.float32) * of_bag, 1, keep_dims=True), mask=live
-    )
+    row = weights + start + (key - first_row) * dim + columns
+    values = load_rows(row, (key >= 0) & (columns < dim)).to(tl.float32)
+    of_bag = _gradients(gradient, sources, None, position, key >= 0, columns, dim, ALIGN)
+    tl.store(result + position, tl.sum(values * of_bag, 1, keep_dims=True), position < id_count)
 
 
-def _shared(
-    weights: Sequence[Tensor], gradient: Tensor, bags: Bags, ids: Located
-) -> dict[str, Any]:
+def _shared(place: Placement, gradient: Tensor, ids: Located) -> dict[str, Any]:
     """The arguments that the kernels here have in common."""
-    columns = triton.next_power_of_2(bags.tables.widest)
     return {
         "gradient": gradient,
-        "features": bags.tables.fields(weights),
+        "features": place.features,
         "feature_of": ids.features,
         "sources": ids.sources,
-        "ALIGN": row_alignment(bags.tables, weights),
-        "COLUMNS": columns,
-        "ROWS": min(max(1, TILE_ELEMENTS // columns), SHORT_SPAN),
-        # Few enough that each of AMD's 64 lanes has 16 bytes of weights to load.
-        "num_warps": weights[0].element_size() if columns <= TILE_ELEMENTS else 8,
+        "id_count": ids.keys.numel(),
+        "ALIGN": place.align,
+        "COLUMNS": place.columns,
+        "ROWS": min(blocks(WARP_ELEMENTS, place.columns), 16),
+        "num_warps": min(blocks(place.columns, WARP_ELEMENTS), MOST_WARPS),
     }
 
 
@@ -187,37 +201,23 @@ def pooled_update(
     rate: float,
     eps: float,
 ) -> None:
-    ids = locate(weights, bags, trained_only=True)
-    count = len(ids.keys) if bags.batch else 0
+    place = placement(bags.tables, weights)
+    ids = locate(place, bags, trained_only=True)
     keys, order = ids.keys.sort(stable=True)
-    shared = _shared(weights, gradient, bags, ids)
-    shared |= {"keys": keys, "order": order, "scales": ids.scales}
-    short_spans, long_spans = count // SHORT_SPAN, count // LONG_SPAN
-    sums = gradient.new_empty(short_spans + long_spans + 1, shared["COLUMNS"])
-    launch(span_sums_kernel, (short_spans,), **shared, sums=sums, SPAN=SHORT_SPAN)
-    launch(span_sums_kernel, (long_spans,), **shared, sums=sums[short_spans:], SPAN=LONG_SPAN)
-    launch(
-        update_rows_kernel,
-        (triton.cdiv(count, shared["ROWS"]),),
-        **shared,
-        weights=weights[0].detach(),
-        momentum=momentum,
-        ends=torch.searchsorted(keys, keys, right=True),
-        sums=sums,
-        flags=ids.flags,
-        id_count=count,
-        rate=rate,
-        eps=eps,
-        SHORT=SHORT_SPAN,
-        LONG=LONG_SPAN,
-    )
+    count, parts = keys.numel(), PARTS.value
+    short_spans, long_spans = blocks(count, parts), blocks(count, parts * parts)
+    shared = _shared(place, gradient, ids) | {"keys": keys, "order": order, "scales": ids.scales}
+    shared["sums"] = gradient.new_empty(short_spans + long_spans, place.columns)
+    span_sums_kernel((short_spans, 1, 1), **shared, PART=1)
+    span_sums_kernel((long_spans, 1, 1), **shared, PART=parts)
+    own = {"weights": weights[0].detach(), "momentum": momentum, "rate": rate, "eps": eps}
+    update_rows_kernel((blocks(count, shared["ROWS"]), 1, 1), **shared, **own)
 
 
 def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:
-    ids = locate(weights, bags, trained_only=False)
-    shared, count = _shared(weights, gradient, bags, ids), len(ids.keys)
-    result = gradient.new_zeros(count)
-    own = {"weights": weights[0], "keys": ids.keys, "result": result, "flags": ids.flags}
-    grid = (triton.cdiv(count, shared["ROWS"]),)
-    launch(sample_gradient_kernel, grid, **shared, **own, id_count=count)
-    return result if count == len(bags.indices) else result.view(-1, len(bags.indices)).sum(0)
+    place = placement(bags.tables, weights)
+    ids = locate(place, bags, trained_only=False)
+    shared, result = _shared(place, gradient, ids), gradient.new_empty(ids.keys.shape)
+    grid = (blocks(len(result), shared["ROWS"]), 1, 1)
+    sample_gradient_kernel(grid, **shared, weights=weights[0], keys=ids.keys, result=result)
+    return result if place.rounds == 1 else result.view(place.rounds, len(bags.indices)).sum(0)

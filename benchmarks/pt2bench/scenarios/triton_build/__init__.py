@@ -11,7 +11,7 @@ scenario = Scenario(
     "triton-build",
     Case,
     version=1,
-    summary="registers, spills, shared memory and load width of the Triton kernels, with no GPU",
+    summary="launches, barriers, registers, spills and load width of the Triton kernels, with no GPU",
     presets=PRESETS,
 )
 scenario.batches(lambda case: [None])

@@ -6,18 +6,21 @@ from pt2bench.scenario import param
 
 TARGETS = ("sm_80", "sm_90", "gfx942")
 DTYPES = ("float32", "bfloat16", "float16")
-KERNELS = (
-    "pooled-lookup",
-    "quantized-lookup",
-    "max-lookup",
-    "locate",
-    "span-sums",
-    "update-rows",
-    "sample-gradient",
-    "copy-bags",
-    "sweep-groups",
-    "check-offsets",
-)
+# For each row, the operation and one of the kernels that it launches.
+KERNELS = {
+    "pooled-lookup": ("lookup", "pooled_lookup_kernel"),
+    "bag-spans": ("lookup", "bag_spans_kernel"),
+    "quantized-lookup": ("quantized", "pooled_lookup_kernel"),
+    "quantized-spans": ("quantized", "bag_spans_kernel"),
+    "max-lookup": ("max", "max_lookup_kernel"),
+    "locate": ("update", "locate_kernel"),
+    "span-sums": ("update", "span_sums_kernel"),
+    "update-rows": ("update", "update_rows_kernel"),
+    "sample-gradient": ("sample gradient", "sample_gradient_kernel"),
+    "copy-bags": ("layout", "copy_bags_kernel"),
+    "sweep-groups": ("gauc", "sweep_groups_kernel"),
+    "check-offsets": ("layout", "check_offsets_kernel"),
+}
 
 
 @dataclass(frozen=True)
