@@ -4,11 +4,17 @@ STACK ?= cpu
 RESULTS ?= results
 # Which tests to run; empty for all.
 MARKS ?= not slow
+# For `make wheels` and `make gpu`.
+WHEELS ?= wheels
+GPU_PYTHON ?= 3.12
+CARRIED ?= msgspec psutil pyperf tabulate tqdm numpy scipy pytest pytest-xdist hypothesis
+DEVICE ?= cuda
+OUT ?= .
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(STACK)
 TORCHREC := $(if $(filter newest,$(STACK)),1.9,1.8)
 
-.PHONY: bench test history site install
+.PHONY: bench test history site install wheels gpu
 
 bench: install
 	$(BIN)/bench run compile-granularity jagged-embedding gauc --preset quick --results $(RESULTS)
@@ -26,6 +32,16 @@ history: install
 
 site: install
 	$(BIN)/bench site --results $(RESULTS)
+
+wheels:
+	$(PYTHON) -m pip download --quiet --dest $(WHEELS) --only-binary :all: \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux2014_x86_64 $(CARRIED)
+
+# It installs nothing, and uses .venv only if that is already there.
+gpu:
+	$(if $(filter file,$(origin PYTHON)),$(or $(wildcard $(BIN)/python),$(PYTHON)),$(PYTHON)) \
+		tools/gpu_run.py --device $(DEVICE) --wheels $(WHEELS) --out $(OUT)
 
 install: $(INSTALLED)
 

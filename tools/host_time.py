@@ -12,7 +12,7 @@ import statistics
 import subprocess
 import tempfile
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
@@ -27,6 +27,11 @@ TABLES, ROWS, DIM, BATCH, BAG = 32, 100_000, 128, 512, 20
 CALLS, REPEATS = 200, 50
 
 
+def _run_once(call: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
+    call()
+    return [0.0] * len(quantiles)
+
+
 @contextlib.contextmanager
 def idle_gpu() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
@@ -38,7 +43,7 @@ def idle_gpu() -> Iterator[None]:
         driver = CudaDriver()
         driver.get_current_device, driver.get_current_stream = lambda: 0, lambda device: 0
         driver.get_device_capability = lambda device: (9, 0)
-        driver.get_benchmarker = lambda: lambda call, quantiles: [0.0] * len(quantiles)
+        driver.get_benchmarker = lambda: _run_once
         triton.runtime.driver.set_active(driver)
         with mock.patch.dict(os.environ, TRITON_INTERPRET="1"):  # Only to accept CPU tensors.
             backends.choose("triton", "cpu")

@@ -160,6 +160,7 @@ class Scenario(Generic[CaseT]):
         self.bytes_of: Callable[[CaseT, Any], int] | None = None
         self.footprint_of: Callable[[CaseT], int] = lambda case: 0
         self.shared_of: Callable[[CaseT], int] = lambda case: 0
+        self.reference_footprint_of: Callable[[CaseT, str], int] = lambda case, device: 0
         self.is_built_once: Callable[[CaseT], bool] = lambda case: False
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
 
@@ -191,6 +192,11 @@ class Scenario(Generic[CaseT]):
     def shared_footprint(self, function: FunctionT) -> FunctionT:
         """`function(case)` gives the part of the footprint that all workers hold only once."""
         self.shared_of = function
+        return function
+
+    def reference_footprint(self, function: FunctionT) -> FunctionT:
+        """`function(case, device)` estimates the reference's bytes, if they exceed a step's."""
+        self.reference_footprint_of = function
         return function
 
     def built_once(self, function: FunctionT) -> FunctionT:

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import pt2bench
-from pt2bench.worker.compiles import covered
+from pt2bench.environment.spans import covered
 from support import PLANTED, bench, by_variant, run_rows
 
 MIB = 1 << 20

@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 
 from kernel_support import BACKENDS, device_of
 from pt2bench.scenarios.gauc import oracles, steps
@@ -28,6 +27,11 @@ FORMS = {backend: kernel(backend) for backend in BACKENDS} | {
     "padded": steps.padded_gauc,
     "oracle": lambda *x, weighting: oracles.gauc(Groups(*x, torch.ones_like(x[0])), weighting),
 }
+
+
+def roc_auc_score(*arguments, **options):
+    """`make gpu` does not carry scikit-learn."""
+    return pytest.importorskip("sklearn.metrics").roc_auc_score(*arguments, **options)
 
 
 def by_scikit_learn(scores, labels, lengths, weights, weighting):

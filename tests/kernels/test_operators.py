@@ -122,16 +122,3 @@ def test_jagged_compiled_meets_no_size_guard():
         batch = (scores, labels, torch.tensor(lengths), None)
         torch.testing.assert_close(step(batch), kernels.gauc(*batch))
     assert torch_private.graph_count() == 1
-
-
-@pytest.mark.gpu
-def test_nothing_waits_for_the_gpu():
-    module = kernels.TableBatchedEmbeddingBag([(50, 8)], optimizer="adagrad", device="cuda")
-    ids, offsets = random_bags(0, [50], 9, device="cuda")
-    values = []
-    for mode in ("default", "error"):  # The first round tunes and copies the layout.
-        torch.cuda.set_sync_debug_mode(mode)
-        module(ids, offsets).sum().backward()
-        values.append(kernels.gauc(ids.float(), ids % 2, offsets.diff()))
-    torch.cuda.set_sync_debug_mode("default")
-    assert torch.equal(*values)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kernel_support import BACKENDS, DTYPES, device_of, random_bags, rounding
@@ -146,6 +146,42 @@ def test_a_hot_id_gets_its_whole_gradient(backend):
     offsets = torch.arange(0, 2276, 25, device=device)
     embedding_bag(weight, ids, offsets, backend=backend).sum().backward()
     assert torch.equal(weight.grad, counts[:, None].expand(4, 4).float())
+
+
+@pytest.mark.parametrize("backend", BACKENDS[1:2])
+@settings(max_examples=6)
+@example([0, 128, 256, 1, 700, 127, 0], "mean", 4, None)
+@example([300], "weighted", 260, 1)
+@given(
+    st.lists(st.sampled_from([0, 1, 31, 127, 128, 129, 300]), min_size=1, max_size=4),
+    st.sampled_from(["sum", "mean", "weighted"]),
+    st.sampled_from([3, 8]),
+    PADDINGS,
+)
+def test_long_bags_and_runs_are_split_and_lose_nothing(backend, lengths, pooling, dim, padding):
+    device = device_of(backend)
+    torch.manual_seed(0)
+    offsets = torch.tensor([0, *lengths], device=device).cumsum(0)
+    ids = torch.randint(8, (sum(lengths),), device=device).clamp(max=2)  # Mostly one id.
+    weight = torch.randn(3, dim, device=device, requires_grad=True)
+    scales = torch.rand(len(ids), device=device) if pooling == "weighted" else None
+    mode, exact = pooling.replace("weighted", "sum"), weight.detach().double().requires_grad_()
+    options = {"mode": mode, "padding_idx": padding, "backend": backend}
+    got = embedding_bag(weight, ids, offsets, per_sample_weights=scales, **options)
+    want = aten(exact, ids, offsets, mode, None if scales is None else scales.double(), padding)
+    got.backward(gradient := torch.randn_like(got))
+    want.backward(gradient.double())
+    torch.testing.assert_close(got.double(), want, rtol=1e-5, atol=1e-4)
+    torch.testing.assert_close(weight.grad.double(), exact.grad, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", [b for b in BACKENDS if device_of(b) == "cpu"])
+@pytest.mark.parametrize("at", [3, 200, 299])
+def test_a_bad_id_is_found_anywhere_in_a_long_bag(backend, at):
+    ids = torch.zeros(300, dtype=torch.int64)
+    ids[at] = 4
+    with pytest.raises((IndexError, RuntimeError), match="out of range"):
+        embedding_bag(torch.ones(4, 2), ids, torch.tensor([0, 1, 300]), backend=backend)
 
 
 def test_the_update_is_bit_identical_at_any_thread_count():

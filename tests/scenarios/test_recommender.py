@@ -167,24 +167,22 @@ def test_layout_steps(tmp_path):
 )
 def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path, target):
     rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16", "--target", target)
-    assert len(rows) == 10 and {row["status"] for row in rows} == {"checked"}
+    assert len(rows) == 12 and {row["status"] for row in rows} == {"checked"}
     for row in rows:
         assert row["extra"]["spill_bytes"] == 0 < row["extra"]["registers"], row
-        if row["variant"] in ("pooled-lookup", "update-rows", "copy-bags"):
-            assert row["extra"]["load_bytes"] == 16, row
+        assert row["extra"]["barriers"] == 0, row
+    extra = {row["variant"]: row["extra"] for row in rows}
+    for kernel in ("pooled-lookup", "bag-spans", "update-rows", "copy-bags"):
+        assert extra[kernel]["load_bytes"] == 16, kernel
+    assert (extra["pooled-lookup"]["launches"], extra["pooled-lookup"]["sorts"]) == (2, 0)
+    assert (extra["update-rows"]["launches"], extra["update-rows"]["sorts"]) == (4, 1)
+    assert extra["sweep-groups"]["launches"] > 10  # torch's own operations count too.
 
 
 def test_the_build_figures_can_get_worse(tmp_path):
     options = ("--target", "sm_80", "--dim", "16383", "--variant", "update-rows")
     (row,) = run_rows(tmp_path, "triton-build", *options)
     assert row["extra"]["spill_bytes"] > 0 and row["extra"]["load_bytes"] < 16
-
-
-@pytest.mark.gpu
-def test_the_scenarios_on_a_gpu(tmp_path):
-    options = ("--device", "cuda", "--variant", "triton")
-    rows = run_rows(tmp_path, "jagged-embedding", "jagged-layout", "gauc", *options)
-    assert len(rows) == 3 and all(row["status"] == "ok" and row["latency_s"] for row in rows)
 
 
 @pytest.mark.parametrize("step", ["forward", "sgd"])

@@ -1,14 +1,22 @@
 """All that differs between a CPU and a GPU. Only the methods that workers call import torch."""
 
 import functools
+import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from pt2bench.environment.machine import available_memory
+from pt2bench.environment.spans import covered
 from pt2bench.scenario import Step, current_device
+from pt2bench.units import human_bytes
 
 STEP_MARK = "pt2bench step"
+DEFAULT_POOL = (0, 0)
+HOST_PASSES = 3
+Calls = Iterable[Callable[[], object]]
 
 
 class Device:
@@ -20,6 +28,11 @@ class Device:
     runs_triton, runs_native = False, True
     survives_fork = True
     """A process that has used it can still fork workers, so they can share one set-up."""
+    timer_since_wire = 1
+    slice_seconds = 0.005
+    worker_bytes = 0
+    """Of `free_bytes`, what each worker holds before it has built anything, even while stopped."""
+    shares_memory, has_graphs = True, False
 
     def free_bytes(self) -> float:
         return available_memory()
@@ -28,13 +41,35 @@ class Device:
         """Take this rank's own device; False if there are too few."""
         return True
 
+    def stepping(self, step: Step) -> Step:
+        """With whatever a loop on this device does before each step."""
+        return step
+
+    def staged(self, tensor: Any) -> Any:
+        """A batch's tensor as a data loader would hand it over, to be copied to the device."""
+        return tensor
+
+    def wait(self) -> None:
+        """Until all queued work is done."""
+
     def seconds(self, step: Step, calls: Sequence[Any]) -> float:
+        """One clock over all the calls, so the host may run ahead of the device between them."""
+        self.wait()
         start = time.perf_counter()
         for batch in calls:
             step(batch)
+        self.wait()
         return time.perf_counter() - start
 
-    def peak_bytes(self, steps: Iterable[Callable[[], object]]) -> int:
+    def split_seconds(self, one_pass: Callable[[], Calls]) -> dict[str, float]:
+        """A step's time on the host and on the device, if they are two."""
+        return {}
+
+    def crowded_out(self, error: BaseException) -> str | None:
+        """If this error is a lack of memory that other processes caused, how so."""
+        return None
+
+    def peak_bytes(self, steps: Calls) -> int:
         """The most that any of them holds beyond what was live before it."""
         from torch import profiler
 
@@ -54,13 +89,20 @@ class Device:
 
 
 class Cuda(Device):
-    name, timer, collectives, fbgemm_wheel = "cuda", "cuda-events", "nccl", "fbgemm-gpu"
+    name, timer, collectives, fbgemm_wheel = "cuda", "cuda-queued", "nccl", "fbgemm-gpu"
     needs = ("cuda",)
     environment: ClassVar = {}
     survives_fork, runs_triton, runs_native = False, True, False
+    shares_memory, has_graphs = False, True
+    timer_since_wire = 5
+    slice_seconds = 0.05  # Long beside the one wait at its end.
+    worker_bytes = 1 << 30  # A context, its libraries' kernels and their work space.
 
-    def free_bytes(self) -> float:
-        return float("inf")
+    @functools.cache  # noqa: B019  There is one, and it lives as long as the process.
+    def free_bytes(self) -> float:  # type: ignore[override]
+        """Unlimited if there is no GPU, which each row will then say."""
+        ask = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.mem_get_info()[0])"]
+        return float(subprocess.run(ask, capture_output=True, text=True).stdout or "inf")
 
     def claim(self, local_rank: int) -> bool:
         import torch
@@ -69,28 +111,59 @@ class Cuda(Device):
             torch.cuda.set_device(local_rank)
         return exists
 
-    def seconds(self, step: Step, calls: Sequence[Any]) -> float:
+    def stepping(self, step: Step) -> Step:
+        from torch.compiler import cudagraph_mark_step_begin
+
+        def marked(batch: Any) -> Any:
+            cudagraph_mark_step_begin()  # Or torch guesses, and may leave its fast path.
+            return step(batch)
+
+        return marked
+
+    def staged(self, tensor: Any) -> Any:
+        return tensor.pin_memory()  # A copy from pageable memory blocks, and overlaps nothing.
+
+    def wait(self) -> None:
         import torch
 
-        milliseconds = 0.0
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        for batch in calls:
-            self._cache_flusher.zero_()
-            start.record()
-            step(batch)
-            end.record()
-            end.synchronize()
-            milliseconds += start.elapsed_time(end)
-        return milliseconds / 1e3
+        torch.cuda.synchronize()  # Every stream.
 
-    @functools.cached_property
-    def _cache_flusher(self) -> Any:
+    def split_seconds(self, one_pass: Callable[[], Calls]) -> dict[str, float]:
+        from torch import profiler
+
+        from pt2bench.environment.torch_private import device_spans
+
+        def to_queue(step: Callable[[], object]) -> float:
+            self.wait()  # A full queue would make the host wait for the device.
+            start = time.perf_counter()
+            step()
+            return time.perf_counter() - start
+
+        passes = [list(map(to_queue, one_pass())) for _ in range(HOST_PASSES)]
+        figures = {"host_s": statistics.fmean(map(statistics.median, zip(*passes, strict=True)))}
+        spans = []
+        for step in one_pass():  # One by one, to leave out the copies that put a batch back.
+            self.wait()
+            with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
+                step()
+                self.wait()
+            spans.append(covered(device_spans(profile)))
+        return figures | ({"device_s": statistics.fmean(spans)} if any(spans) else {})
+
+    def crowded_out(self, error: BaseException) -> str | None:
         import torch
 
-        size = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
-        return torch.empty(2 * size, dtype=torch.int8, device="cuda")
+        if not isinstance(error, torch.OutOfMemoryError):
+            return None
+        free, total = torch.cuda.mem_get_info()
+        if (others := total - free - torch.cuda.memory_reserved() - self.worker_bytes) <= 0:
+            return None
+        return (
+            f"out of GPU memory, while stopped variants or other programs hold about "
+            f"{human_bytes(others)} of {human_bytes(total)}; measure fewer at once with --variant"
+        )
 
-    def peak_bytes(self, steps: Iterable[Callable[[], object]]) -> int:
+    def peak_bytes(self, steps: Calls) -> int:
         import torch
 
         peak = 0
@@ -99,7 +172,11 @@ class Cuda(Device):
             before = torch.cuda.memory_allocated()
             step()
             peak = max(peak, torch.cuda.max_memory_allocated() - before)
-        return peak
+        # A replay allocates nothing: a CUDA graph keeps its memory, in a pool of its own.
+        segments = torch.cuda.memory_snapshot()
+        return peak + sum(
+            one["total_size"] for one in segments if tuple(one["segment_pool_id"]) != DEFAULT_POOL
+        )
 
 
 DEVICES: dict[str, Device] = {"cpu": Device(), "cuda": Cuda()}

@@ -16,6 +16,7 @@ import torch
 import torch._dynamo
 import torch._inductor.async_compile
 import torch._inductor.config
+import torch._inductor.cudagraph_utils
 import torch._inductor.utils
 from torch._dynamo import pgo
 from torch._dynamo import utils as dynamo_utils
@@ -138,14 +139,21 @@ def mutates(operator: Any) -> bool:
 def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
     """Call `on_break(site, reason)`. The log is the only source that gives every break's line."""
 
+    def on_message(message: str) -> None:
+        pattern = r"in user code at (.+:\d+)\nGraph Break Reason: (.*)"
+        if found := re.search(pattern, message, re.DOTALL):
+            on_break(found[1], found[2])
+
+    _listen("torch._dynamo.symbolic_convert", "graph_breaks", logging.DEBUG, on_message)
+
+
+def _listen(module: str, artifact: str, level: int, on_message: Callable[[str], object]) -> None:
     class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            pattern = r"in user code at (.+:\d+)\nGraph Break Reason: (.*)"
-            if found := re.search(pattern, record.getMessage(), re.DOTALL):
-                on_break(found[1], found[2])
+            on_message(record.getMessage())
 
-    log = torch._logging.getArtifactLogger("torch._dynamo.symbolic_convert", "graph_breaks")
-    log.setLevel(logging.DEBUG)
+    log = torch._logging.getArtifactLogger(module, artifact)
+    log.setLevel(level)
     log.propagate = False
     log.addHandler(Listener())
 
@@ -212,6 +220,35 @@ def profiler_events(profile: torch.profiler.profile) -> list[Any]:
     """Raw events in time order; `key_averages()` has no order, so it cannot give a peak."""
     assert profile.profiler is not None and profile.profiler.kineto_results is not None
     return sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+
+
+def device_spans(profile: torch.profiler.profile) -> list[tuple[float, float]]:
+    """When each kernel or copy ran on the GPU, on any stream, in seconds from the first event."""
+    events = profiler_events(profile)
+    return [
+        (
+            (event.start_ns() - events[0].start_ns()) / 1e9,
+            (event.end_ns() - events[0].start_ns()) / 1e9,
+        )
+        for event in events
+        if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation()
+    ]
+
+
+def inductor_settings() -> list[dict[str, Any]]:
+    """For each live `torch.compile`, what its mode and options change in the global settings."""
+    config = torch._inductor.config
+    usual = {"triton.cudagraphs": config.triton.cudagraphs, "max_autotune": config.max_autotune}
+    wrapper = torch._TorchCompileInductorWrapper
+    return [usual | one.config for one in gc.get_objects() if type(one) is wrapper]
+
+
+def cuda_graph_skips() -> int:
+    return dynamo_utils.counters["inductor"]["cudagraph_skips"]
+
+
+def watch_cuda_graph_skips(on_skip: Callable[[str], object]) -> None:
+    _listen("torch._inductor.cudagraph_utils", "cudagraphs", logging.WARNING, on_skip)
 
 
 @contextlib.contextmanager

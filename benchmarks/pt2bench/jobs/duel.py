@@ -86,6 +86,10 @@ class Duel:
     def _paired(self, verdict: Verdict) -> Verdict:
         if not (ratios := self.ratios.get(verdict.metric)):
             return verdict
+        timers = {arm.pool.wire_version >= arm.pool.device.timer_since_wire for arm in self.arms}
+        if len(timers) > 1 and verdict.metric == LATENCY.key:
+            reason = "one side's pt2bench is so old that it times this device in another way"
+            return Verdict.on(self.rows[1], verdict.metric, Change.INCONCLUSIVE, reason=reason)
         threshold = self.terms.threshold_for(verdict.metric)
         found, pairs = sequential.decide(ratios, self.terms.rows, threshold), len(ratios)
         reason = f"the budget ended after {pairs} pair(s); see --budget"

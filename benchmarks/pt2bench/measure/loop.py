@@ -84,7 +84,8 @@ class Race:
         if alike and all(arm.pool.wire_version > 1 for arm in self.running):
             self._each(gauge)
         if self.running and speeds:
-            slicing = Slicing.fitting(self.running[0].evidence.batches, list(speeds.values()))
+            batches, device = self.running[0].evidence.batches, self.running[0].pool.device
+            slicing = Slicing.fitting(batches, list(speeds.values()), device.slice_seconds)
         deadline, passes = time.monotonic() + seconds, 0
         while self.running and (passes < LEAST_PASSES or time.monotonic() < deadline):
             for _ in range(slicing.parts):

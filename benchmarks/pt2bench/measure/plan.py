@@ -14,10 +14,10 @@ from pt2bench.cases import NamedCase
 from pt2bench.environment.devices import DEVICES, Device
 from pt2bench.environment.machine import usable_cpus
 from pt2bench.errors import InputError, unknown
+from pt2bench.measure.memory import lack_of_memory
 from pt2bench.registry import CORE, load_scenario
 from pt2bench.results.rows import scrubbed
 from pt2bench.scenario import Scenario, Variant, torchrun_world_size
-from pt2bench.units import human_bytes
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ class Effort:
 
 
 PRESETS = {
-    "smoke": Effort(timeout=300, processes=3, least_timing=0.05, least_timing_for_all=0, most_timing=0),
+    "smoke": Effort(
+        timeout=300, processes=3, least_timing=0.05, least_timing_for_all=0, most_timing=0
+    ),
     "quick": Effort(timeout=600),
     "full": Effort(timeout=7200, budget=120, least_timing=0.3, most_timing=6),
 }
@@ -54,7 +56,6 @@ USUAL_COLD_SECONDS = 30
 MOST_BUDGET = 1800.0
 PATIENCE = 4  # For a --precision that comes without a --budget.
 SKIPPED = "skipped: it "
-WORKER_BYTES = 150 << 20
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
 
@@ -246,18 +247,9 @@ def _narrowed(plan: list[PlannedCase], names: Sequence[str]) -> list[PlannedCase
 
 
 def skipped_if_too_big(planned: PlannedCase, device: Device, paired: bool = False) -> PlannedCase:
-    # Timed variants are alive together, so that their rounds can interleave; or else one variant's
-    # two sides are, which share nothing.
-    alive = 2 if paired else sum(v.timed and not v.interpreted for v in planned.variants)
-    each = planned.scenario.footprint_of(planned.named.case)
-    shared = 0 if paired else planned.scenario.shared_of(planned.named.case)
-    needed = shared + (each - shared) * max(alive, 1)
-    needed += WORKER_BYTES * alive * (planned.ranks or 0) * (not torchrun_world_size())
-    if needed <= (available := device.free_bytes()):
-        return replace(planned, skipped=None)
-    copies = f"{alive} {'sides' if paired else 'variant(s)'}"
-    lack = f"needs about {human_bytes(needed)} for {copies} and {human_bytes(available)} is free"
-    return replace(planned, skipped=SKIPPED + lack)
+    case, variants = planned.named.case, planned.variants
+    lack = lack_of_memory(planned.scenario, case, variants, planned.ranks, device, paired)
+    return replace(planned, skipped=lack and SKIPPED + lack)
 
 
 def too_big(planned: PlannedCase) -> InputError:

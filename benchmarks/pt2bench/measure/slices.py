@@ -9,7 +9,8 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-SLICE_SECONDS = 0.005
+from pt2bench.environment.devices import Device
+
 MOST_PARTS = 8
 # Another arm's turn empties the caches. Above this, winning them back is too small a share to see.
 WARM_UP_BELOW_SECONDS = 0.025
@@ -21,14 +22,17 @@ class Slicing:
     batches: int
     parts: int
     warms_up_below: float
+    seconds: float = Device.slice_seconds
 
     @classmethod
-    def fitting(cls, batches: int, step_seconds: Sequence[float]) -> "Slicing":
-        parts = min(batches, MOST_PARTS, int(batches * max(step_seconds) / SLICE_SECONDS))
+    def fitting(
+        cls, batches: int, step_seconds: Sequence[float], seconds: float = Device.slice_seconds
+    ) -> "Slicing":
+        parts = min(batches, MOST_PARTS, int(batches * max(step_seconds) / seconds))
         below = WARM_UP_BELOW_SECONDS
         for seconds in sorted(step_seconds):  # Two arms that are close get the same treatment.
             below = max(below, 1.5 * seconds) if seconds < below else below
-        return cls(batches, max(parts, 1), below)
+        return cls(batches, max(parts, 1), below, seconds)
 
     def span(self, part: int) -> range:
         return range(self.batches * part // self.parts, self.batches * (part + 1) // self.parts)
@@ -37,10 +41,9 @@ class Slicing:
         """For an arm of this speed in this round. One too quick for a part takes whole passes."""
         span = self.span(number % self.parts)
         first, steps = span.start, len(span)
-        if (
-            whole := self.batches * step_seconds
-        ) < SLICE_SECONDS * self.parts / 2 or self.parts == 1:
-            first, steps = 0, self.batches * math.ceil(SLICE_SECONDS / whole)
+        whole = self.batches * step_seconds
+        if whole < self.seconds * self.parts / 2 or self.parts == 1:
+            first, steps = 0, self.batches * math.ceil(self.seconds / whole)
         warm_up = math.ceil(WARM_UP_SECONDS / step_seconds) * (step_seconds < self.warms_up_below)
         return {"first": first, "steps": steps, "warm_up": warm_up}
 

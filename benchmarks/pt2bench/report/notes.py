@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pt2bench.report import tuning
 from pt2bench.report.standings import listed
 from pt2bench.results.rows import Row
+from pt2bench.units import human_figure
 
 MOST_NAMED = 3
 FEWER_CORES = 0.8
@@ -21,6 +22,7 @@ def notes(rows: Sequence[Row]) -> list[str]:
         *tuning.notes(rows),
         *_terms(rows),
         *_payback(explained),
+        *_host_and_device(rows),
         *_bandwidth(rows),
         *_gauc(rows),
         *(f"{', '.join(variants)}: {remark}" for remark, variants in by_remark.items()),
@@ -58,6 +60,13 @@ def _payback(rows: Sequence[Row]) -> Iterator[str]:
             parts.append(f"{row.variant} {when}{noise}")
     if parts:
         yield f"Compiling pays for itself: {'; '.join(parts)}."
+
+
+def _host_and_device(rows: Sequence[Row]) -> Iterator[str]:
+    for key, lead in (("host_s", "Host time for a step"), ("device_s", "Device time for a step")):
+        if timed := [row for row in rows if row.latency_s and key in row.extra]:
+            parts = (f"{row.variant} {human_figure(row.extra[key], 'seconds')}" for row in timed)
+            yield f"{lead}: {', '.join(parts)}."
 
 
 def _bandwidth(rows: Sequence[Row]) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from pt2bench.environment import torch_private
+from pt2bench.environment.spans import covered
 from pt2bench.errors import shortened
 
 LIMIT_HIT = "recompile limit exceeded"
@@ -61,15 +61,6 @@ class CompileLog:
             elif attempt.failure:
                 causes.append(f"{attempt.frame} was not compiled: {_headline(attempt.failure)}")
         return list(dict.fromkeys(causes))
-
-
-def covered(spans: Iterable[tuple[float, float]]) -> float:
-    """The length of the union of time spans; compile phases nest, so a sum would count twice."""
-    total, reached = 0.0, float("-inf")
-    for start, end in sorted(spans):
-        total += max(0.0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
 
 
 def _headline(reason: str) -> str:

@@ -16,7 +16,7 @@ from pt2bench.environment.devices import this_device
 from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.scenario import Observed, current_device
 from pt2bench.scenarios.compile_granularity.survey import surveyed
-from pt2bench.worker import across_sides, collectives, compiles, threads
+from pt2bench.worker import across_sides, collectives, compiles, cuda_graphs, threads
 from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.first_wire import Sampler
 from pt2bench.worker.held import Held
@@ -27,14 +27,18 @@ from pt2bench.worker.watcher import Watcher
 
 Message = dict[str, Any]
 
-WIRE_VERSION = 4
-"""It is only added to: `slice` and `retire` in 2, `hold` in 3, `compare_sides` in 4."""
+WIRE_VERSION = 5
+"""It is only added to: `slice` and `retire` in 2, `hold` in 3, `compare_sides` in 4.
+
+From 5, a GPU's steps are queued under one clock.
+"""
 CORES_SECONDS = 0.05
 
 
 class Service:
     log: compiles.CompileLog | None = None
     """A worker forked from a retired one inherits this, with the code that it records."""
+    skips: cuda_graphs.Skips
     trial: Trial
     sampler: Sampler | None = None
     held: Held | None = None
@@ -54,6 +58,8 @@ class Service:
             reply = {"failure": "input", "reason": str(error)}
         except (Exception, SystemExit) as error:
             reply = {"failure": "error", "reason": located(error, self.user_file)}
+            if crowded := this_device().crowded_out(error):  # It is not the variant's fault.
+                reply = {"failure": "unsupported", "reason": crowded}
         if self.log and action not in ("sample", "slice"):
             reply["counts"] = self.log.counts()
         return reply
@@ -119,11 +125,13 @@ class Service:
         inherited = torch_private.attempt_count() if self.log else 0
         if self.log is None:
             torch_private.use_compile_cache(own_copy(cache))
-            self.log = compiles.CompileLog()
+            self.log, self.skips = compiles.CompileLog(), cuda_graphs.Skips()
         self.trial = trial = Trial(work, reference := Reference(own_copy(answers)))
         build_s = time.monotonic() - began
         if timed:
             trial.settle(passes or max(reference.passes, PASSES))
+            if this_device().has_graphs and cuda_graphs.are_asked_for():
+                trial.settle(cuda_graphs.PASSES_TO_REPLAY)
         else:
             trial.checked_pass()
         gc.collect()
@@ -170,12 +178,15 @@ class Service:
         elif watch:
             for step in trial.steps(run):
                 step()
+        figures: Message = watcher.figures() if watch else {}
         if inspect:
             peak_bytes = this_device().peak_bytes(trial.steps(trial.step.run))
             reply = {"peak_bytes": peak_bytes, "cores": self._cores()}
-        if watch:
-            reply |= {"figures": watcher.figures()}
-        return reply | {"fallbacks": watcher.fallbacks(promised) * watch + self.log.fallbacks()}
+            figures |= this_device().split_seconds(lambda: trial.steps(trial.step.run))
+        causes = (
+            watcher.fallbacks(promised) + self.skips.fallbacks(watcher.replayed) if watch else []
+        )
+        return reply | {"figures": figures, "fallbacks": causes + self.log.fallbacks()}
 
     def _cores(self) -> float:
         step_seconds = collectives.largest(self.trial.run(0, 1))

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from pt2bench.answers import flatten
 from pt2bench.environment import torch_private
 from pt2bench.environment.devices import this_device
@@ -34,7 +36,8 @@ class Trial:
         has_oracle = bool(job.variant.reference or job.scenario.make_reference)
         self.check = Check(job.tolerance, has_oracle)
         seed()
-        self.step = Observed.of(job.variant.build(job.case))
+        step = Observed.of(job.variant.build(job.case))
+        self.step = replace(step, run=this_device().stepping(step.run))
 
     @property
     def can_check(self) -> bool:
@@ -57,7 +60,8 @@ class Trial:
             if first and position == 0:
                 self.figures = self.step.figures(answer)
             if first and self.step.totals:
-                kept.append(answer)
+                # A CUDA graph's next replay overwrites its outputs.
+                kept.append(torch_private.map_tensors(torch.clone, answer))
         if first and self.step.totals:
             self.figures = self.figures | self.step.totals(self.job.batches, kept)
         self.passes_checked += 1
@@ -92,7 +96,7 @@ class Trial:
         self.ran_unchecked = True
         clock, step = this_device().seconds, self.step.run
         inputs = [self.inputs[at % len(self.inputs)] for at in range(first, first + count)]
-        if any(given.gets_changed for given in inputs):
+        if any(given.gets_changed for given in inputs):  # Putting a batch back is not timed.
             return sum(clock(step, [given.restored()]) for given in inputs)
         return clock(step, [given.batch for given in inputs])
 

@@ -5,12 +5,13 @@ from collections import Counter
 from types import FrameType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor, cuda, nn
 
 from pt2bench.environment import torch_private
 from pt2bench.scenario import Step
 
 GET_ATTRIBUTE = nn.Module.__getattr__.__code__
+REPLAY = cuda.CUDAGraph.replay.__code__
 
 
 class Watcher:
@@ -37,11 +38,14 @@ class Watcher:
         self._ran_eagerly: set[nn.Module] = set()
         self._weights_read: set[nn.Module] = set()
         self._ran_compiled: list[bool] = []
+        self.replayed: list[bool] = []
+        """For each step, whether it replayed a CUDA graph."""
         torch_private.hide_from_dynamo(self._on_event.__code__)
 
     def watching(self, step: Step) -> Step:
         def watched(batch: Any) -> Any:
             self._ran_compiled.append(False)
+            self.replayed.append(False)
             sys.setprofile(self._on_event)
             try:
                 return step(batch)
@@ -57,6 +61,8 @@ class Watcher:
             self._called.add(self._wrapped.get(id(frame.f_locals.get(self._wrappers[id(code)]))))
         elif event == "call" and id(code) in self._rewritten:
             self._ran_compiled[-1] = True
+        elif code is REPLAY:
+            self.replayed[-1] = True
         elif event == "call" and id(code) in self._forwards:
             first = frame.f_locals.get(code.co_varnames[0])
             part = first[0] if isinstance(first, tuple) and first else first

@@ -25,7 +25,9 @@ class Placement:
             fields[number].append(len(by_key[feature.key]))
             by_key[feature.key].append(number)
         self.rounds = max(map(len, by_key))
-        readers = [[own[at] if at < len(own) else -1 for own in by_key] for at in range(self.rounds)]
+        readers = [
+            [own[at] if at < len(own) else -1 for own in by_key] for at in range(self.rounds)
+        ]
         # Under `reduce-overhead`, what this thread allocates is the CUDA graph's to overwrite.
         with ThreadPoolExecutor(1) as thread:
             made = thread.map(functools.partial(torch.tensor, device=device), (fields, readers))

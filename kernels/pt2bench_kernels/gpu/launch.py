@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import math
 import operator
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from triton.runtime.errors import InterpreterError
 OPTIONS = {"debug": True, "sanitize_overflow": False}
 # With no stated limit, ptxas spills a register or two to reach a round number.
 NVIDIA_OPTIONS = {"maxnreg": 255}
+TUNE_VARIABLE = "PT2BENCH_KERNELS_TUNE"
 WIDEST_LOAD = 8  # Elements: 16 bytes of a 16-bit table.
 
 Arguments = Mapping[str, Any]
@@ -72,7 +74,11 @@ class Kernel:
         self._compiled: dict[tuple[Any, ...], tuple[Any, Arguments]] = {}
 
     def __call__(
-        self, grid: Grid | Callable[[Arguments], Grid], tuning: Tuning | None = None, /, **given: Any
+        self,
+        grid: Grid | Callable[[Arguments], Grid],
+        tuning: Tuning | None = None,
+        /,
+        **given: Any,
     ) -> None:
         choices = tuning.choices if tuning else ({},)
         if (launches := _recording.get()) is not None:
@@ -81,7 +87,9 @@ class Kernel:
             return
         elif self._interpreted:
             self._interpret(grid, {**given, **choices[0]})
-        elif (gpu := given[self._pointers[0]].get_device()) < 0 or gpu == torch.cuda.current_device():
+        elif (
+            gpu := given[self._pointers[0]].get_device()
+        ) < 0 or gpu == torch.cuda.current_device():
             self._launch(grid, tuning, given, gpu)
         else:
             with torch.cuda.device(gpu):
@@ -110,8 +118,9 @@ class Kernel:
         self, grid: Any, tuning: Tuning | None, given: Arguments
     ) -> tuple[Any, Arguments]:
         options = OPTIONS | ({} if torch.version.hip else NVIDIA_OPTIONS)
-        if tuning is None:
-            return self.jitted[grid](**given, **options), {}
+        if tuning is None or os.getenv(TUNE_VARIABLE) == "0":
+            choice = tuning.choices[0] if tuning else {}
+            return self.jitted[grid](**given, **choice, **options), choice
         configs = {
             triton.Config({k: v for k, v in one.items() if k != "num_warps"}, one["num_warps"]): one
             for one in tuning.choices

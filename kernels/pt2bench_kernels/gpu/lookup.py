@@ -1,7 +1,7 @@
 """Pooled lookup, in two launches.
 
-A program takes some bags of one feature, and a thread some columns of one. A long bag would make its
-program the slowest by far, so each aligned span of ids that lies within one bag is summed
+A program takes some bags of one feature, and a thread some columns of one. A long bag would make
+its program the slowest by far, so each aligned span of ids that lies within one bag is summed
 beforehand, by a program of its own.
 """
 
@@ -63,7 +63,9 @@ def _scaled_rows(
 
 
 @triton.jit
-def _beyond(indices: tl.tensor, rows: tl.tensor, position: tl.tensor, active: tl.tensor) -> tl.tensor:
+def _beyond(
+    indices: tl.tensor, rows: tl.tensor, position: tl.tensor, active: tl.tensor
+) -> tl.tensor:
     row = tl.load(indices + position, mask=active, other=0)
     return active & ((row < 0) | (row >= rows))
 
@@ -194,7 +196,11 @@ def _tuning(columns: int, per_load: int) -> Tuning:
 
 def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
     tables, batch, id_count, first = bags.tables, bags.batch, bags.indices.numel(), weights[0]
-    place, span_count, bag_count = placement(tables, weights), id_count // SPAN.value, batch * tables.keys
+    place, span_count, bag_count = (
+        placement(tables, weights),
+        id_count // SPAN.value,
+        batch * tables.keys,
+    )
     columns = min(place.columns, WIDEST_BLOCK)
     across = blocks(tables.widest, columns)
     pooled = first.new_empty(batch, tables.width, dtype=torch.float32)

@@ -5,8 +5,8 @@ by far. So where a run goes on into the next aligned span of 32 or 1,024 entries
 summed beforehand, by a program of its own.
 
 There are no atomics, and block sizes follow from the dim and are not tuned by timing, because the
-order of the sums, and so the result, must be the same on every run. Several rows share one warp, and
-several warps share only one row, so that no loop waits at a barrier.
+order of the sums, and so the result, must be the same on every run. Several rows share one warp,
+and several warps share only one row, so that no loop waits at a barrier.
 """
 
 from collections.abc import Sequence
@@ -90,7 +90,12 @@ def span_sums_kernel(
 
 @triton.jit
 def _next_part(
-    keys: tl.tensor, key: tl.tensor, head: tl.tensor, heads_run: tl.tensor, turn: tl.tensor, id_count: tl.tensor
+    keys: tl.tensor,
+    key: tl.tensor,
+    head: tl.tensor,
+    heads_run: tl.tensor,
+    turn: tl.tensor,
+    id_count: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor]:
     """Where a run goes on in this turn, and whether it does: by entries, short spans and long ones.
 
@@ -206,7 +211,8 @@ def pooled_update(
     keys, order = ids.keys.sort(stable=True)
     count, parts = keys.numel(), PARTS.value
     short_spans, long_spans = blocks(count, parts), blocks(count, parts * parts)
-    shared = _shared(place, gradient, ids) | {"keys": keys, "order": order, "scales": ids.scales}
+    shared = _shared(place, gradient, ids)
+    shared |= {"keys": keys, "order": order, "scales": ids.scales}
     shared["sums"] = gradient.new_empty(short_spans + long_spans, place.columns)
     span_sums_kernel((short_spans, 1, 1), **shared, PART=1)
     span_sums_kernel((long_spans, 1, 1), **shared, PART=parts)

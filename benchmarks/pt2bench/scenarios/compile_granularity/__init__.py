@@ -8,6 +8,7 @@ from pt2bench.scenarios.compile_granularity.case import (
     footprint,
     plan_compiles,
     prepare,
+    reference_footprint,
 )
 
 steps = Steps(__name__)
@@ -20,6 +21,7 @@ scenario = Scenario(
 )
 scenario.prepare(prepare)
 scenario.footprint(footprint)
+scenario.reference_footprint(reference_footprint)
 scenario.built_once(lambda case: bool(case.plan))
 scenario.batches(steps.stream)
 scenario.reference(steps.reference)

@@ -123,3 +123,23 @@ def footprint(case: Case) -> int:
     logits, activations = per_token[case.size]
     elements = 3 * logits + activations * (case.mode == "train" and not case.checkpoint)
     return 0 if case.model else 4 * elements * case.batch * max(case.seq_lens)
+
+
+def has_float64_reference(case: Case) -> bool:
+    """Our own Llama in plain float32. Anything else may run no other way than it is."""
+    plain = not (case.model or case.optimizer or case.autocast or case.mode == "decode")
+    return plain and case.dtype == "float32"
+
+
+def reference_footprint(case: Case, device: str) -> int:
+    """A GPU has no fused attention in float64, so it holds all of a layer's scores.
+
+    Training keeps them for each layer, and either mode has two more copies under way.
+    """
+    if not has_float64_reference(case):
+        return 0
+    layers, heads = {"tiny": (2, 4), "small": (2, 16), "debug": (8, 16)}[case.size]
+    scores = 8 * case.batch * heads * max(case.seq_lens) ** 2 * (device == "cuda")
+    return 2 * footprint(replace(case, checkpoint=False)) + scores * (
+        2 + layers * (case.mode == "train")
+    )

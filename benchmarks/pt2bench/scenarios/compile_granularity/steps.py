@@ -21,28 +21,27 @@ from pt2bench.models.plan_source import source_of
 from pt2bench.registry import import_file
 from pt2bench.scenario import Observed, Rounding, Step, current_device
 from pt2bench.scenarios.compile_granularity import work
-from pt2bench.scenarios.compile_granularity.case import NAMED, Case, named_plan
+from pt2bench.scenarios.compile_granularity.case import (
+    NAMED,
+    Case,
+    has_float64_reference,
+    named_plan,
+)
 
 TOLERANCE = 1e-4
 
 stream = work.stream
 
 
-def _has_float64_reference(case: Case) -> bool:
-    """Our own Llama in plain float32. Anything else may run no other way than it is."""
-    plain = not (case.model or case.optimizer or case.autocast or case.mode == "decode")
-    return plain and case.dtype == "float32"
-
-
 def tolerance(case: Case) -> float:
     asked = TOLERANCE if case.tolerance is None else case.tolerance
-    return asked if _has_float64_reference(case) or asked < TOLERANCE else Rounding(asked)
+    return asked if has_float64_reference(case) or asked < TOLERANCE else Rounding(asked)
 
 
 def reference(case: Case) -> Step:
     """Unsharded, and with each gradient averaged over the ranks."""
     model = work.model_of(case)
-    model = model.double() if _has_float64_reference(case) else model
+    model = model.double() if has_float64_reference(case) else model
     hooks = [_average_gradients] if case.fsdp else []
     step = work.step_of(case, model, work.State(model, case), *hooks)
 

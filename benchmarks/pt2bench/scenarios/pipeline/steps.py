@@ -12,7 +12,8 @@ from torchrec import KeyedJaggedTensor
 from torchrec.distributed.train_pipeline import TrainPipelineBase, TrainPipelineSparseDist
 from torchrec.streamable import Pipelineable
 
-from pt2bench.environment import torchrec_private
+from pt2bench.environment import torch_private, torchrec_private
+from pt2bench.environment.devices import this_device
 from pt2bench.models import sparse_features
 from pt2bench.models.sparse_features import DENSE_FEATURES
 from pt2bench.scenario import Observed, Step
@@ -93,7 +94,8 @@ def _step(case: Case, sparse_dist: bool, postproc: bool = False) -> Step:
         else TrainPipelineBase(*arguments)
     )
     keys = sparse_features.feature_names(case.features)
-    batches = itertools.cycle(sparse_features.stream(case))
+    stream = list(sparse_features.stream(case))
+    batches = itertools.cycle(torch_private.map_tensors(this_device().staged, stream))
     examples = (Example(batch.dense, batch.sparse(keys), batch.labels) for batch in batches)
     reasons = torchrec_private.watch_pipelining()
 

@@ -11,7 +11,7 @@ scenario = Scenario(
     "triton-build",
     Case,
     version=1,
-    summary="launches, barriers, registers, spills and load width of the Triton kernels, with no GPU",
+    summary="the Triton kernels' launches, barriers, registers and spills, with no GPU",
     presets=PRESETS,
 )
 scenario.batches(lambda case: [None])

@@ -42,7 +42,10 @@ def calls(case: Case) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "layout", partial(gpu.to_padded, values, offsets, padded, values.new_zeros(()))
     yield "layout", partial(gpu.to_jagged, padded, offsets, values)
     for sample_weights in (None, scores):
-        yield "gauc", partial(gpu.gauc_sums, scores, scores, offsets.diff(), sample_weights, "equal")
+        yield (
+            "gauc",
+            partial(gpu.gauc_sums, scores, scores, offsets.diff(), sample_weights, "equal"),
+        )
 
 
 class TorchWork(DispatchMode):
@@ -70,7 +73,9 @@ def build(case: Case, kernel: str) -> Step:
         with recorded() as launches, TorchWork() as torch_work:
             call()
         work |= torch_work.counts + Counter(launches=len(launches))
-        own += [(one.kernel, form) for one in launches if one.kernel.name == name for form in one.forms]
+        own += [
+            (one.kernel, form) for one in launches if one.kernel.name == name for form in one.forms
+        ]
     if not case.every_form:
         # Each tuning choice of the plainest form, and the first choice of the fullest.
         fullest = min(own, key=lambda one: sum(_form(one[1])))
