@@ -1,7 +1,6 @@
 """Turns a preset and flags into named cases, and cases into stored parameters."""
 
 import dataclasses
-import hashlib
 import itertools
 import math
 import types
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pt2bench.errors import InputError, unknown
+from pt2bench.paths import digest
 from pt2bench.scenario import Scenario
 
 BOOLEANS = {"true": True, "on": True, "yes": True, "1": True}
@@ -159,9 +159,8 @@ def stored_params(case: Any, known: Mapping[str, Parameter]) -> dict[str, Any]:
             value = None
         elif parameter.file and value:
             # Data must match for rows to be comparable. Code (FILE.py:NAME) is meant to change.
-            if Path(value).is_file():
-                with Path(value).open("rb") as stream:
-                    params[f"{name}_sha256"] = hashlib.file_digest(stream, "sha256").hexdigest()
+            if Path(value).exists():
+                params[f"{name}_sha256"] = digest(Path(value))
             value = Path(value).name
         params[name] = list(value) if isinstance(value, tuple) else value
     return params

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pt2bench.data import handover
 from pt2bench.environment import stack
 from pt2bench.environment.devices import DEVICES
 from pt2bench.errors import InputError
@@ -52,6 +53,7 @@ class WorkerPool:
         self.python = python
         self.cwd = cwd or Path.cwd()
         self.scratch = Path(tempfile.mkdtemp(prefix="pt2bench-"))
+        handover.offer(self.scratch)
         self._environment = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
         self._environment |= {DEVICE_VARIABLE: device, SCRATCH_VARIABLE: str(self.scratch)}
         self._environment |= {**(environment or {}), **self.device.environment}

@@ -68,7 +68,7 @@ class Side:
         for name, parameter in parameters(scenario).items():
             if parameter.file and (value := getattr(case, name)):
                 file, colon, factory = value.rpartition(":")
-                if Path(value).is_file():
+                if Path(value).exists():
                     value = str(Path(value).resolve())
                 elif file.endswith(".py"):
                     value = self._own_copy(file) + colon + factory

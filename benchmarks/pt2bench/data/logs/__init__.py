@@ -1,44 +1,99 @@
 """Reads users' interaction logs, however they were saved. No row is dropped or guessed at."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+import re
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+import duckdb
+import pyarrow as pa
 
 from pt2bench.data.logs import files, values
-from pt2bench.data.logs.columns import Wanted
-from pt2bench.data.logs.delimited import read_delimited
-from pt2bench.data.logs.records import read_json_lines, read_parquet
+from pt2bench.data.logs.columns import Flags, resolve
+from pt2bench.data.logs.items import items
+from pt2bench.errors import InputError, first_lines
+from pt2bench.paths import parts_of
 
 PARSERS = {
     "user": values.ids,
-    "item": values.ids,
     "label": values.labels,
     "score": values.numbers,
     "weight": values.weights,
 }
+SETTINGS: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
 
 
-@dataclass(frozen=True)
-class Log:
-    columns: dict[str, np.ndarray]
-    """By role. Ids are renumbered from 0 in order of first appearance."""
+class Log(NamedTuple):
+    columns: dict[str, Any]
+    """By role; for `item`, a list of `Items`. Ids are renumbered in order of first appearance."""
+    rows: int
     summary: str
 
 
-def read_log(path: str, flags: Mapping[str, str | None]) -> Log:
-    """`flags` has the roles to read, each with the column that the user named for it, if any."""
-    wanted = Wanted(Path(path).name, flags)
-    kind = files.kind_of(path)
-    if kind == "parquet":
-        table = read_parquet(path, wanted)
-    else:
-        text = files.read_text(path)
-        is_json = text[:1000].lstrip().startswith(b"{")
-        table = (read_json_lines if is_json else read_delimited)(text, wanted)
-    if not (rows := len(table.columns["user"].cells)):
-        raise wanted.error("it has no data rows")
-    chosen = ", ".join(f"{role} = '{column.name}'" for role, column in table.columns.items())
-    parsed = {role: PARSERS[role](table.columns.pop(role)) for role in list(table.columns)}
-    return Log(parsed, f"{wanted.file}: {rows:,} rows; {chosen}{table.remark}")
+def read_log(path: Path, flags: Flags, **hints: bool | None) -> Log:
+    """The `hints` are `header`, `multiline` and `bag_in_cell`."""
+    with tempfile.TemporaryDirectory() as scratch, duckdb.connect(config=SETTINGS) as db:
+        tables, sources = [], []
+        for number, file in enumerate(parts_of(path)):
+            part, copy = f"{file.relative_to(path)}, " * path.is_dir(), Path(scratch, str(number))
+            with _blaming(part):
+                names, rows = files.read_part(db, file, copy, flags, **hints)
+                if names:
+                    tables.append(_chosen(rows, names, flags, file.relative_to(path).parts[:-1]))
+                    sources.append((len(tables[-1]), part, copy))
+
+        def place(row: int) -> str:
+            for count, part, copy in sources:
+                if (row := row - count) < 0:
+                    return part + files.place(copy, row + count)
+            raise IndexError(row)
+
+        if not (count := sum(map(len, tables))):
+            raise InputError("it has no data rows" if tables else "it is empty")
+        with _blaming("its parts differ: "):
+            whole = pa.concat_tables(tables, promote_options="permissive")
+        cells, said = dict(zip(whole.column_names, whole.columns, strict=True)), []
+        columns: dict[str, Any] = {}
+        del tables, whole  # So that each column's text is freed once it is parsed.
+        for role, _, name in [key.partition(" ") for key in cells]:
+            column = values.Column(name.partition(" ")[2], cells.pop(f"{role} {name}"), place)
+            with _blaming(f"column '{column.name}', of type {column.cells.type}: ", ours=False):
+                if role == "item":
+                    columns.setdefault(role, []).append(items(db, column, hints.get("bag_in_cell")))
+                else:
+                    columns[role] = PARSERS[role](column)
+            said.append(f"{role} = '{column.name}'")
+    return Log(columns, count, f"{path.name}: {count:,} rows; {', '.join(said)}")
+
+
+def _chosen(rows: Any, names: list[str], flags: Flags, folders: tuple[str, ...]) -> pa.Table:
+    """Each column is named for its role, its rank and its own name."""
+    # Spark leaves the columns that it partitions by in the folders' names.
+    constants = dict(folder.split("=", 1) for folder in folders if "=" in folder)
+    sources = [
+        *(f"#{at + 1}" for at in range(len(names))),
+        *map(duckdb.ConstantExpression, constants.values()),
+    ]
+    chosen = resolve(flags, names := [*names, *constants])
+    table = rows.select(", ".join(str(sources[at]) for _, at in chosen)).to_arrow_table()
+    return table.rename_columns(
+        [f"{r} {n} {names[at].strip()}" for n, (r, at) in enumerate(chosen)]
+    )
+
+
+@contextlib.contextmanager
+def _blaming(where: str, ours: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, duckdb.OutOfMemoryException):  # Arrow's is an ArrowException too.
+        raise MemoryError from None
+    except InputError as error:
+        raise InputError(f"{where * ours}{error}") from None
+    except (duckdb.Error, pa.ArrowException) as error:
+        cause = re.sub(r"""["']/\S+/\d+["']""", "it", first_lines(error, 1))
+        if found := re.search(r"(?s)Line: (\d+).*Expected Number of Columns: (\d+)", str(error)):
+            cause = f"line {found[1]} has more than {found[2]} fields; a value that holds the "
+            cause += "separator, such as a decimal comma, needs quotes"
+        raise InputError(where + cause) from None

@@ -1,168 +1,98 @@
-"""CSV and its kin: finds the separator and the header, and reads the wanted columns as text."""
+"""Finds the separator and the header of a text log, and settles what its quotes mean."""
 
 import csv
-import io
-import itertools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-import pyarrow as pa
-import pyarrow.csv
+from pt2bench.data.logs.columns import Flags, matches
+from pt2bench.errors import InputError
 
-from pt2bench.data.logs.columns import Column, RawTable, Wanted
-
-COLONS = "\x1f"  # Stands in for "::", because parsers take a single character.
-SEPARATORS = (",", "\t", ";", "|", COLONS, " ")
-COLONS_HEADER = ("user", "item", "rating", "timestamp")
-MOST_TITLE_LINES = 100
+MARKS = (",", "\t", ";", "|", "::")
 NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
-BLOCK_ROWS = 100_000
+UNCLOSED = "\x01"  # Stands for a quote that opens no cell.
 
 
-@dataclass(frozen=True)
-class Layout:
-    separator: str
-    header: Sequence[str]
-    skipped_lines: int
-    remark: str = ""
+def _split(line: str, mark: str) -> list[str]:
+    line = line[:100_000].replace(mark, single := mark.replace("::", "\x1f"))
+    return next(csv.reader([line], delimiter=single, skipinitialspace=True))
 
 
-def read_delimited(text: bytes, wanted: Wanted) -> RawTable:
-    head = text[: 1 << 20].decode(errors="ignore").split("\n")[:MOST_TITLE_LINES]
-    layout = _find_layout([line.rstrip("\r") for line in head], wanted)
-    chosen = wanted.resolve(layout.header)
-    if layout.separator == COLONS:
-        text = text.replace(b"::", COLONS.encode())
-    start = 0
-    for _ in range(layout.skipped_lines):
-        start = text.find(b"\n", start) + 1 or len(text)
-    body = Body(text, start, layout, wanted)
-    cells = body.read_quickly(list(chosen.values())) or body.read_carefully(list(chosen.values()))
-    columns = {
-        role: Column(layout.header[at].strip(), column, body.place)
-        for (role, at), column in zip(chosen.items(), cells, strict=True)
-    }
-    return RawTable(columns, layout.remark)
+def _shape(cell: str) -> int:
+    """0 for a word, 1 for one with a digit, and 2 for a number."""
+    return bool(re.search(r"\d", cell)) + bool(NUMBER.fullmatch(cell))
 
 
-def _split(line: str, separator: str) -> list[str]:
-    line = line.replace("::", COLONS) if separator == COLONS else line
-    try:
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-    except csv.Error:
-        return [line]
+def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str], int]:
+    """The separator, the columns' names, and the number of lines above the first row."""
+    lines = {at: line for at, line in enumerate(head.split("\n")[:100]) if line.strip()}
+    marks = MARKS + (" ",) * (not any(mark in lines[max(lines)] for mark in MARKS))
+    numbers = {role: f for role, f in flags.items() if re.fullmatch(r"[\d:-]+", f or "")}
 
+    def as_header(at: int, mark: str) -> tuple[int, int, int, str]:
+        names = _split(lines[at], mark)
+        roles = [r for r, f in flags.items() if matches(r, None if r in numbers else f, names)]
+        by_chance = len(roles) == 1 and roles[0] in numbers  # A row may hold the word "click".
+        return len(roles) * (not by_chance and header is not False), -at, len(names), mark
 
-def _find_layout(lines: Sequence[str], wanted: Wanted) -> Layout:
-    filled = [(number, line) for number, line in enumerate(lines) if line.strip()]
-    if not filled:
-        raise wanted.error("it is empty")
-    # The header is the line that names the most roles. A title may name some too, between spaces.
-    best, most = None, 0.0
-    for (number, line), separator in itertools.product(filled, SEPARATORS):
-        names = _split(line, separator)
-        by_name = [role for role, flag in wanted.flags.items() if not (flag or "").isdecimal()]
-        found = float(sum(bool(wanted.matches(role, names)) for role in by_name))
-        if separator == " " and any(mark in lines[-2:][0] for mark in (",", "\t", ";", "|", "::")):
-            continue
-        if found > most and len(names) > 1:
-            titles = sum(earlier < number for earlier, _ in filled)
-            remark = f"; {titles} line(s) above the header skipped" * bool(titles)
-            best, most = Layout(separator, names, number + 1, remark), found
-    if best:
-        return best
-    number, line = filled[0]
-    separator = max(SEPARATORS[:-1], key=lambda candidate: len(_split(line, candidate)))
-    if len(_split(line, separator)) == 1:
-        separator = " "
-    first = _split(line, separator)
-    numbered = [str(position) for position in range(1, len(first) + 1)]
-    if separator == COLONS:
-        return Layout(
-            separator, [*COLONS_HEADER, *numbered[4:]][: len(first)], number, "; no header"
-        )
-    if any(NUMBER.fullmatch(cell) for cell in first):
-        if not wanted.by_number_only:
-            flags = ", ".join(f"--{role}-column" for role in wanted.flags)
-            raise wanted.error(f"it seems to have no header; give column numbers with {flags}")
-        return Layout(separator, numbered, number, "; no header")
-    return Layout(separator, first, number + 1, f"; line {number + 1} taken as the header")
-
-
-@dataclass(frozen=True)
-class Body:
-    text: bytes
-    start: int
-    layout: Layout
-    wanted: Wanted
-
-    def read_quickly(self, positions: Sequence[int]) -> list[pa.ChunkedArray] | None:
-        """With Arrow; None if the rows are ragged or oddly quoted."""
-        separator = self.layout.separator
-        if (
-            separator == " "
-            or self.text.count(b'"', self.start) % 2
-            or f'{separator} "'.encode() in self.text
-        ):
-            return None
-        blank_row = rb'\n(?:[ \t%s]|"")+(?=\r?\n|\r?\Z)' % re.escape(separator).encode()
-        body = memoryview(self.text)[max(self.start - 1, 0) :]
-        cleaned = re.sub(blank_row, b"\n", body) if re.search(blank_row, body) else body
-        names = [str(position) for position in range(len(self.layout.header))]
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(pa.py_buffer(cleaned)),
-                pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(
-                    include_columns=[names[position] for position in positions],
-                    column_types=dict.fromkeys(names, pa.string()),
-                ),
+    roles, rank, _, mark = max(as_header(at, mark) for at in lines for mark in marks)
+    top, *rows = (_split(line, mark) for at, line in lines.items() if at >= -rank)
+    if header is None and not roles and mark != "::" and 2 not in map(_shape, top):
+        used = [(role, at) for role, f in numbers.items() for at in matches(role, f, top)]
+        signs = {
+            _heads(r, top[at], [x for row in rows for x in row[at : at + 1]]) for r, at in used
+        }
+        if signs == {None}:
+            raise InputError(
+                f"line {1 - rank} may be a header or a row; pass --header true or false"
             )
-        except pa.ArrowInvalid:
-            return None
-        return table.columns
+        header = True in signs or not used
+    if roles or header:
+        return mark, top, 1 - rank
+    if mark != "::" and not numbers:
+        raise InputError("it seems to have no header; give numbers, as in --user-column 1")
+    known = ["user", "item", "rating", "timestamp"] * (mark == "::")
+    return mark, [*known, *map(str, range(len(known) + 1, len(top) + 1))], -rank
 
-    def read_carefully(self, positions: Sequence[int]) -> list[pa.ChunkedArray]:
-        width = len(self.layout.header)
-        blocks: list[list[pa.Array]] = [[] for _ in positions]
-        cells: list[list[str]] = [[] for _ in positions]
 
-        def flush() -> None:
-            for block, column in zip(blocks, cells, strict=True):
-                block.append(pa.array(column, pa.string()))
-                column.clear()
+def _heads(role: str, cell: str, below: list[str]) -> bool | None:
+    """Whether a column's first cell is its name; None if nothing tells."""
+    if _shape(cell) < min(map(_shape, filter(None, below)), default=0):
+        return True
+    return False if _shape(cell) or cell in below else bool(matches(role, None, [cell])) or None
 
-        for line, row in self._rows():
-            if len(row) > width and any(cell.strip() for cell in row[width:]):
-                raise self.wanted.error(
-                    f"line {line} has {len(row)} fields, and the header has {width}; a value that "
-                    "holds the separator, such as a decimal comma, needs quotes"
-                )
-            for column, position in zip(cells, positions, strict=True):
-                column.append(row[position] if position < len(row) else "")
-            if len(cells[0]) == BLOCK_ROWS:
-                flush()
-        flush()
-        return [pa.chunked_array(block) for block in blocks]
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        stream = io.BytesIO(self.text)
-        stream.seek(self.start)
-        lines = io.TextIOWrapper(stream, "utf-8", newline="")
-        reader = csv.reader(
-            lines, delimiter=self.layout.separator, skipinitialspace=True, strict=True
-        )
-        line = self.layout.skipped_lines + 1
-        try:
-            for row in reader:
-                if "".join(row).strip():
-                    yield line, row
-                line = self.layout.skipped_lines + reader.line_num + 1
-        except csv.Error as error:
-            raise self.wanted.error(f"line {line} has a stray quote ({error})") from None
+def without_padding(text: bytearray, mark: str) -> bytearray:
+    """A row of empty cells becomes an empty line, and spaces that would hide a quote go."""
+    s = re.escape(mark)
+    spaces = r"([\n ]|\A) +" if mark == " " else rf'({s}) +(?=["\n]|{s})'
+    for pattern in (spaces.encode(), rf'(\n)(?:[ \t{s}]|"")+(?=\n)'.encode()):
+        text = bytearray(re.sub(pattern, rb"\1", text)) if re.search(pattern, text) else text
+    return text
 
-    def place(self, row: int) -> str:
-        line, _ = next(itertools.islice(self._rows(), row, None), ("?", []))
-        return f"{self.wanted.file}, line {line}"
+
+def settle_quotes(text: bytearray, mark: str, used: list[int], multiline: bool | None) -> None:
+    """Puts each row on one line, in place, so that no stray quote swallows the rows below it."""
+    s, stop = re.escape(mark), r"\n" * (multiline is False)
+    end = rf'" *(?={s}|$)'
+    sound = rf'(?:[^"]+|(?:^|(?<={s}))"[^"\n]*(?:""[^"\n]*)*{end}|(?!^)(?<!{s})"){{1,1000}}'
+    over_lines = rf'"[^"{stop}]*(?:""[^"{stop}]*)*{end}'
+    with_backslashes, closed_early = rf'"(?:[^"\\\n]|\\.)*{end}', rf'"[^"\n]*(?<!{s})"(?:(?!{s}).)*'
+    pattern = f'{sound}|({over_lines}|{with_backslashes}|{closed_early})|(")'.encode()
+    for cell in filter(lambda found: found.lastindex, re.finditer(pattern, text, re.MULTILINE)):
+        first, last = cell.span()
+        start, finish = text.rfind(b"\n", 0, first) + 1, text.find(b"\n", last)
+        if cell[2]:
+            text[first] = ord(UNCLOSED)
+            if len(_split(text[start:last].decode(), mark)) > max(used) + 1:
+                text[last:finish] = b" " * (
+                    finish - last
+                )  # It may hold separators, and is not read.
+            continue
+        lines = text[start:finish].decode().split("\n")
+        rows = ([(_shape(x), " " in x) for x in line.split(mark)] for line in lines)
+        top, *below = (row[max(used) :] and [row[at] for at in used] for row in rows)
+        if multiline is None and top and top in below:
+            line = text.count(b"\n", 0, start) + 1
+            cause = f"line {line} opens a quote over {len(below)} line(s) that look like rows"
+            raise InputError(f"{cause}; pass --multiline false if they are, or else true")
+        row = b'%s"%s"' % (text[start:first], cell[1].translate(None, b'"\n'))
+        text[start:last] = (b"\n" * len(below) + row).ljust(last - start)

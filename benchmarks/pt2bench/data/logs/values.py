@@ -1,96 +1,100 @@
 """From cells to arrays. A cell that is invalid or ambiguous stops the read with its place."""
 
-from typing import Any
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pt2bench.data.logs.columns import Column
+from pt2bench.data.logs.delimited import UNCLOSED
+from pt2bench.errors import InputError
 
-NO_VALUE = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "\\N"]
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
-MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 ROUNDED_ID = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{2}$|^-?\d{16,}\.0$"
 WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+has = pc.match_substring_regex
 
 
-def _reject(column: Column, cells: Any, bad: Any, cause: str) -> None:
-    if (row := pc.index(bad, True).as_py()) >= 0:
-        raise column.error(row, f"{cells[row].as_py()!r} {cause}")
+class Column(NamedTuple):
+    name: str
+    cells: Any
+    place: Callable[[Any], str]
 
+    def reject(self, bad: Any, cause: str) -> None:
+        if len(rows := pc.indices_nonzero(bad)):
+            row = rows[0].as_py()
+            cause = cause.format(repr(str(self.cells[row].as_py()).replace(UNCLOSED, '"')))
+            raise InputError(f"{self.place(row)}, column '{self.name}': {cause}")
 
-def _text(column: Column) -> pa.ChunkedArray:
-    try:
-        cells = pc.utf8_trim_whitespace(column.cells.cast(pa.string())).fill_null("")
-    except pa.ArrowException:
-        raise column.error(0, f"values of type {column.cells.type} cannot be used") from None
-    if (row := pc.index(pc.is_in(cells, pa.array(NO_VALUE)), True).as_py()) >= 0:
-        raise column.error(row, "the value is missing")
-    return cells
+    def text(self) -> Any:
+        text = pc.utf8_trim_whitespace(self.cells.cast(pa.string())).fill_null("")
+        self.reject(pc.equal(text, ""), "the value is missing")
+        return text
+
+    def distinct(self) -> tuple["Column", np.ndarray]:
+        """Each value once, in order of first appearance, and each cell's number among them."""
+        self.reject(self.cells.is_null(nan_is_null=True), "the value is missing")
+        coded = self.cells.dictionary_encode().combine_chunks()
+        codes = coded.indices.to_numpy()
+        return Column(
+            self.name, coded.dictionary, lambda n: self.place((codes == n).argmax())
+        ), codes
 
 
 def ids(column: Column) -> np.ndarray:
-    cells = column.cells
-    if pa.types.is_floating(cells.type):
-        exact_below = 2.0**53 if cells.type == pa.float64() else 2.0**24
-        rounded = pc.greater_equal(pc.abs(cells), exact_below)
-        _reject(column, cells, rounded, "was stored as a float and has lost digits")
-        cells = _text(column)
-    elif cells.null_count or not (pa.types.is_integer(cells.type) or _is_bytes(cells.type)):
-        cells = _text(column)
-        _reject(column, cells, pc.equal(cells, column.name), "repeats the header")
-        _reject(column, cells, pc.starts_with(cells, "["), "is a list, not one id")
-        rounded = pc.match_substring_regex(cells, ROUNDED_ID)
-        _reject(
-            column, cells, rounded, "has been through a float and lost digits; save ids as text"
+    own, codes = column.distinct()
+    if pa.types.is_floating(kind := own.cells.type):
+        own.reject(
+            np.spacing(np.abs(own.cells)) > 1, "{} was stored as a float and has lost digits"
         )
-    encoded = cells.dictionary_encode()
-    return np.concatenate([chunk.indices.to_numpy() for chunk in encoded.chunks])
-
-
-def _is_bytes(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_fixed_size_binary(kind)
+    if kind != pa.string():
+        return codes
+    own.reject(
+        has(text := own.text(), ROUNDED_ID), "{} has lost digits in a float; save ids as text"
+    )
+    own.reject(has(text, f"^{UNCLOSED}"), "{} has a stray quote")
+    if not own.name.isdecimal():
+        own.reject(pc.equal(text, own.name), "{} repeats the header")
+    whole = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")  # As pandas spells one.
+    return whole.dictionary_encode().indices.to_numpy()[codes]
 
 
 def labels(column: Column) -> np.ndarray:
-    cells = _text(column)
-    spellings = cells.unique()
-    meanings = pa.array([_label(text) for text in spellings.to_pylist()], pa.int8())
-    parsed = pc.take(meanings, pc.index_in(cells, spellings))
-    cause = "is not a label (0, 1, true or false); if it is a rating, turn it into one first"
-    _reject(column, cells, parsed.is_null(), cause)
-    return parsed.to_numpy()
+    own, codes = column.distinct()
+    meanings = pa.array(map(_label, own.text().to_pylist()), pa.int8())
+    cause = "{} is not a label (0, 1, true or false); if it is a rating, turn it into one first"
+    own.reject(meanings.is_null(), cause)
+    return meanings.to_numpy()[codes]
 
 
 def _label(text: str) -> int | None:
-    try:
+    with contextlib.suppress(ValueError):
         return {0.0: 0, 1.0: 1}.get(float(text.replace(",", ".")))
-    except ValueError:
-        return WORDS.get(text.lower())
+    return WORDS.get(text.lower())
 
 
 def numbers(column: Column) -> np.ndarray:
-    if pa.types.is_floating(column.cells.type):
-        parsed = column.cells.cast(pa.float64()).to_numpy()
-        if (missing := np.isnan(parsed)).any():
-            raise column.error(int(missing.argmax()), "the value is missing")
-        return parsed
-    cells = plain = pc.replace_substring(_text(column), "−", "-")
-    commas = pc.match_substring(cells, ",")
-    if pc.any(commas).as_py():
-        if pc.any(pc.match_substring(cells, ".")).as_py():
-            _reject(column, cells, commas, "has a comma, but this column also has decimal points")
-        if pc.all(pc.match_substring_regex(cells.filter(commas), MAYBE_THOUSANDS)).as_py():
-            _reject(column, cells, commas, "could be thousands or a decimal; use a decimal point")
-        plain = pc.replace_substring(cells, ",", ".")
-    _reject(column, cells, pc.invert(pc.match_substring_regex(plain, NUMBER)), "is not a number")
-    return plain.cast(pa.float64()).to_numpy()
+    with contextlib.suppress(pa.ArrowInvalid):
+        column.reject(
+            (plain := column.cells.cast(pa.float64())).is_null(nan_is_null=True),
+            "the value is missing",
+        )
+        return plain.to_numpy()
+    commas = has(text := pc.replace_substring(column.text(), "−", "-"), ",")
+    if pc.any(has(text, r"\.")).as_py():
+        column.reject(commas, "{} has a comma, but this column also has decimal points")
+    if pc.all(has(text.filter(commas), r"^[-+]?[1-9]\d{0,2},\d{3}$")).as_py():
+        column.reject(commas, "{} could be thousands or a decimal; use a decimal point")
+    text = pc.replace_substring(text, ",", ".")
+    column.reject(pc.invert(has(text, NUMBER)), "{} is not a number")
+    return text.cast(pa.float64()).to_numpy()
 
 
 def weights(column: Column) -> np.ndarray:
     parsed = numbers(column)
-    if (bad := ~np.isfinite(parsed) | (parsed < 0)).any():
-        row = int(bad.argmax())
-        raise column.error(row, f"a weight must be finite and not negative, not {parsed[row]:g}")
+    column.reject(
+        ~np.isfinite(parsed) | (parsed < 0), "a weight is finite and not negative, not {}"
+    )
     return parsed

@@ -28,6 +28,8 @@ class Case:
     backend: str = "inductor"
     file_slots: int = param(0, derived=True)
     file_longest: int = param(0, derived=True)
+    header: bool | None = param(None, "whether --data has a header, if that is unclear")
+    multiline: bool | None = param(None, "whether a quote in --data may span lines, if unclear")
 
 
 SKEWED = Case(groups=1024, length=6, lengths="skewed", tasks=2, weighted=True)

@@ -1,16 +1,20 @@
 """Batches for GAUC, as arrays: samples in groups, drawn at random or read from a log."""
 
-import functools
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pt2bench.data import draws
+from pt2bench.data.grouping import stable_order
+from pt2bench.data.handover import Arrays, read_once
+from pt2bench.data.packed import is_trace
 from pt2bench.errors import InputError
 from pt2bench.scenarios.gauc.case import Case
 
+ROLES = ("user", "label", "score", "weight")
 SCORE_STEPS = 1000  # Real scores tie, and so must these.
 
 
@@ -56,27 +60,31 @@ def _drawn(case: Case) -> Iterator[Groups]:
 
 def from_file(case: Case) -> Groups:
     """The whole file as one batch, a group for each user."""
-    return _read(
-        case.data, case.user_column, case.label_column, case.score_column, case.weight_column
+    flags = [vars(case)[f"{role}_column"] for role in ROLES]
+    arrays = read_once(_read, str(case.data), case.header, case.multiline, *flags)
+    ones = np.ones_like(arrays["labels"])
+    return Groups(
+        arrays["scores"], arrays["labels"], arrays["lengths"], arrays.get("weights"), ones
     )
 
 
-@functools.lru_cache(maxsize=1)
-def _read(path: str, *flags: str | None) -> Groups:
+def _read(path: Path, header: bool | None, multiline: bool | None, *flags: str | None) -> Arrays:
     from pt2bench.data.logs import read_log
 
-    log = read_log(path, dict(zip(("user", "label", "score", "weight"), flags, strict=True)))
+    if is_trace(path):
+        raise InputError("it is an embedding trace, which has no labels or scores")
+    log = read_log(path, dict(zip(ROLES, flags, strict=True)), header=header, multiline=multiline)
     print(log.summary, file=sys.stderr)
-    user, label, score = (log.columns[role] for role in ("user", "label", "score"))
-    weight = log.columns.get("weight")
-    counted = np.ones(len(user), bool) if weight is None else weight > 0
-    if not np.intersect1d(user[counted & (label == 1)], user[counted & (label == 0)]).size:
-        raise InputError(f"{path}: no user has both a positive and a negative label, so no GAUC")
-    dtype = np.float32 if _fits_float32(score, weight) else np.float64
-    order = np.argsort(user, kind="stable")
-    predictions, labels = (column[order].astype(dtype)[None] for column in (score, label))
-    weights = None if weight is None else weight[order].astype(dtype)[None]
-    return Groups(predictions, labels, np.bincount(user), weights, np.ones_like(labels))
+    user, label, weight = log.columns["user"], log.columns["label"], log.columns.get("weight")
+    positive, negative = (
+        np.bincount(user, (label == value) * (1 if weight is None else weight)) for value in (1, 0)
+    )
+    if not ((positive > 0) & (negative > 0)).any():
+        raise InputError("no user has both a positive and a negative label, so no GAUC")
+    dtype = np.float32 if _fits_float32(log.columns["score"], weight) else np.float64
+    order, roles = stable_order(user), log.columns.keys() - {"user"}
+    arrays = {f"{role}s": log.columns[role][order].astype(dtype)[None] for role in roles}
+    return arrays | {"lengths": np.bincount(user)}
 
 
 def _fits_float32(scores: np.ndarray, weights: np.ndarray | None) -> bool:

@@ -1,0 +1,79 @@
+"""A user's log or trace as bags: all `ids`, table by table, and `lengths` as `[tables, bags]`."""
+
+import io
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from pt2bench.data import draws, packed
+from pt2bench.data.grouping import stable_order
+from pt2bench.data.handover import Arrays
+from pt2bench.errors import InputError, first_lines
+
+
+def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, bool | None]) -> Arrays:
+    ids, lengths, summary = _trace(path) if packed.is_trace(path) else _log(path, flags, hints)
+    count, bags = np.shape(lengths)
+    sizes = f"{count} table(s) of {bags:,} bags, {sum(map(len, ids)):,} ids"
+    print(f"{summary}; {sizes}", file=sys.stderr)
+    return {"ids": np.concatenate(ids, dtype=np.int64), "lengths": lengths.astype(np.int64)}
+
+
+def _log(
+    path: Path, flags: Mapping[str, str | None], hints: Mapping[str, bool | None]
+) -> tuple[list[np.ndarray], np.ndarray, str]:
+    from pt2bench.data.logs import read_log
+
+    log = read_log(path, flags, **hints)
+    tables, user = log.columns["item"], log.columns.get("user")
+    summary = log.summary + "".join(table.remark for table in tables)
+    if not any(len(table.ids) for table in tables):
+        raise InputError("every item cell is empty")
+    one_id_a_row = len(tables) == 1 and len(tables[0].ids) == log.rows and not tables[0].are_bags
+    if user is None and one_id_a_row:
+        raise InputError(
+            "no user column; name one with --user-column NAME or NUMBER, or make each row a bag "
+            "with --bag-in-cell true"
+        )
+    if user is None or any(table.are_bags for table in tables):
+        user, summary = np.arange(log.rows), summary + "; each row is a bag"
+    ids = [table.ids[stable_order(user[table.rows])] for table in tables]
+    lengths = [np.bincount(user[table.rows], minlength=user.max() + 1) for table in tables]
+    return ids, np.stack(lengths), summary
+
+
+def _trace(path: Path) -> tuple[list[np.ndarray], np.ndarray, str]:
+    """`(indices, offsets, lengths)` as in Meta's dlrm_datasets. Ids are renumbered without gaps."""
+    import torch
+
+    with packed.opened(path) as stream:
+        data = io.BytesIO(packed.contents(stream))
+    try:
+        indices, offsets, lengths = (
+            tensor.numpy() for tensor in torch.load(data, map_location="cpu", weights_only=True)
+        )
+    except Exception as error:
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            raise MemoryError from None
+        cause = "it holds other objects" if "weights_only" in str(error) else first_lines(error, 1)
+        raise InputError(f"it is not a trace of (indices, offsets, lengths): {cause}") from None
+    if problem := _trace_problem(indices, offsets, lengths):
+        raise InputError(problem)
+    tables = np.split(indices, offsets[lengths.shape[1] : -1 : lengths.shape[1]])
+    return [np.unique(ids, return_inverse=True)[1] for ids in tables], lengths, path.name
+
+
+def _trace_problem(indices: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> str | None:
+    if any(array.dtype.kind not in "iu" for array in (indices, offsets, lengths)):
+        return "indices, offsets and lengths must be integers"
+    if indices.ndim != 1 or lengths.ndim != 2 or not lengths.size:
+        return "indices must be a vector, and lengths [tables, batch]"
+    if (lengths < 0).any() or (indices < 0).any():
+        return "an id or a length is negative"
+    if not np.array_equal(offsets, draws.offsets_of(lengths.ravel())):
+        return "offsets must be the running sum of lengths, with tables × batch + 1 entries"
+    if offsets[-1] != len(indices):
+        return f"offsets end at {offsets[-1]}, but there are {len(indices)} ids"
+    return None

@@ -1,0 +1,48 @@
+"""The time and memory that `--data` takes to turn a made-up log into arrays, in a new process.
+
+Usage: python tools/load_time.py [ROWS ...]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROWS_A_USER = 20
+# 64-bit ids in random order, and scores of 17 digits.
+MAKE = """COPY (
+    SELECT hash(hash(n) % {users}) AS user_id, hash(hash(n, 1) % 1000000) AS item_id,
+        (hash(n, 2) % 4 = 0)::INT AS label, hash(n, 3) / 2 ** 64 AS score
+    FROM range({rows}) t(n)
+) TO '{file}'"""
+LOAD = """
+import resource, sys
+from pt2bench.registry import load_scenario
+scenario = load_scenario(sys.argv[1])
+scenario.prepared(scenario.case_type(data=sys.argv[2]))
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+
+
+def run(code: str, *arguments: object) -> str:
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def main() -> None:
+    for rows in map(int, sys.argv[1:] or [2_500_000, 5_000_000, 10_000_000, 20_000_000]):
+        for suffix in ("csv", "parquet", "jsonl"):
+            with tempfile.TemporaryDirectory() as folder:
+                file = Path(folder, f"log.{suffix}")
+                query = MAKE.format(rows=rows, users=rows // ROWS_A_USER, file=file)
+                run("import duckdb, sys; duckdb.sql(sys.argv[1])", query)
+                cells = [f"{rows:>11,} rows, {suffix:<7} {file.stat().st_size >> 20:>5} MiB"]
+                for scenario in ("gauc", "jagged-embedding"):
+                    began, peak = time.monotonic(), int(run(LOAD, scenario, file)) / 2**20
+                    cells.append(f"{scenario} {time.monotonic() - began:4.1f} s, {peak:.2f} GiB")
+                print("; ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    main()
