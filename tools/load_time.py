@@ -10,9 +10,17 @@ import time
 from pathlib import Path
 
 ROWS_A_USER = 20
+FORMS = [
+    ("csv", "integer"),
+    ("csv", "text"),
+    ("parquet", "integer"),
+    ("parquet", "text"),
+    ("jsonl", "integer"),
+]
 # 64-bit ids in random order, and scores of 17 digits.
 MAKE = """COPY (
-    SELECT hash(hash(n) % {users}) AS user_id, hash(hash(n, 1) % 1000000) AS item_id,
+    SELECT {prefix}hash(hash(n) % {users}) AS user_id,
+        {prefix}hash(hash(n, 1) % 1000000) AS item_id,
         (hash(n, 2) % 4 = 0)::INT AS label, hash(n, 3) / 2 ** 64 AS score
     FROM range({rows}) t(n)
 ) TO '{file}'"""
@@ -32,12 +40,15 @@ def run(code: str, *arguments: object) -> str:
 
 def main() -> None:
     for rows in map(int, sys.argv[1:] or [2_500_000, 5_000_000, 10_000_000, 20_000_000]):
-        for suffix in ("csv", "parquet", "jsonl"):
+        for suffix, ids in FORMS:
             with tempfile.TemporaryDirectory() as folder:
                 file = Path(folder, f"log.{suffix}")
-                query = MAKE.format(rows=rows, users=rows // ROWS_A_USER, file=file)
+                prefix = "'x' || " * (ids == "text")
+                query = MAKE.format(prefix=prefix, rows=rows, users=rows // ROWS_A_USER, file=file)
                 run("import duckdb, sys; duckdb.sql(sys.argv[1])", query)
-                cells = [f"{rows:>11,} rows, {suffix:<7} {file.stat().st_size >> 20:>5} MiB"]
+                cells = [
+                    f"{rows:>11,} rows, {suffix:<7} {ids:<7} {file.stat().st_size >> 20:>5} MiB"
+                ]
                 for scenario in ("gauc", "jagged-embedding"):
                     began, peak = time.monotonic(), int(run(LOAD, scenario, file)) / 2**20
                     cells.append(f"{scenario} {time.monotonic() - began:4.1f} s, {peak:.2f} GiB")

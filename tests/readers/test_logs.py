@@ -59,6 +59,8 @@ SAME = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", "  "),
+    "spaces and decimal commas": CLEAN.replace(",", " ").replace(".", ","),
+    "a space after each comma": CLEAN.replace(",", ", "),
     "double colons": CLEAN.replace(",", "::"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": 'user,label,score\n7,1,"0,5"\n8,0,"0,25"\n7,0,"-1,5"',

@@ -7,21 +7,16 @@ from typing import Any
 
 from pt2bench.environment.machine import available_memory
 
-MEMORY_PER_BYTE = 3  # The bytes, a cleaned copy, and the arrays made from them.
-
 
 def opened(file: Path) -> Any:
     with file.open("rb") as stream:
         return gzip.open(file) if stream.read(2) == b"\x1f\x8b" else file.open("rb")
 
 
-def contents(stream: Any) -> bytearray:
-    data, most = bytearray(), available_memory() // MEMORY_PER_BYTE
-    while block := stream.read(1 << 22):
-        data += block.encode() if isinstance(block, str) else block
-        if len(data) > most:  # Sooner than the kernel, which would kill without a word.
-            raise MemoryError
-    return data
+def require_room(needed: int) -> None:
+    """Sooner than the kernel, which would kill without a word."""
+    if needed > available_memory():
+        raise MemoryError
 
 
 def is_trace(path: Path) -> bool:

@@ -4,6 +4,7 @@ import contextlib
 import re
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from pt2bench.data.logs import files, values
 from pt2bench.data.logs.columns import Flags, resolve
-from pt2bench.data.logs.items import items
+from pt2bench.data.logs.items import Items, items
 from pt2bench.errors import InputError, first_lines
 from pt2bench.paths import parts_of
 
@@ -22,12 +23,14 @@ PARSERS = {
     "score": values.numbers,
     "weight": values.weights,
 }
+THREADS = 2
 SETTINGS: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
 
 
 class Log(NamedTuple):
     columns: dict[str, Any]
-    """By role; for `item`, a list of `Items`. Ids are renumbered in order of first appearance."""
+    """By role. Ids are renumbered from 0, in order of first appearance."""
+    items: list[Items]
     rows: int
     summary: str
 
@@ -35,6 +38,7 @@ class Log(NamedTuple):
 def read_log(path: Path, flags: Flags, **hints: bool | None) -> Log:
     """The `hints` are `header`, `multiline` and `bag_in_cell`."""
     with tempfile.TemporaryDirectory() as scratch, duckdb.connect(config=SETTINGS) as db:
+        db.execute("SET enable_progress_bar = false")  # It would go to standard output.
         tables, sources = [], []
         for number, file in enumerate(parts_of(path)):
             part, copy = f"{file.relative_to(path)}, " * path.is_dir(), Path(scratch, str(number))
@@ -54,18 +58,21 @@ def read_log(path: Path, flags: Flags, **hints: bool | None) -> Log:
             raise InputError("it has no data rows" if tables else "it is empty")
         with _blaming("its parts differ: "):
             whole = pa.concat_tables(tables, promote_options="permissive")
-        cells, said = dict(zip(whole.column_names, whole.columns, strict=True)), []
-        columns: dict[str, Any] = {}
-        del tables, whole  # So that each column's text is freed once it is parsed.
-        for role, _, name in [key.partition(" ") for key in cells]:
-            column = values.Column(name.partition(" ")[2], cells.pop(f"{role} {name}"), place)
-            with _blaming(f"column '{column.name}', of type {column.cells.type}: ", ours=False):
-                if role == "item":
-                    columns.setdefault(role, []).append(items(db, column, hints.get("bag_in_cell")))
-                else:
-                    columns[role] = PARSERS[role](column)
-            said.append(f"{role} = '{column.name}'")
-    return Log(columns, count, f"{path.name}: {count:,} rows; {', '.join(said)}")
+        del tables
+        keys = [name.split(" ", 2) for name in whole.column_names]
+
+        def parse(key: list[str], cells: Any) -> Any:
+            role, column = key[0], values.Column(key[2], cells, place)
+            with _blaming(f"column '{column.name}', of type {cells.type}: ", ours=False):
+                is_bag = hints.get("bag_in_cell")
+                return items(db, column, is_bag) if role == "item" else PARSERS[role](column)
+
+        with ThreadPoolExecutor(THREADS) as threads:
+            parsed = list(zip(keys, threads.map(parse, keys, whole.columns), strict=True))
+    said = ", ".join(f"{role} = '{name}'" for role, _, name in keys)
+    columns = {key[0]: array for key, array in parsed if key[0] != "item"}
+    tables = [own for key, own in parsed if key[0] == "item"]
+    return Log(columns, tables, count, f"{path.name}: {count:,} rows; {said}")
 
 
 def _chosen(rows: Any, names: list[str], flags: Flags, folders: tuple[str, ...]) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from mmap import mmap
 
 from pt2bench.data.logs.columns import Flags, matches
 from pt2bench.errors import InputError
@@ -17,23 +18,28 @@ def _split(line: str, mark: str) -> list[str]:
 
 
 def _shape(cell: str) -> int:
-    """0 for a word, 1 for one with a digit, and 2 for a number."""
-    return bool(re.search(r"\d", cell)) + bool(NUMBER.fullmatch(cell))
+    """0 for a word, 1 for one with a digit, and 2 for a number. An escaped byte is a letter."""
+    return bool(re.search(r"(?<!\\x)(?<!\\x.)\d", cell)) + bool(NUMBER.fullmatch(cell))
 
 
 def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str], int]:
     """The separator, the columns' names, and the number of lines above the first row."""
     lines = {at: line for at, line in enumerate(head.split("\n")[:100]) if line.strip()}
-    marks = MARKS + (" ",) * (not any(mark in lines[max(lines)] for mark in MARKS))
+    last = lines[max(lines)]
     numbers = {role: f for role, f in flags.items() if re.fullmatch(r"[\d:-]+", f or "")}
 
-    def as_header(at: int, mark: str) -> tuple[int, int, int, str]:
+    def as_header(at: int, mark: str) -> tuple[int, int, float, str]:
         names = _split(lines[at], mark)
         roles = [r for r, f in flags.items() if matches(r, None if r in numbers else f, names)]
-        by_chance = len(roles) == 1 and roles[0] in numbers  # A row may hold the word "click".
-        return len(roles) * (not by_chance and header is not False), -at, len(names), mark
+        if header is False or (len(roles) == 1 and roles[0] in numbers):
+            roles = []  # A row may hold the word "click".
+        fits = roles and len(names) == len(_split(last.rstrip(), mark))
+        if mark == " " and not fits and any(other in last for other in MARKS):
+            roles = []  # A title.
+        # Spaces part the columns only if nothing else does.
+        return len(roles), -at, min(len(names), 1.5) if mark == " " else len(names), mark
 
-    roles, rank, _, mark = max(as_header(at, mark) for at in lines for mark in marks)
+    roles, rank, _, mark = max(as_header(at, mark) for at in lines for mark in (*MARKS, " "))
     top, *rows = (_split(line, mark) for at, line in lines.items() if at >= -rank)
     if header is None and not roles and mark != "::" and 2 not in map(_shape, top):
         used = [(role, at) for role, f in numbers.items() for at in matches(role, f, top)]
@@ -60,38 +66,38 @@ def _heads(role: str, cell: str, below: list[str]) -> bool | None:
     return False if _shape(cell) or cell in below else bool(matches(role, None, [cell])) or None
 
 
-def without_padding(text: bytearray, mark: str) -> bytearray:
+def without_padding(mark: str, lines: str) -> str:
     """A row of empty cells becomes an empty line, and spaces that would hide a quote go."""
-    s = re.escape(mark)
-    spaces = r"([\n ]|\A) +" if mark == " " else rf'({s}) +(?=["\n]|{s})'
-    for pattern in (spaces.encode(), rf'(\n)(?:[ \t{s}]|"")+(?=\n)'.encode()):
-        text = bytearray(re.sub(pattern, rb"\1", text)) if re.search(pattern, text) else text
-    return text
+    s, lines = re.escape(mark), f"\n{lines}\n"
+    if " " in lines:
+        lines = re.sub(r"([\n ]) +" if mark == " " else rf'({s}) +(?=["\n]|{s})', r"\1", lines)
+    return re.sub(rf'\n(?:[ \t{s}]|"")+(?=\n)', "\n", lines)[1:-1]
 
 
-def settle_quotes(text: bytearray, mark: str, used: list[int], multiline: bool | None) -> None:
+def settle_quotes(text: mmap, mark: str, used: list[int], multiline: bool | None) -> None:
     """Puts each row on one line, in place, so that no stray quote swallows the rows below it."""
     s, stop = re.escape(mark), r"\n" * (multiline is False)
     end = rf'" *(?={s}|$)'
     sound = rf'(?:[^"]+|(?:^|(?<={s}))"[^"\n]*(?:""[^"\n]*)*{end}|(?!^)(?<!{s})"){{1,1000}}'
     over_lines = rf'"[^"{stop}]*(?:""[^"{stop}]*)*{end}'
     with_backslashes, closed_early = rf'"(?:[^"\\\n]|\\.)*{end}', rf'"[^"\n]*(?<!{s})"(?:(?!{s}).)*'
-    pattern = f'{sound}|({over_lines}|{with_backslashes}|{closed_early})|(")'.encode()
-    for cell in filter(lambda found: found.lastindex, re.finditer(pattern, text, re.MULTILINE)):
+    pattern = re.compile(
+        f'(?m){sound}|({over_lines}|{with_backslashes}|{closed_early})|(")'.encode()
+    )
+    for cell in filter(lambda found: found.lastindex, pattern.finditer(text)):
         first, last = cell.span()
         start, finish = text.rfind(b"\n", 0, first) + 1, text.find(b"\n", last)
         if cell[2]:
             text[first] = ord(UNCLOSED)
+            # The rest may hold separators, and is often of no use.
             if len(_split(text[start:last].decode(), mark)) > max(used) + 1:
-                text[last:finish] = b" " * (
-                    finish - last
-                )  # It may hold separators, and is not read.
+                text[last:finish] = b" " * (finish - last)
             continue
         lines = text[start:finish].decode().split("\n")
-        rows = ([(_shape(x), " " in x) for x in line.split(mark)] for line in lines)
+        rows = ([(_shape(x), " " in x, not x) for x in line.split(mark)] for line in lines)
         top, *below = (row[max(used) :] and [row[at] for at in used] for row in rows)
         if multiline is None and top and top in below:
-            line = text.count(b"\n", 0, start) + 1
+            line = text[:start].count(b"\n") + 1
             cause = f"line {line} opens a quote over {len(below)} line(s) that look like rows"
             raise InputError(f"{cause}; pass --multiline false if they are, or else true")
         row = b'%s"%s"' % (text[start:first], cell[1].translate(None, b'"\n'))

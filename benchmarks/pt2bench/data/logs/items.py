@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pt2bench.data.logs.values import Column, has, ids
+from pt2bench.data.logs.values import Column, compact_ids, has, ids
 
 
 class Items(NamedTuple):
@@ -19,15 +19,19 @@ class Items(NamedTuple):
 
 
 def items(db: Any, column: Column, bags: bool | None) -> Items:
-    cells, rows, remark = column.cells, np.arange(len(column.cells), dtype=np.int32), ""
+    cells, rows, remark = (
+        compact_ids(column.cells),
+        np.arange(len(column.cells), dtype=np.int32),
+        "",
+    )
     if bags is not False and cells.type == pa.string() and _any_list(cells):
-        lists = db.from_arrow(pa.table({"x": cells})).select("try_cast(x AS VARCHAR[])")
+        lists = db.cursor().from_arrow(pa.table({"x": cells})).select("try_cast(x AS VARCHAR[])")
         cells = lists.to_arrow_table().column(0)
         cause = "{} is no list, though others are; --bag-in-cell false reads each cell as one id"
         column.reject(pc.and_(cells.is_null(), has(column.cells, r"\S")), cause)
     if are_bags := pa.types.is_list(cells.type):
         cells, rows = pc.list_flatten(cells), rows[pc.list_parent_indices(cells)]
-    if cells.type == pa.string():
+    if cells.type == pa.string() and pc.any(pc.match_substring(cells, " ")).as_py():
         cells = pc.utf8_trim_whitespace(cells)
         words = " ".join(cells.filter(pc.match_substring(cells, " "))[:1000].to_pylist()).split()
         if words and bags is None and not (bags := _are_ids(words, column.name)):

@@ -43,8 +43,17 @@ class Column(NamedTuple):
         ), codes
 
 
+def compact_ids(cells: Any) -> Any:
+    """As integers, which are several times as quick to tell apart, if that loses no spelling."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if cells.type == pa.string():
+            padded = pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0"))
+            return cells if pc.any(padded).as_py() else cells.cast(pa.uint64())
+    return cells
+
+
 def ids(column: Column) -> np.ndarray:
-    own, codes = column.distinct()
+    own, codes = column._replace(cells=compact_ids(column.cells)).distinct()
     if pa.types.is_floating(kind := own.cells.type):
         own.reject(
             np.spacing(np.abs(own.cells)) > 1, "{} was stored as a float and has lost digits"

@@ -76,10 +76,9 @@ def _read(path: Path, header: bool | None, multiline: bool | None, *flags: str |
     log = read_log(path, dict(zip(ROLES, flags, strict=True)), header=header, multiline=multiline)
     print(log.summary, file=sys.stderr)
     user, label, weight = log.columns["user"], log.columns["label"], log.columns.get("weight")
-    positive, negative = (
-        np.bincount(user, (label == value) * (1 if weight is None else weight)) for value in (1, 0)
-    )
-    if not ((positive > 0) & (negative > 0)).any():
+    counted, seen = slice(None) if weight is None else weight > 0, np.zeros((2, len(user)), bool)
+    seen[label[counted], user[counted]] = True
+    if not seen.all(0).any():
         raise InputError("no user has both a positive and a negative label, so no GAUC")
     dtype = np.float32 if _fits_float32(log.columns["score"], weight) else np.float64
     order, roles = stable_order(user), log.columns.keys() - {"user"}

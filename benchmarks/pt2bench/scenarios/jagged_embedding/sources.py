@@ -27,7 +27,7 @@ def _log(
     from pt2bench.data.logs import read_log
 
     log = read_log(path, flags, **hints)
-    tables, user = log.columns["item"], log.columns.get("user")
+    tables, user = log.items, log.columns.get("user")
     summary = log.summary + "".join(table.remark for table in tables)
     if not any(len(table.ids) for table in tables):
         raise InputError("every item cell is empty")
@@ -49,7 +49,10 @@ def _trace(path: Path) -> tuple[list[np.ndarray], np.ndarray, str]:
     import torch
 
     with packed.opened(path) as stream:
-        data = io.BytesIO(packed.contents(stream))
+        data = io.BytesIO()
+        while data.write(stream.read(1 << 24)):
+            packed.require_room(2 * data.tell())  # For the tensors, and the arrays made from them.
+    data.seek(0)
     try:
         indices, offsets, lengths = (
             tensor.numpy() for tensor in torch.load(data, map_location="cpu", weights_only=True)
