@@ -19,6 +19,7 @@ from triton.runtime.errors import InterpreterError
 OPTIONS = {"debug": True, "sanitize_overflow": False}
 # With no stated limit, ptxas spills a register or two to reach a round number.
 NVIDIA_OPTIONS = {"maxnreg": 255}
+_OWN_OPTIONS = OPTIONS | ({} if torch.version.hip else NVIDIA_OPTIONS)
 TUNE_VARIABLE = "PT2BENCH_KERNELS_TUNE"
 WIDEST_LOAD = 8  # Elements: 16 bytes of a 16-bit table.
 
@@ -60,15 +61,17 @@ class Kernel:
 
     A parameter is a `tl.tensor`, which may be None, a `tl.constexpr`, or a number of a stated
     type. Nothing is compiled for a number's value, so a new size needs no new form.
+    With a `Tuning`, the grid is a function of its choice.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
         kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
         self.name = function.__name__
-        self._pointers = [name for name, kind in kinds.items() if kind is tl.tensor]
-        self._constants = [name for name, kind in kinds.items() if kind is tl.constexpr]
+        pointers = [name for name, kind in kinds.items() if kind is tl.tensor]
+        constants = [name for name, kind in kinds.items() if kind is tl.constexpr]
+        numbers = [name for name in kinds if name not in (*pointers, *constants)]
+        self._pointers, self._constants = pointers, [*constants, "num_warps"]
         self._in_order = operator.itemgetter(*kinds)
-        numbers = [name for name in kinds if name not in (*self._pointers, *self._constants)]
         self.jitted = triton.jit(function, do_not_specialize=numbers)
         self._interpreted = not isinstance(self.jitted, triton.JITFunction)
         self._compiled: dict[tuple[Any, ...], tuple[Any, Arguments]] = {}
@@ -80,13 +83,11 @@ class Kernel:
         /,
         **given: Any,
     ) -> None:
-        choices = tuning.choices if tuning else ({},)
         if (launches := _recording.get()) is not None:
+            choices = tuning.choices if tuning else ({},)
             launches.append(Launch(self, [{**given, **choice} for choice in choices]))
-        elif not math.prod(grid(choices[0]) if callable(grid) else grid):
-            return
         elif self._interpreted:
-            self._interpret(grid, {**given, **choices[0]})
+            self._interpret(grid, {**given, **(tuning.choices[0] if tuning else {})})
         elif (
             gpu := given[self._pointers[0]].get_device()
         ) < 0 or gpu == torch.cuda.current_device():
@@ -102,31 +103,40 @@ class Kernel:
             raise RuntimeError(str(error)) from error
 
     def _launch(self, grid: Any, tuning: Tuning | None, given: dict[str, Any], gpu: int) -> None:
-        form = [gpu, given.get("num_warps"), tuning, tuning and given[tuning.key]]
-        form += map(given.get, self._constants)
-        for name in self._pointers:
-            tensor = given[name]
-            form.append(None if tensor is None else (tensor.dtype, tensor.data_ptr() % 16 == 0))
-        if known := self._compiled.get(key := tuple(form)):
-            compiled, choice = known
-            given.update(choice)
-            compiled[grid(choice) if callable(grid) else grid](*self._in_order(given))
+        tensors = map(given.__getitem__, self._pointers)
+        form = (
+            gpu,
+            tuning and (tuning, given[tuning.key]),
+            *map(given.get, self._constants),
+            *[x is not None and (x.dtype, not x.data_ptr() & 15) for x in tensors],
+        )
+        if (known := self._compiled.get(form)) is None:
+            if math.prod(grid(tuning.choices[0]) if tuning else grid):  # Or it could not be tuned.
+                self._compiled[form] = self._launch_first(grid, tuning, given)
+            return
+        compiled, choice = known
+        given.update(choice)
+        sides, hook = grid(choice) if tuning else grid, triton.knobs.runtime.launch_enter_hook
+        # On AMD, Triton also compiles for a tensor's size. A hook is a profiler's.
+        if torch.version.hip or getattr(hook, "calls", hook):
+            self.jitted[sides](**given, **_OWN_OPTIONS)
         else:
-            self._compiled[key] = self._launch_first(grid, tuning, given)
+            stream = triton.runtime.driver.active.get_current_stream(gpu)
+            kernel = (compiled.function, compiled.packed_metadata, None, None, None)
+            compiled.run(*sides, stream, *kernel, *self._in_order(given))
 
     def _launch_first(
         self, grid: Any, tuning: Tuning | None, given: Arguments
     ) -> tuple[Any, Arguments]:
-        options = OPTIONS | ({} if torch.version.hip else NVIDIA_OPTIONS)
         if tuning is None or os.getenv(TUNE_VARIABLE) == "0":
             choice = tuning.choices[0] if tuning else {}
-            return self.jitted[grid](**given, **choice, **options), choice
+            return self.jitted[grid](**given, **choice, **_OWN_OPTIONS), choice
         configs = {
             triton.Config({k: v for k, v in one.items() if k != "num_warps"}, one["num_warps"]): one
             for one in tuning.choices
         }
         tuner = triton.autotune(list(configs), key=[])(self.jitted)
-        return tuner[grid](**given, **options), configs[tuner.best_config]
+        return tuner[grid](**given, **_OWN_OPTIONS), configs[tuner.best_config]
 
 
 def blocks(size: int, block: int) -> int:
