@@ -21,6 +21,12 @@ ROOT = Path(__file__).resolve().parents[1]
 TOTAL_SECONDS = 450
 GRACE_SECONDS = 10
 MOST_TEST_PROCESSES = 8
+PROBE_SECONDS = 60
+PROBE = """
+import sys, torch, triton
+print(sys.version, torch.__version__, triton.__version__, flush=True)
+print(torch.cuda.get_device_properties(torch.zeros(1, device="cuda").device))
+"""
 
 
 def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
@@ -38,9 +44,8 @@ def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
     gauc = run("gauc", "skewed-tasks", "torchrec padded jagged jagged-compiled triton", 2)
     granularity = run("compile-granularity", "llama-gqa", "eager per-linear per-block whole", 2)
     return [
-        ("doctor", 25, [*bench, "doctor"]),
         ("jagged-embedding", 65, embedding),
-        ("tests", 110, [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *tests]),
+        ("tests", 125, [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *tests]),
         ("gauc", 70, gauc),
         ("compile-granularity", 180, granularity),
     ]
@@ -81,14 +86,6 @@ def outcome_of(command: list[str], environment: dict[str, str], log: Path, limit
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def has_gpu() -> bool:
-    probe = [sys.executable, "-c", "import torch; torch.zeros(1, device='cuda')"]
-    try:
-        return not subprocess.run(probe, capture_output=True, timeout=60).returncode
-    except subprocess.TimeoutExpired:
-        return False
-
-
 def run_all(folder: Path, site: Path, device: str, deadline: float) -> bool:
     """Whether all went well."""
     lines = []
@@ -98,9 +95,10 @@ def run_all(folder: Path, site: Path, device: str, deadline: float) -> bool:
         lines.append(line)
         (folder / "summary.txt").write_text("\n".join([*lines, ""]))
 
-    passed = device == "cpu" or has_gpu()
+    probe = [sys.executable, "-c", PROBE], dict(os.environ), folder / "machine.log", PROBE_SECONDS
+    passed = device == "cpu" or outcome_of(*probe) == "ok"
     if not passed:
-        say("torch cannot use a GPU here; doctor.log says why.")
+        say("torch cannot use a GPU here; machine.log says why.")
     if device == "cpu" or not passed:
         device = "cpu"
         say("This is a rehearsal on the CPU. None of its figures is a GPU's.")
