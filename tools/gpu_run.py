@@ -40,8 +40,8 @@ def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
         options += [f"--variant={name}" for name in variants.split()]
         return [*bench, "run", scenario, "--device", device, *options]
 
-    embedding = run("jagged-embedding", "fbgemm-default", "fbgemm aten triton", 3)
-    gauc = run("gauc", "skewed-tasks", "torchrec padded jagged jagged-compiled triton", 2)
+    embedding = run("jagged-embedding", "fbgemm-default", "fbgemm aten triton", 4)
+    gauc = run("gauc", "skewed-tasks", "torchrec padded jagged jagged-compiled triton", 3)
     granularity = run("compile-granularity", "llama-gqa", "eager per-linear per-block whole", 2)
     return [
         ("jagged-embedding", 65, embedding),

@@ -113,3 +113,18 @@ def test_ab_works_across_releases(tmp_path, driver):
     verdicts = {verdict["metric"]: verdict for verdict in json.loads(done.stdout)}
     assert verdicts["status"]["base"] == verdicts["status"]["head"] == "ok"
     assert verdicts["latency_s"]["pairs"] >= 1 and verdicts["peak_bytes"]["verdict"] == "unchanged"
+
+
+def test_forks_of_one_process_put_their_memory_in_different_places():
+    code = """
+import ctypes, os
+from pt2bench.processes.layout import run_in_a_new_layout
+malloc = ctypes.CDLL(None).malloc
+for run in [lambda work: work()] * 8 + [run_in_a_new_layout] * 8:
+    if not os.fork():
+        run(lambda: print(malloc(16384) % 4096, flush=True))
+        os._exit(0)
+    os.wait()
+"""
+    places = subprocess.check_output([sys.executable, "-c", code]).split()
+    assert len(set(places[:8])) == 1 and len(set(places[8:])) > 3

@@ -331,7 +331,7 @@ def test_bags_as_people_keep_them(tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "flags", "message"),
     [
-        ("who,food\nal,fig\nbo,yam", NUMBERS, "line 1 may be a header or a row; pass --header"),
+        ("who,food\nal,fig\nbo,yam", NUMBERS, "line 1 may be a header; pass --header"),
         ("shopper,item\n1,2\n", {}, "no user column; name one with --user-column"),
         ("user,item\n1,[REC]\n2,Up", {}, "line 3, .* is no list, .* --bag-in-cell false"),
         ("user,item\n1,\n", {}, "every item cell is empty"),

@@ -4,6 +4,7 @@ import atexit
 import functools
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -14,14 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from pt2bench.environment.machine import available_memory
 from pt2bench.errors import InputError
 from pt2bench.paths import stamp
 from pt2bench.scenario import SCRATCH_VARIABLE
-from pt2bench.units import human_bytes
 
 Arrays = dict[str, np.ndarray]
 LINK = "arrays-1"  # Numbered, because under `bench ab` the workers may be of another release.
+NO_MEMORY = re.compile(
+    "^Out of Memory|allocate memory|bad_alloc|failed to map segment|start new thread"
+    "|Resource temporarily unavailable"
+)
 _own_folder = Path(tempfile.gettempdir(), f"pt2bench-arrays-{uuid.uuid4().hex}")
 
 
@@ -39,17 +42,28 @@ def read_once(read: Callable[..., Arrays], data: str, *options: Any) -> Arrays:
                 with np.load(folder / name) as stored:
                     return dict(stored)
         arrays = read(Path(data), *options)
-    except MemoryError:
-        free = human_bytes(available_memory())
-        raise InputError(f"out of memory reading {data}, with {free} free; pass a sample") from None
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {data}: {cause}") from None
-    except InputError as error:
-        raise InputError(f"{Path(data).name}: {error}") from None
+    except Exception as error:
+        if _comes_of_lack_of_memory(error):
+            raise InputError(f"out of memory reading {data}; pass a sample of it") from None
+        if isinstance(error, OSError | EOFError | zlib.error | UnicodeError):
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"cannot read {data}: {cause}") from None
+        if isinstance(error, InputError):
+            raise InputError(f"{Path(data).name}: {error}") from None
+        raise
     if SCRATCH_VARIABLE not in os.environ:
         np.savez(_made_folder() / name, allow_pickle=False, **arrays)
     return arrays
+
+
+def _comes_of_lack_of_memory(error: BaseException | None) -> bool:
+    """Libraries report it under many types, and some only as the context of another error."""
+    if error is None:
+        return False
+    said = not isinstance(error, InputError) and NO_MEMORY.search(str(error))
+    return (
+        isinstance(error, MemoryError) or bool(said) or _comes_of_lack_of_memory(error.__context__)
+    )
 
 
 @functools.cache

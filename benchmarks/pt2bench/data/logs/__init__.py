@@ -79,23 +79,18 @@ def _chosen(rows: Any, names: list[str], flags: Flags, folders: tuple[str, ...])
     """Each column is named for its role, its rank and its own name."""
     # Spark leaves the columns that it partitions by in the folders' names.
     constants = dict(folder.split("=", 1) for folder in folders if "=" in folder)
-    sources = [
-        *(f"#{at + 1}" for at in range(len(names))),
-        *map(duckdb.ConstantExpression, constants.values()),
-    ]
+    sources = [f"#{at + 1}" for at in range(len(names))]
+    sources += [str(duckdb.ConstantExpression(value)) for value in constants.values()]
     chosen = resolve(flags, names := [*names, *constants])
-    table = rows.select(", ".join(str(sources[at]) for _, at in chosen)).to_arrow_table()
-    return table.rename_columns(
-        [f"{r} {n} {names[at].strip()}" for n, (r, at) in enumerate(chosen)]
-    )
+    keys = [f"{role} {rank} {names[at].strip()}" for rank, (role, at) in enumerate(chosen)]
+    table = rows.select(", ".join(sources[at] for _, at in chosen)).to_arrow_table()
+    return table.rename_columns(keys)
 
 
 @contextlib.contextmanager
 def _blaming(where: str, ours: bool = True) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, duckdb.OutOfMemoryException):  # Arrow's is an ArrowException too.
-        raise MemoryError from None
     except InputError as error:
         raise InputError(f"{where * ours}{error}") from None
     except (duckdb.Error, pa.ArrowException) as error:

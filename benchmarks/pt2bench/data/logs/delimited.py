@@ -43,13 +43,9 @@ def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str]
     top, *rows = (_split(line, mark) for at, line in lines.items() if at >= -rank)
     if header is None and not roles and mark != "::" and 2 not in map(_shape, top):
         used = [(role, at) for role, f in numbers.items() for at in matches(role, f, top)]
-        signs = {
-            _heads(r, top[at], [x for row in rows for x in row[at : at + 1]]) for r, at in used
-        }
+        signs = {_heads(role, at, top, rows) for role, at in used}
         if signs == {None}:
-            raise InputError(
-                f"line {1 - rank} may be a header or a row; pass --header true or false"
-            )
+            raise InputError(f"line {1 - rank} may be a header; pass --header true or false")
         header = True in signs or not used
     if roles or header:
         return mark, top, 1 - rank
@@ -59,9 +55,10 @@ def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str]
     return mark, [*known, *map(str, range(len(known) + 1, len(top) + 1))], -rank
 
 
-def _heads(role: str, cell: str, below: list[str]) -> bool | None:
+def _heads(role: str, at: int, top: list[str], rows: list[list[str]]) -> bool | None:
     """Whether a column's first cell is its name; None if nothing tells."""
-    if _shape(cell) < min(map(_shape, filter(None, below)), default=0):
+    cell, below = top[at], [row[at] for row in rows if row[at:] and row[at]]
+    if _shape(cell) < min(map(_shape, below), default=0):
         return True
     return False if _shape(cell) or cell in below else bool(matches(role, None, [cell])) or None
 

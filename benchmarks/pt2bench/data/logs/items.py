@@ -19,11 +19,8 @@ class Items(NamedTuple):
 
 
 def items(db: Any, column: Column, bags: bool | None) -> Items:
-    cells, rows, remark = (
-        compact_ids(column.cells),
-        np.arange(len(column.cells), dtype=np.int32),
-        "",
-    )
+    cells, remark = compact_ids(column.cells), ""
+    rows = np.arange(len(cells), dtype=np.int32)
     if bags is not False and cells.type == pa.string() and _any_list(cells):
         lists = db.cursor().from_arrow(pa.table({"x": cells})).select("try_cast(x AS VARCHAR[])")
         cells = lists.to_arrow_table().column(0)
@@ -34,7 +31,11 @@ def items(db: Any, column: Column, bags: bool | None) -> Items:
     if cells.type == pa.string() and pc.any(pc.match_substring(cells, " ")).as_py():
         cells = pc.utf8_trim_whitespace(cells)
         words = " ".join(cells.filter(pc.match_substring(cells, " "))[:1000].to_pylist()).split()
-        if words and bags is None and not (bags := _are_ids(words, column.name)):
+        if (
+            words
+            and bags is None
+            and not (bags := _are_ids(words, "" if are_bags else column.name))
+        ):
             remark = f"; spaces in '{column.name}' do not part ids, unless --bag-in-cell true"
         if bags:
             cells = pc.utf8_split_whitespace(cells)

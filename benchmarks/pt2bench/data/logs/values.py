@@ -14,6 +14,8 @@ from pt2bench.errors import InputError
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 ROUNDED_ID = r"^-?\d(?:[.,]\d+[eE]\+?|[eE]\+)\d{2}$|^-?\d{16,}\.0$"
 WORDS = {"true": 1, "t": 1, "yes": 1, "y": 1, "false": 0, "f": 0, "no": 0, "n": 0}
+MISSING = "the value is missing"
+LOST_DIGITS = "{} has been through a float and lost digits; save ids as text"
 has = pc.match_substring_regex
 
 
@@ -30,17 +32,16 @@ class Column(NamedTuple):
 
     def text(self) -> Any:
         text = pc.utf8_trim_whitespace(self.cells.cast(pa.string())).fill_null("")
-        self.reject(pc.equal(text, ""), "the value is missing")
+        self.reject(pc.equal(text, ""), MISSING)
         return text
 
     def distinct(self) -> tuple["Column", np.ndarray]:
         """Each value once, in order of first appearance, and each cell's number among them."""
-        self.reject(self.cells.is_null(nan_is_null=True), "the value is missing")
+        self.reject(self.cells.is_null(nan_is_null=True), MISSING)
         coded = self.cells.dictionary_encode().combine_chunks()
         codes = coded.indices.to_numpy()
-        return Column(
-            self.name, coded.dictionary, lambda n: self.place((codes == n).argmax())
-        ), codes
+        own = Column(self.name, coded.dictionary, lambda n: self.place((codes == n).argmax()))
+        return own, codes
 
 
 def compact_ids(cells: Any) -> Any:
@@ -55,14 +56,10 @@ def compact_ids(cells: Any) -> Any:
 def ids(column: Column) -> np.ndarray:
     own, codes = column._replace(cells=compact_ids(column.cells)).distinct()
     if pa.types.is_floating(kind := own.cells.type):
-        own.reject(
-            np.spacing(np.abs(own.cells)) > 1, "{} was stored as a float and has lost digits"
-        )
+        own.reject(np.spacing(np.abs(own.cells)) > 1, LOST_DIGITS)
     if kind != pa.string():
         return codes
-    own.reject(
-        has(text := own.text(), ROUNDED_ID), "{} has lost digits in a float; save ids as text"
-    )
+    own.reject(has(text := own.text(), ROUNDED_ID), LOST_DIGITS)
     own.reject(has(text, f"^{UNCLOSED}"), "{} has a stray quote")
     if not own.name.isdecimal():
         own.reject(pc.equal(text, own.name), "{} repeats the header")
@@ -86,10 +83,8 @@ def _label(text: str) -> int | None:
 
 def numbers(column: Column) -> np.ndarray:
     with contextlib.suppress(pa.ArrowInvalid):
-        column.reject(
-            (plain := column.cells.cast(pa.float64())).is_null(nan_is_null=True),
-            "the value is missing",
-        )
+        plain = column.cells.cast(pa.float64())
+        column.reject(plain.is_null(nan_is_null=True), MISSING)
         return plain.to_numpy()
     commas = has(text := pc.replace_substring(column.text(), "−", "-"), ",")
     if pc.any(has(text, r"\.")).as_py():
@@ -103,7 +98,5 @@ def numbers(column: Column) -> np.ndarray:
 
 def weights(column: Column) -> np.ndarray:
     parsed = numbers(column)
-    column.reject(
-        ~np.isfinite(parsed) | (parsed < 0), "a weight is finite and not negative, not {}"
-    )
+    column.reject(np.isinf(parsed) | (parsed < 0), "{} must be finite and not negative")
     return parsed

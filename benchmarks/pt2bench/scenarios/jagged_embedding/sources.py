@@ -17,6 +17,7 @@ def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, bool |
     ids, lengths, summary = _trace(path) if packed.is_trace(path) else _log(path, flags, hints)
     count, bags = np.shape(lengths)
     sizes = f"{count} table(s) of {bags:,} bags, {sum(map(len, ids)):,} ids"
+    sizes += f", {empty:,} empty bag(s)" if (empty := np.count_nonzero(lengths == 0)) else ""
     print(f"{summary}; {sizes}", file=sys.stderr)
     return {"ids": np.concatenate(ids, dtype=np.int64), "lengths": lengths.astype(np.int64)}
 
@@ -58,8 +59,6 @@ def _trace(path: Path) -> tuple[list[np.ndarray], np.ndarray, str]:
             tensor.numpy() for tensor in torch.load(data, map_location="cpu", weights_only=True)
         )
     except Exception as error:
-        if isinstance(error, MemoryError) or "allocate memory" in str(error):
-            raise MemoryError from None
         cause = "it holds other objects" if "weights_only" in str(error) else first_lines(error, 1)
         raise InputError(f"it is not a trace of (indices, offsets, lengths): {cause}") from None
     if problem := _trace_problem(indices, offsets, lengths):
