@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 ROWS_A_USER = 20
+REPEATS = 3
 FORMS = [
     ("csv", "integer"),
     ("csv", "text"),
@@ -38,8 +40,14 @@ def run(code: str, *arguments: object) -> str:
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
+def load(scenario: str, file: Path) -> tuple[float, float]:
+    """Seconds, with Python's start, and the peak resident GiB."""
+    began, peak = time.monotonic(), int(run(LOAD, scenario, file))
+    return time.monotonic() - began, peak / 2**20
+
+
 def main() -> None:
-    for rows in map(int, sys.argv[1:] or [2_500_000, 5_000_000, 10_000_000, 20_000_000]):
+    for rows in map(int, sys.argv[1:] or [2_500_000, 10_000_000, 20_000_000]):
         for suffix, ids in FORMS:
             with tempfile.TemporaryDirectory() as folder:
                 file = Path(folder, f"log.{suffix}")
@@ -50,8 +58,10 @@ def main() -> None:
                     f"{rows:>11,} rows, {suffix:<7} {ids:<7} {file.stat().st_size >> 20:>5} MiB"
                 ]
                 for scenario in ("gauc", "jagged-embedding"):
-                    began, peak = time.monotonic(), int(run(LOAD, scenario, file)) / 2**20
-                    cells.append(f"{scenario} {time.monotonic() - began:4.1f} s, {peak:.2f} GiB")
+                    seconds, peaks = zip(
+                        *(load(scenario, file) for _ in range(REPEATS)), strict=True
+                    )
+                    cells.append(f"{scenario} {median(seconds):4.1f} s, {max(peaks):.2f} GiB")
                 print("; ".join(cells), flush=True)
 
 

@@ -251,6 +251,21 @@ def bags_of(file, batch, **flags):
     return [[(t.ids.tolist(), t.lengths.tolist()) for t in tables] for tables in stream]
 
 
+@pytest.mark.parametrize(
+    ("rows", "dtype"),
+    [
+        ("7,1,0.1,2\n7,0,0.1,1\n7,0,0.3,1", np.float32),
+        ("7,1,inf,1\n7,0,-inf,1", np.float32),
+        ("7,1,1e300,1\n7,0,1e200,1", np.float64),
+        ("7,1,1e-60,1\n7,0,-1e-60,1", np.float64),
+        ("7,1,0.5,0.1\n7,0,0.25,1", np.float64),
+    ],
+)
+def test_float32_is_used_only_if_it_keeps_the_answer(tmp_path, rows, dtype):
+    file = saved(tmp_path, "user,label,score,weight\n" + rows)
+    assert groups.from_file(gauc.Case(data=str(file))).predictions.dtype == dtype
+
+
 def test_every_row_of_a_headerless_log_lands_in_a_bag(tmp_path):
     (tmp_path / "a.dat").write_text("1::x::5::0\n2::y::4::0\n1::y::3::0\n3::x::1::0\n")
     assert bags_of(tmp_path / "a.dat", 2) == [[([0, 1, 1], [2, 1])], [([0], [1, 0])]]

@@ -64,7 +64,7 @@ def ids(column: Column) -> np.ndarray:
     if not own.name.isdecimal():
         own.reject(pc.equal(text, own.name), "{} repeats the header")
     whole = pc.replace_substring_regex(text, r"^(-?\d+)\.0+$", r"\1")  # As pandas spells one.
-    return whole.dictionary_encode().indices.to_numpy()[codes]
+    return codes if whole.equals(own.cells) else whole.dictionary_encode().indices.to_numpy()[codes]
 
 
 def labels(column: Column) -> np.ndarray:

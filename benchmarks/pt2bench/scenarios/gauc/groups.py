@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,15 +81,19 @@ def _read(path: Path, header: bool | None, multiline: bool | None, *flags: str |
     seen[label[counted], user[counted]] = True
     if not seen.all(0).any():
         raise InputError("no user has both a positive and a negative label, so no GAUC")
-    dtype = np.float32 if _fits_float32(log.columns["score"], weight) else np.float64
-    order, roles = stable_order(user), log.columns.keys() - {"user"}
-    arrays = {f"{role}s": log.columns[role][order].astype(dtype)[None] for role in roles}
+    with ThreadPoolExecutor(1) as thread:
+        fits = thread.submit(_fits_float32, log.columns["score"], weight)
+        order, roles = stable_order(user), log.columns.keys() - {"user"}
+    dtype = np.float32 if fits.result() else np.float64
+    arrays = {
+        f"{role}s": log.columns[role][order].astype(dtype, copy=False)[None] for role in roles
+    }
     return arrays | {"lengths": np.bincount(user)}
 
 
 def _fits_float32(scores: np.ndarray, weights: np.ndarray | None) -> bool:
     """Whether float32 would leave the answer as it is: no new tie, and no weight rounded."""
-    distinct = np.unique(scores)
     with np.errstate(over="ignore"):
         exact_weights = weights is None or np.array_equal(weights.astype(np.float32), weights)
-        return exact_weights and len(np.unique(distinct.astype(np.float32))) == len(distinct)
+        rounded = np.unique(scores).astype(np.float32)
+    return exact_weights and bool((rounded[:-1] < rounded[1:]).all())
