@@ -43,6 +43,7 @@ def calibrate_command(parser: Parser, argv: Sequence[str]) -> int:
     if records and prose:
         legend = (
             "The verdict columns count live trials; `other` is inconclusive or improvement. "
+            "No plant is faster, so each `improvement` is a false verdict. "
             f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded pairs: a draw "
             f"is a whole run of {options.rows} rows at 0%, and one row otherwise. "
             "`seconds` is the median for a row, and `most` the longest."
@@ -64,4 +65,5 @@ def _record(tally: Tally) -> dict[str, Any]:
         "resampled": tally.resampled_alarms,
         "seconds": round(statistics.median(tally.seconds), 1),
         "most": round(max(tally.seconds), 1),
+        "improvement": tally.verdicts[Change.IMPROVEMENT],
     }
