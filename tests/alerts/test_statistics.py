@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pt2bench.measure.intervals import estimate
 from pt2bench.processes.pool import WorkerPool
-from pt2bench.verdicts import sequential
+from pt2bench.verdicts import sequential, sittings
 from pt2bench.verdicts.steps import change_points, steps_and_drift
 from support import bench, bench_here
 
@@ -27,8 +27,9 @@ def test_intervals_cover_the_truth_95_times_in_100():
 
 
 def verdicts(ratio, spread, count, rows, threshold=0.05, pairs=64):
-    draws = ratio * np.random.default_rng(1).lognormal(0, spread, (count, pairs))
-    return [sequential.replay(list(ratios), rows, threshold).verdict for ratios in draws]
+    draws = ratio * np.random.default_rng(1).lognormal(0, spread, (count, 2 * pairs))
+    halves = (np.split(ratios, 2) for ratios in draws)
+    return [sittings.replay(*both, pairs, rows, threshold).verdict for both in halves]
 
 
 def test_early_stopping_keeps_false_alarms_rare_even_in_wild_noise():
@@ -91,14 +92,16 @@ def test_calibration_counts_its_trials(monkeypatch):
     monkeypatch.setattr("pt2bench.jobs.calibrate.intervals.LOOP_SECONDS", 0.02)
     monkeypatch.setattr("pt2bench.jobs.calibrate.alerts.usable_cpus", lambda: 1)  # No neighbour.
     options = "--trials 1 --rows 2 --budget 0.1 --threads 1 --format json"
-    with mock.patch.object(WorkerPool, "restart") as restart:
+    with mock.patch.object(WorkerPool, "renew") as renew:
         done = bench_here("calibrate", *options.split())
-    assert restart.called
+    assert renew.called
     *timed, recompile = json.loads(done.stdout)
     checks = [check["check"] for check in timed[0]["intervals"]]
     assert checks == ["twin arms", "planted 5%"] * 2 + ["against a plain loop"] * 2
     assert " of 2 intervals include 1" in timed[0]["intervals"][0]["reading"]
     assert [row["extra %"] for row in timed] == [0, 7, 3] * 2
     assert all(row["regression"] + row["unchanged"] + row["other"] == 1 for row in timed)
-    assert all(row["improvement"] <= row["other"] for row in timed)
+    assert all(
+        row["improvement"] == row["in time"] == 0 for row in timed
+    )  # In a tenth of a second.
     assert all(row["pairs"] >= 1 for row in timed) and recompile["regression"] == 1

@@ -44,9 +44,10 @@ def calibrate_command(parser: Parser, argv: Sequence[str]) -> int:
         legend = (
             "The verdict columns count live trials; `other` is inconclusive or improvement. "
             "No plant is faster, so each `improvement` is a false verdict. "
-            f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded pairs: a draw "
-            f"is a whole run of {options.rows} rows at 0%, and one row otherwise. "
-            "`seconds` is the median for a row, and `most` the longest."
+            f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded sittings: "
+            f"a draw is a whole run of {options.rows} rows at 0%, and one row otherwise. "
+            "`seconds` is the median for a row, and `most` the longest. `in time` counts the "
+            f"regressions that took at most {options.budget:g} s in all."
         )
         print("\n" + wrapped(legend))
     return 0
@@ -66,4 +67,5 @@ def _record(tally: Tally) -> dict[str, Any]:
         "seconds": round(statistics.median(tally.seconds), 1),
         "most": round(max(tally.seconds), 1),
         "improvement": tally.verdicts[Change.IMPROVEMENT],
+        "in time": tally.alarms_in_time,
     }

@@ -1,6 +1,7 @@
 """One row on two sides, in interleaved pairs of new processes."""
 
 import contextlib
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from pt2bench.processes.handles import Failure
 from pt2bench.results.rows import Row, Status, different_work, scrubbed
 from pt2bench.verdicts import compare, sequential
 from pt2bench.verdicts.compare import ANSWER, Change, Verdict
+from pt2bench.verdicts.sittings import Move, Sittings
 
 COMPARES_ANSWERS_SINCE_WIRE = 4
 Enough = Callable[[Sequence[float]], bool]
@@ -37,15 +39,15 @@ class Duel:
     def __init__(self, base: Arm, head: Arm, terms: Terms) -> None:
         self.arms = (base, head)
         self.terms = terms
-        self.ratios: dict[str, list[float]] = {}
-        """By metric, head over base."""
+        self.sittings: dict[str, Sittings] = {}
+        """By metric."""
 
     @property
     def rows(self) -> list[Row]:
         return [row_of(arm).without_paths() for arm in self.arms]
 
     def run(self, enough: dict[str, Enough] | None = None) -> list[Verdict]:
-        """`enough` replaces the paired rule's stopping, by metric."""
+        """`enough` replaces the paired rule's stopping, by metric, and allows only one sitting."""
         enough = enough or {}
         self._race(self.arms, LATENCY.key, enough.get(LATENCY.key))
         base, head = self.rows
@@ -65,45 +67,49 @@ class Duel:
         return [status, *verdicts, *map(self._paired, compare.noisy_verdicts(base, head))]
 
     def _race(self, arms: Sequence[Arm], metric: str, enough: Enough | None) -> None:
-        terms, deadline = self.terms, None
+        terms, deadline, last = self.terms, time.monotonic() + self.terms.budget, time.monotonic()
+        sittings = self.sittings[metric] = Sittings(terms.rows, terms.threshold_for(metric))
 
         def in_doubt(running: Sequence[Arm]) -> Sequence[Arm]:
-            nonlocal deadline
+            nonlocal deadline, last
             if len(running) < 2 or different_work(*map(row_of, arms)):
                 return []
-            pairs = zip(*(_seconds(arm, metric) for arm in arms), strict=True)
-            ratios = self.ratios[metric] = [head / base for base, head in pairs if base and head]
-            deadline = deadline or time.monotonic() + terms.budget  # The first pair is free.
-            if time.monotonic() >= deadline or not ratios:
+            base, head = (_seconds(arm, metric)[-1] for arm in arms)
+            if not (base and head):
                 return []
+            began, last = last, time.monotonic()
+            deadline += (last - began) * sittings.next_pair_is_free
+            sittings.add(head / base)
             if enough:
-                return [] if enough(ratios) else arms
-            settled = sequential.is_settled(ratios, terms.rows, terms.threshold_for(metric))
-            return [] if settled else arms
+                return arms if last < deadline and not enough(sittings.ratios) else []
+            if (move := sittings.move(in_budget=last < deadline)) == Move.START_AFRESH:
+                for arm in arms:
+                    arm.start_afresh()
+            return [] if move == Move.STOP else arms
 
         Race(arms).run(in_doubt)
 
+    def ratios(self, metric: str) -> list[float]:
+        return self.sittings[metric].ratios if metric in self.sittings else []
+
     def _paired(self, verdict: Verdict) -> Verdict:
-        if not (ratios := self.ratios.get(verdict.metric)):
+        if not self.ratios(verdict.metric):
             return verdict
         timers = {arm.pool.wire_version >= arm.pool.device.timer_since_wire for arm in self.arms}
         if len(timers) > 1 and verdict.metric == LATENCY.key:
             reason = "one side's pt2bench is so old that it times this device in another way"
             return Verdict.on(self.rows[1], verdict.metric, Change.INCONCLUSIVE, reason=reason)
-        threshold = self.terms.threshold_for(verdict.metric)
-        found, pairs = sequential.decide(ratios, self.terms.rows, threshold), len(ratios)
-        reason = f"the budget ended after {pairs} pair(s); see --budget"
-        if pairs == sequential.LOOKS[-1]:
-            reason = f"it is too close to the threshold to tell in {pairs} pairs, which is the most"
+        sittings = self.sittings[verdict.metric]
+        found = sittings.decide()
         return replace(
             verdict,
             verdict=found.verdict,
-            reason=reason if found.verdict == Change.INCONCLUSIVE else None,
+            reason=_why_unsettled(sittings) if found.verdict == Change.INCONCLUSIVE else None,
             suspect=False,
             ratio=found.ratio,
             ratio_low=found.low,
             ratio_high=found.high,
-            pairs=pairs,
+            pairs=len(sittings.ratios),
         )
 
     def _answer(self, head: Row) -> Verdict:
@@ -133,3 +139,13 @@ class Duel:
 
 def _seconds(arm: Arm, metric: str) -> Sequence[float | None]:
     return arm.evidence.compile_seconds if metric == COLD.key else arm.evidence.step_seconds
+
+
+def _why_unsettled(sittings: Sittings) -> str:
+    reason = f"the budget ended after {(pairs := len(sittings.ratios))} pair(s); see --budget"
+    if pairs >= sequential.LOOKS[-1]:
+        reason = f"it is too close to the threshold to tell in {pairs} pairs, which is the most"
+    if not sittings.second:
+        return reason
+    first, second = map(statistics.geometric_mean, (sittings.first, sittings.second))
+    return f"it read {first:.2f}, and then {second:.2f} after a fresh start; {reason}"

@@ -69,6 +69,18 @@ class Arm:
         self._parent: Parent | None = None
         """The retired worker, if later ones can fork from it and so need not import or compile."""
         self._inherits_well = self._slow_to_build = False
+        self._in_earlier_sittings = 0
+
+    @property
+    def _generations_done(self) -> int:
+        return len(self.evidence.step_seconds) - self._in_earlier_sittings
+
+    def start_afresh(self) -> None:
+        """Keep the evidence, but give later workers a new server, new pages and a new compile."""
+        self.close()
+        self.references.renew()
+        self.pool.renew()
+        self._in_earlier_sittings = len(self.evidence.step_seconds)
 
     @property
     def has_time(self) -> bool:
@@ -93,12 +105,12 @@ class Arm:
 
     def _start(self, parent: Parent | None = None) -> Message:
         arguments = self._fork(parent) | {"timed": self.timed}
-        if (done := len(self.evidence.step_seconds)) and self.pool.wire_version > 1:
+        if (done := self._generations_done) and self.pool.wire_version > 1:
             arguments["passes"] = 2 if done < WARM_GENERATION else 1
         began, reply = time.monotonic(), self._call("start", **arguments)
         self.set_up_seconds = time.monotonic() - began
         self.cold_seconds = self.cold_seconds or self.set_up_seconds
-        if len(self.evidence.step_seconds) < WARM_GENERATION:  # Two passes, and compiling.
+        if done < WARM_GENERATION:  # Two passes, and compiling.
             self.set_up_seconds = (self.set_up_seconds - (reply["compile_s"] or 0)) / 2
         return reply
 
@@ -140,8 +152,8 @@ class Arm:
 
     def finish(self) -> None:
         seen = self.evidence
-        generation = len(seen.step_seconds) + 1
-        reply = self._call("finish", inspect=generation == 1)
+        generation = self._generations_done + 1
+        reply = self._call("finish", inspect=not seen.step_seconds)
         seen.peak_bytes = reply.get("peak_bytes", seen.peak_bytes)
         seen.fallbacks = list(dict.fromkeys([*seen.fallbacks, *reply.get("fallbacks", ())]))
         if "cores" in reply:
@@ -199,7 +211,7 @@ class Arm:
         self._worker = self._spawn(self.interpreted, parent)
         if self.variant.compiled and not self.pool.device.survives_fork:
             self._worker.call("warm_up", backend=self.planned.backend)
-        cache = self.references.place(f"cache-{self.cache_name}")
+        cache = self.references.cache(self.cache_name)
         return {"job": job, "answers": answers["file"], "cache": cache}
 
     @property

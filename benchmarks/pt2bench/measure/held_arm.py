@@ -18,7 +18,7 @@ class HeldArm(Arm):
         compile_s = 0.0
         if self._parent is None:
             compile_s = self._build()
-            too_soon = len(self.evidence.step_seconds) + 1 < self.costly_generations
+            too_soon = self._generations_done + 1 < self.costly_generations
             if too_soon or not (self.timed and self._become_parent("hold", since_wire=3)):
                 return compile_s
         began = time.monotonic()

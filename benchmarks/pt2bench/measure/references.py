@@ -21,6 +21,7 @@ class References:
         self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
         self._streams: dict[str, str] = {}
         self._shared: list[int] = []
+        self._renewals = 0
         self._recorded: dict[Hashable, Message | Failure] = {}
         self.compared: dict[tuple[str, ...], str | None] = {}
         """By the places of two sides' answers, how they differ."""
@@ -36,6 +37,15 @@ class References:
     def place(self, name: str) -> str:
         """Relative to the scratch folder, which is another on each machine."""
         return f"{self.folder.name}/{name}"
+
+    def cache(self, name: str) -> str:
+        return self.place(f"cache-{self._renewals}-{name}")
+
+    def renew(self) -> None:
+        """Empty the compile caches and the shared tables, which no worker may still be using."""
+        self._renewals += 1
+        for descriptor in self._shared:
+            os.ftruncate(descriptor, 0)
 
     def stream(self, case: Any) -> str:
         if repr(case) not in self._streams:

@@ -193,8 +193,12 @@ class WorkerPool:
             warnings.warn(f"memory bandwidth was not measured: {failure.reason}", stacklevel=1)
             return None
 
-    def restart(self) -> None:
-        """Have the next worker come from a new server, with a new address layout and hash seed."""
+    def renew(self) -> None:
+        """Start a new server, whose libraries lie at other addresses, without waiting for it."""
+        self._end_servers()
+        self._launch(interpreted=False)
+
+    def _end_servers(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
 
@@ -202,5 +206,5 @@ class WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.restart()
+        self._end_servers()
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -47,18 +47,3 @@ def decide(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> 
     elif 1 / change <= ratio <= change and least > 1 / ruled_out and most < ruled_out:
         verdict = Change.UNCHANGED
     return Decision(verdict, *estimate(ratios))
-
-
-def is_settled(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> bool:
-    """Whether to stop after the latest pair."""
-    if len(ratios) not in LOOKS:
-        return False
-    verdict = decide(ratios, rows, threshold).verdict
-    return len(ratios) == LOOKS[-1] or verdict != Change.INCONCLUSIVE
-
-
-def replay(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> Decision:
-    """What a live comparison would have decided, with a budget for only these pairs."""
-    looks = (ratios[:count] for count in LOOKS if count < len(ratios))
-    seen = next((seen for seen in looks if is_settled(seen, rows, threshold)), ratios)
-    return decide(seen, rows, threshold)

@@ -59,7 +59,7 @@ class Symptom:
             )
             return (Reading.BAD, None) if same else (Reading.SKIPPED, head.reason)
         for metric in (verdict.metric for verdict in self.verdicts):
-            if metric in self.thresholds and (ratios := duel.ratios.get(metric)):
+            if metric in self.thresholds and (ratios := duel.ratios(metric)):
                 if statistics.geometric_mean(ratios) > 1 + self.thresholds[metric]:
                     return Reading.BAD, None
             elif metric not in by_metric or by_metric[metric].verdict == Change.INCONCLUSIVE:

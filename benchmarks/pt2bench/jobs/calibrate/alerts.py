@@ -1,6 +1,7 @@
 """Measures the paired rule's errors here: live trials with planted work, beside a busy core."""
 
 import contextlib
+import itertools
 import random
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from pt2bench.measure.arm import Arm
 from pt2bench.measure.plan import Request, make_plan
 from pt2bench.measure.references import References
 from pt2bench.processes.pool import WorkerPool
-from pt2bench.verdicts import sequential
+from pt2bench.verdicts import sittings
 from pt2bench.verdicts.compare import Change
 
 WORKLOADS = ("compute", "memory")
@@ -42,10 +43,17 @@ class Tally:
     """Percent of extra work."""
     threshold: int
     verdicts: Counter[str] = field(default_factory=Counter)
-    ratios: list[float] = field(default_factory=list)
+    sittings: list[list[float]] = field(default_factory=list)
+    """The ratios of each."""
     seconds: list[float] = field(default_factory=list)
+    alarms_in_time: int = 0
+    """Those that took no more than the budget, with the pairs that it is not charged for."""
     resampled_alarms: int | None = None
     """Of `RESAMPLED_RUNS`: whole runs with a false alarm, or single rows that caught the plant."""
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ratio for sitting in self.sittings for ratio in sitting]
 
 
 def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
@@ -53,6 +61,9 @@ def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
     tallies = [*timed, Tally("recompile", 0, 5)]
     with busy_neighbour(), WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
         for trial in range(trials):
+            # New servers, so that the trials also span memory layouts.
+            base.renew()
+            head.renew()
             for pool in (base, head):
                 pool.prepare(["backend:eager"])
                 pool.ask("describe")  # Starting a side is no row's time.
@@ -61,9 +72,6 @@ def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
                     _try(tally, [first, second], Terms(budget, tally.threshold / 100, rows=rows))
             seconds = ", ".join(f"{tally.seconds[-1]:.0f}" for tally in tallies)
             print(f"trial {trial + 1} of {trials}: {seconds} s", file=sys.stderr, flush=True)
-            # New servers, so that the trials also span memory layouts.
-            base.restart()
-            head.restart()
     for tally in timed:
         _resample(tally, rows)
     return tallies
@@ -84,15 +92,20 @@ def _try(tally: Tally, references: list[References], terms: Terms) -> None:
     found = [v.verdict for v in duel.run() if v.metric == ("latency_s" if timed else "recompiles")]
     tally.seconds.append(time.monotonic() - began)
     tally.verdicts[found[0] if found else Change.INCONCLUSIVE] += 1
-    tally.ratios += duel.ratios.get("latency_s", [])
+    tally.alarms_in_time += found == [Change.REGRESSION] and tally.seconds[-1] <= terms.budget
+    held = duel.sittings["latency_s"]
+    tally.sittings += filter(None, (held.first, held.second))
 
 
 def _resample(tally: Tally, rows: int) -> None:
+    """Each sitting of a draw takes its pairs from one recorded sitting, and so has its bias."""
     rng = random.Random(0)
 
     def alarm() -> bool:
-        drawn = rng.choices(tally.ratios, k=RESAMPLED_PAIRS)
-        return sequential.replay(drawn, rows, tally.threshold / 100).verdict == Change.REGRESSION
+        recorded = rng.choices(tally.sittings, k=2)
+        first, second = (map(rng.choice, itertools.repeat(one)) for one in recorded)
+        found = sittings.replay(first, second, RESAMPLED_PAIRS, rows, tally.threshold / 100)
+        return found.verdict == Change.REGRESSION
 
     if tally.ratios:
         per_run = 1 if tally.slowdown else rows

@@ -1,0 +1,99 @@
+"""A change of time stands only if it shows again after a fresh start."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pt2bench.jobs.duel import Duel, Terms
+from pt2bench.measure.held_arm import arm_for
+from pt2bench.measure.plan import Request, make_plan
+from pt2bench.measure.references import References
+from pt2bench.processes.pool import WorkerPool
+from pt2bench.verdicts.sequential import LOOKS
+from pt2bench.verdicts.sittings import FREE_PAIRS, Move, Sittings, replay
+from support import PLANTED
+
+
+def pairs(rng, ratio, spread=0.025):
+    return (ratio * rng.lognormal(0, spread) for _ in itertools.count())
+
+
+def verdicts(first, second, count=300):
+    rng = np.random.default_rng(0)
+    return [
+        replay(pairs(rng, first), pairs(rng, second), 64, 50, 0.05).verdict for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("bias", [1.09, 1.3, 1 / 1.09])
+def test_a_bias_that_lasts_for_either_sitting_is_no_change(bias):
+    for found in (verdicts(bias, 1), verdicts(1, bias)):
+        assert found.count("regression") + found.count("improvement") <= 1
+        assert found.count("unchanged") >= 290
+
+
+def test_a_change_stands_if_both_show_it_but_not_if_they_are_opposed():
+    assert verdicts(1.09, 1.06).count("regression") >= 285
+    assert set(verdicts(0.8, 0.9)) == {"improvement"}
+    assert set(verdicts(1.5, 0.8, count=30)) <= {"inconclusive", "unchanged"}
+
+
+def moves(ratios, budget, threshold=0.05):
+    sittings, made = Sittings(1, threshold), []
+    while Move.STOP not in made:
+        sittings.add(next(ratios))
+        made.append(sittings.move(in_budget=len(made) + 1 < budget))
+    return made, sittings
+
+
+def test_an_unchanged_row_pays_for_no_fresh_start():
+    made, _ = moves(itertools.cycle([1.01, 0.99]), budget=64)
+    assert made == [Move.PAIR] * 3 + [Move.STOP]
+
+
+def test_a_change_that_shows_as_the_budget_ends_still_gets_its_second_sitting():
+    made, sittings = moves(itertools.cycle([1.29, 1.31]), budget=5, threshold=0.25)
+    assert made.count(Move.START_AFRESH) == 1 and sittings.decide().verdict == "regression"
+    assert moves(itertools.cycle([1.29, 1.31]), budget=3)[0] == [Move.PAIR] * 2 + [Move.STOP]
+
+
+@given(st.integers(0, 999), st.floats(0.9, 1.1), st.floats(0.001, 0.3), st.integers(1, 400))
+def test_every_comparison_ends_and_no_change_rests_on_one_sitting(seed, ratio, spread, budget):
+    made, sittings = moves(pairs(np.random.default_rng(seed), ratio, spread), budget)
+    assert len(made) <= min(budget, LOOKS[-1]) + FREE_PAIRS
+    assert made.count(Move.START_AFRESH) == (sittings.second is not None)
+    assert sittings.second or sittings.decide().verdict in ("unchanged", "inconclusive")
+
+
+@pytest.fixture(scope="module")
+def pools():
+    with WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
+        yield base, head
+
+
+def duel(pools, held=False, **of_head):
+    request = Request([str(PLANTED / "unlucky.py")], preset="smoke", flags={"held": held})
+    (planned,) = make_plan(request)
+    changed = replace(planned.named, case=replace(planned.named.case, **of_head))
+    with References(pools[0]) as old, References(pools[1]) as new:
+        base = arm_for(planned, planned.variants[0], old)
+        head = arm_for(replace(planned, named=changed), planned.variants[0], new)
+        found = Duel(base, head, Terms(threshold=0.5)).run()
+    return {verdict.metric: verdict for verdict in found}
+
+
+@pytest.mark.parametrize("held", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_unlucky_server_or_page_or_compile_raises_no_alarm(pools, held):
+    found = duel(pools, held, at_first=0.005)
+    assert found["status"].head == "ok" and found["recompiles"].verdict == "unchanged"
+    assert found["latency_s"].verdict == "unchanged" and found["latency_s"].pairs > LOOKS[0]
+
+
+@pytest.mark.slow
+def test_the_second_sitting_is_checked_too(pools):
+    status = duel(pools, at_first=0.005, wrong_later=True)["status"]
+    assert (status.verdict, status.head) == ("regression", "wrong")
