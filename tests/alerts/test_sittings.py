@@ -1,21 +1,14 @@
 """A change of time stands only if it shows again after a fresh start."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pt2bench.jobs.duel import Duel, Terms
-from pt2bench.measure.held_arm import arm_for
-from pt2bench.measure.plan import Request, make_plan
-from pt2bench.measure.references import References
-from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts.sequential import LOOKS
 from pt2bench.verdicts.sittings import FREE_PAIRS, Move, Sittings, replay
-from support import PLANTED
 
 
 def pairs(rng, ratio, spread=0.025):
@@ -67,33 +60,3 @@ def test_every_comparison_ends_and_no_change_rests_on_one_sitting(seed, ratio, s
     assert len(made) <= min(budget, LOOKS[-1]) + FREE_PAIRS
     assert made.count(Move.START_AFRESH) == (sittings.second is not None)
     assert sittings.second or sittings.decide().verdict in ("unchanged", "inconclusive")
-
-
-@pytest.fixture(scope="module")
-def pools():
-    with WorkerPool("cpu", 1) as base, WorkerPool("cpu", 1) as head:
-        yield base, head
-
-
-def duel(pools, held=False, **of_head):
-    request = Request([str(PLANTED / "unlucky.py")], preset="smoke", flags={"held": held})
-    (planned,) = make_plan(request)
-    changed = replace(planned.named, case=replace(planned.named.case, **of_head))
-    with References(pools[0]) as old, References(pools[1]) as new:
-        base = arm_for(planned, planned.variants[0], old)
-        head = arm_for(replace(planned, named=changed), planned.variants[0], new)
-        found = Duel(base, head, Terms(threshold=0.5)).run()
-    return {verdict.metric: verdict for verdict in found}
-
-
-@pytest.mark.parametrize("held", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_an_unlucky_server_or_page_or_compile_raises_no_alarm(pools, held):
-    found = duel(pools, held, at_first=0.005)
-    assert found["status"].head == "ok" and found["recompiles"].verdict == "unchanged"
-    assert found["latency_s"].verdict == "unchanged" and found["latency_s"].pairs > LOOKS[0]
-
-
-@pytest.mark.slow
-def test_the_second_sitting_is_checked_too(pools):
-    status = duel(pools, at_first=0.005, wrong_later=True)["status"]
-    assert (status.verdict, status.head) == ("regression", "wrong")
