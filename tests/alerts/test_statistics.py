@@ -101,7 +101,5 @@ def test_calibration_counts_its_trials(monkeypatch):
     assert " of 2 intervals include 1" in timed[0]["intervals"][0]["reading"]
     assert [row["extra %"] for row in timed] == [0, 7, 3] * 2
     assert all(row["regression"] + row["unchanged"] + row["other"] == 1 for row in timed)
-    assert all(
-        row["improvement"] == row["in time"] == 0 for row in timed
-    )  # In a tenth of a second.
+    assert all(row["improvement"] == row["timely"] == 0 for row in timed)  # In a tenth of a second.
     assert all(row["pairs"] >= 1 for row in timed) and recompile["regression"] == 1

@@ -46,7 +46,7 @@ def calibrate_command(parser: Parser, argv: Sequence[str]) -> int:
             "No plant is faster, so each `improvement` is a false verdict. "
             f"`resampled` counts alarms in {RESAMPLED_RUNS} draws from the recorded sittings: "
             f"a draw is a whole run of {options.rows} rows at 0%, and one row otherwise. "
-            "`seconds` is the median for a row, and `most` the longest. `in time` counts the "
+            "`seconds` is the median for a row, and `most` the longest. `timely` counts the "
             f"regressions that took at most {options.budget:g} s in all."
         )
         print("\n" + wrapped(legend))
@@ -67,5 +67,5 @@ def _record(tally: Tally) -> dict[str, Any]:
         "seconds": round(statistics.median(tally.seconds), 1),
         "most": round(max(tally.seconds), 1),
         "improvement": tally.verdicts[Change.IMPROVEMENT],
-        "in time": tally.alarms_in_time,
+        "timely": tally.alarms_in_time,
     }
