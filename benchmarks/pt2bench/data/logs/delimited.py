@@ -68,7 +68,7 @@ def without_padding(mark: str, lines: str) -> str:
     s, lines = re.escape(mark), f"\n{lines}\n"
     if " " in lines:
         lines = re.sub(r"([\n ]) +" if mark == " " else rf'({s}) +(?=["\n]|{s})', r"\1", lines)
-    return re.sub(rf'\n(?:[ \t{s}]|"")+(?=\n)', "\n", lines)[1:-1]
+    return re.sub(rf'\n(?=[ \t{s}"])(?:[ \t{s}]|"")+(?=\n)', "\n", lines)[1:-1]
 
 
 def settle_quotes(text: mmap, mark: str, used: list[int], multiline: bool | None) -> None:

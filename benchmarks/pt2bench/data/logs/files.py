@@ -18,6 +18,7 @@ from pt2bench.data.packed import opened, require_room
 from pt2bench.errors import InputError
 
 MEMORY_PER_BYTE, MEMORY_PER_ROW = 2, 70
+HEAD, BLOCK = 1 << 20, 1 << 17  # A larger block would be given new pages each time it is copied.
 CSV = {
     "header": False,
     "auto_detect": False,
@@ -43,8 +44,9 @@ def read_part(db: Any, file: Path, copy: Path, flags: Flags, **hints: bool | Non
             require_room(MEMORY_PER_ROW * len(rows := db.read_parquet(str(copy))))
             return rows.columns, rows
         text = io.TextIOWrapper(stream, json.detect_encoding(head), "backslashreplace")
-        blocks = iter(lambda: text.read(1 << 20) + text.readline(), "")
-        if "\0" in (first := next(blocks, ""))[:4096] or head.startswith((b"PK\3\4", b"BZh9")):
+        first = text.read(HEAD) + text.readline()
+        blocks = iter(lambda: text.read(BLOCK) + text.readline(), "")
+        if "\0" in first[:4096] or head.startswith((b"PK\3\4", b"BZh9")):
             raise InputError("it is a workbook, an archive or other binary data; save it as CSV")
         if not first.strip():
             return [], None
@@ -64,9 +66,10 @@ def read_part(db: Any, file: Path, copy: Path, flags: Flags, **hints: bool | Non
 
 def _write(copy: Path, first: str, rest: Iterable[str], tidy: Callable[[str], str]) -> None:
     with copy.open("w", encoding="utf-8") as stream:
-        for block in itertools.chain([first], rest, "\n"):
+        for number, block in enumerate(itertools.chain([first], rest, "\n")):
             stream.write(tidy(block))
-            require_room(MEMORY_PER_BYTE * stream.tell())
+            if number % 32 == 0:
+                require_room(MEMORY_PER_BYTE * stream.tell())
 
 
 def _read_json(db: Any, copy: Path, flags: Flags, form: str) -> Any:
