@@ -157,6 +157,26 @@ def test_no_quote_in_an_unused_column_loses_a_row(tmp_path, notes, mark):
     assert found["score"] == list(range(len(notes)))
 
 
+def test_a_log_of_many_blocks_keeps_its_rows_and_its_line_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr("pt2bench.data.logs.files.HEAD", 200)
+    monkeypatch.setattr("pt2bench.data.logs.files.BLOCK", 17)
+    padding = ["", ",,\r\n", '"","",""\r\n', " \t\r\n"]
+    rows = "".join(f'"é{n}",{n % 2},{n}\r\n{padding[n % 4]}' for n in range(400))
+    found = read(tmp_path, content := "user,label,score\r\n" + rows)
+    assert found["user"] == found["score"] == list(range(400))
+    with pytest.raises(InputError, match="line 702, column 'score'"):
+        read(tmp_path, content + "u,1,high\r\n")
+
+
+def test_memory_is_watched_as_the_copy_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr("pt2bench.data.logs.files.HEAD", 200)
+    monkeypatch.setattr("pt2bench.data.logs.files.BLOCK", 17)
+    monkeypatch.setattr("pt2bench.data.packed.available_memory", lambda: 2000)
+    assert read(tmp_path, CLEAN)
+    with pytest.raises(InputError, match="out of memory reading"):
+        read(tmp_path, CLEAN + "7,1,0.5\n" * 1000)
+
+
 @pytest.mark.parametrize("where", ["pyarrow.compute.cast", "pt2bench.data.packed.available_memory"])
 def test_running_out_of_memory_is_reported_as_that(tmp_path, monkeypatch, where):
     def exhausted(*_, **__):

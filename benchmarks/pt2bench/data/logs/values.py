@@ -48,7 +48,7 @@ def compact_ids(cells: Any) -> Any:
     """As integers, which are several times as quick to tell apart, if that loses no spelling."""
     with contextlib.suppress(pa.ArrowInvalid):
         if cells.type == pa.string():
-            padded = pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0"))
+            padded = pc.and_(pc.starts_with(cells, "0"), pc.greater(pc.binary_length(cells), 1))
             return cells if pc.any(padded).as_py() else cells.cast(pa.uint64())
     return cells
 
