@@ -73,6 +73,8 @@ SAME = {
     "header spelling": CLEAN.replace("user,label,score", " User ID , CLICK,Pred "),
     "title": "Export of user label and score\nsep=,\n\n" + CLEAN,
     "empty rows": CLEAN.replace("\n8", "\n\n,,\n  \n8") + ",,",
+    "a part of empty rows": {"a.csv": CLEAN, "b.csv": ",,\n,,\n"},
+    "a megabyte of empty rows first": ",,\n" * 400_000 + CLEAN,
     "extra columns": 'note,user,rating,label,score\n"a,\n""b",7,5,1,0.5\n,8,1,0,0.25\n,7,2,0,-1.5',
     "trailing separators": CLEAN.replace("5\n", "5,\n"),
     "words for labels": "user,label,score\n7,TRUE,0.5\n8,false,.25\n7,0.0,-15e-1",
@@ -286,9 +288,19 @@ def test_float32_is_used_only_if_it_keeps_the_answer(tmp_path, rows, dtype):
     assert groups.from_file(gauc.Case(data=str(file))).predictions.dtype == dtype
 
 
-def test_every_row_of_a_headerless_log_lands_in_a_bag(tmp_path):
-    (tmp_path / "a.dat").write_text("1::x::5::0\n2::y::4::0\n1::y::3::0\n3::x::1::0\n")
+@pytest.mark.parametrize("above", ["", "::\n", "::::::\n", " :: :: :: \n"])
+def test_every_row_of_a_headerless_log_lands_in_a_bag(tmp_path, above):
+    (tmp_path / "a.dat").write_text(above + "1::x::5::0\n2::y::4::0\n1::y::3::0\n3::x::1::0\n")
     assert bags_of(tmp_path / "a.dat", 2) == [[([0, 1, 1], [2, 1])], [([0], [1, 0])]]
+
+
+@pytest.mark.parametrize("mark", [",", "\t", ";", "|"])
+@pytest.mark.parametrize("cell", ["", " ", '""'])
+@pytest.mark.parametrize("header", [True, False])
+def test_empty_rows_around_a_log_change_nothing(tmp_path, mark, cell, header):
+    empty = mark.join([cell] * 3) + "\n"
+    rows = CLEAN.replace("user,label,score\n", "a,b,c\n" * header).replace(",", mark)
+    assert read(tmp_path, empty + rows + empty, user="1", label="2", score="3") == EXPECTED
 
 
 def test_a_trace_is_read_and_other_pickles_are_not(tmp_path):

@@ -1,6 +1,7 @@
 """Finds the separator and the header of a text log, and settles what its quotes mean."""
 
 import csv
+import itertools
 import re
 from mmap import mmap
 
@@ -9,6 +10,7 @@ from pt2bench.errors import InputError
 
 MARKS = (",", "\t", ";", "|", "::")
 NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
+CONTENT = re.compile(r'[^\s,;|:"]')  # A row of empty cells has none.
 UNCLOSED = "\x01"  # Stands for a quote that opens no cell.
 
 
@@ -24,7 +26,8 @@ def _shape(cell: str) -> int:
 
 def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str], int]:
     """The separator, the columns' names, and the number of lines above the first row."""
-    lines = {at: line for at, line in enumerate(head.split("\n")[:100]) if line.strip()}
+    filled = ((at, line) for at, line in enumerate(head.split("\n")) if CONTENT.search(line))
+    lines = dict(itertools.islice(filled, 100))
     last = lines[max(lines)]
     numbers = {role: f for role, f in flags.items() if re.fullmatch(r"[\d:-]+", f or "")}
 

@@ -48,8 +48,10 @@ def read_part(db: Any, file: Path, copy: Path, flags: Flags, **hints: bool | Non
         blocks = iter(lambda: text.read(BLOCK) + text.readline(), "")
         if "\0" in first[:4096] or head.startswith((b"PK\3\4", b"BZh9")):
             raise InputError("it is a workbook, an archive or other binary data; save it as CSV")
-        if not first.strip():
-            return [], None
+        while not delimited.CONTENT.search(first):
+            if not (rest := text.read()):
+                return [], None
+            first += rest
         if found := re.match(r"\s*(\[\s*)?\{", first):
             _write(copy, first, blocks, functools.partial(BAD_ESCAPE.sub, r"\1\1"))
             return _read_json(db, copy, flags, "array" if found[1] else "nd")
