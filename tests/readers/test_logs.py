@@ -303,6 +303,11 @@ def test_empty_rows_around_a_log_change_nothing(tmp_path, mark, cell, header):
     assert read(tmp_path, empty + rows + empty, user="1", label="2", score="3") == EXPECTED
 
 
+def test_an_unused_column_of_numbers_shows_that_words_are_a_header(tmp_path):
+    file = saved(tmp_path, "who,food,stars\nal,fig,5\nbo,yam,\nal,yam,3")
+    assert bags_of(file, 2, user_column="1", item_column="2") == [[([0, 1, 1], [2, 1])]]
+
+
 def test_a_trace_is_read_and_other_pickles_are_not(tmp_path):
     def save(name, *content):
         with gzip.open(tmp_path / name, "wb") as stream:
@@ -379,6 +384,8 @@ def test_bags_as_people_keep_them(tmp_path, form):
     ("content", "flags", "message"),
     [
         ("who,food\nal,fig\nbo,yam", NUMBERS, "line 1 may be a header; pass --header"),
+        ("al,fig,NA\nbo,yam,3", NUMBERS, "line 1 may be a header; pass --header"),
+        ("al,fig,\nbo,yam,3", NUMBERS, "line 1 may be a header; pass --header"),
         ("shopper,item\n1,2\n", {}, "no user column; name one with --user-column"),
         ("user,item\n1,[REC]\n2,Up", {}, "line 3, .* is no list, .* --bag-in-cell false"),
         ("user,item\n1,\n", {}, "every item cell is empty"),

@@ -10,6 +10,7 @@ from pt2bench.errors import InputError
 
 MARKS = (",", "\t", ";", "|", "::")
 NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
+NO_VALUE = re.compile(r"\W*(n/?a?n?|null|none|unknown)?\W*", re.IGNORECASE)
 CONTENT = re.compile(r'[^\s,;|:"]')  # A row of empty cells has none.
 UNCLOSED = "\x01"  # Stands for a quote that opens no cell.
 
@@ -47,9 +48,9 @@ def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str]
     if header is None and not roles and mark != "::" and 2 not in map(_shape, top):
         used = [(role, at) for role, f in numbers.items() for at in matches(role, f, top)]
         signs = {_heads(role, at, top, rows) for role, at in used}
-        if signs == {None}:
+        if signs == {None} and not any(map(_names_numbers, zip(top, *rows, strict=False))):
             raise InputError(f"line {1 - rank} may be a header; pass --header true or false")
-        header = True in signs or not used
+        header = True in signs or False not in signs
     if roles or header:
         return mark, top, 1 - rank
     if mark != "::" and not numbers:
@@ -64,6 +65,10 @@ def _heads(role: str, at: int, top: list[str], rows: list[list[str]]) -> bool | 
     if _shape(cell) < min(map(_shape, below), default=0):
         return True
     return False if _shape(cell) or cell in below else bool(matches(role, None, [cell])) or None
+
+
+def _names_numbers(column: tuple[str, ...]) -> bool:
+    return not NO_VALUE.fullmatch(column[0]) and {_shape(x) for x in column[1:] if x} == {2}
 
 
 def without_padding(mark: str, lines: str) -> str:
