@@ -1,19 +1,16 @@
 """What a worker was asked to run."""
 
-import contextlib
 import dataclasses
 import os
-import sys
-import zlib
 from pathlib import Path
 from typing import Any
 
 from pt2bench.answers import tensors
 from pt2bench.cases import restore_case
 from pt2bench.data import shared
-from pt2bench.errors import InputError, Unsupported
+from pt2bench.errors import Unsupported
 from pt2bench.registry import load_scenario
-from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, current_device
+from pt2bench.scenario import SCRATCH_VARIABLE, current_device
 from pt2bench.worker import collectives
 from pt2bench.worker.reference import load_stream, seed
 
@@ -54,29 +51,3 @@ class Job:
         if current_device() != "cpu":
             for tensor in tensors(self.batches):  # In place, to reach those in a cache object.
                 tensor.data = tensor.data.to(current_device())
-
-
-def source_digests() -> dict[str, int]:
-    """Of the imported files that are not an installed library's, to notice an edit in mid-run."""
-    libraries = tuple(
-        folder + os.sep for folder in (sys.prefix, sys.base_prefix, os.environ[SCRATCH_VARIABLE])
-    )
-    digests = {}
-    for name, module in list(sys.modules.items()):
-        file = str(getattr(module, "__dict__", {}).get("__file__"))
-        generated = name.startswith("torch.") or "-packages/" in file
-        if file.endswith((".py", ".so")) and not (generated or file.startswith(libraries)):
-            _refuse_code_from_the_other_tree(name, file)
-            with contextlib.suppress(OSError):
-                digests[file] = zlib.crc32(Path(file).read_bytes())
-    return digests
-
-
-def _refuse_code_from_the_other_tree(name: str, file: str) -> None:
-    """An editable install can make an old commit import today's code, and so equal it."""
-    other, _, own = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)
-    if other and file.startswith(other + os.sep) and not file.startswith(own + os.sep):
-        raise InputError(
-            f"module '{name}' was imported from the working tree, not from the side being "
-            "measured; import it by a path relative to the repository's root or its src/"
-        )

@@ -20,8 +20,9 @@ from pt2bench.worker import across_sides, collectives, compiles, cuda_graphs, th
 from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.first_wire import Sampler
 from pt2bench.worker.held import Held
-from pt2bench.worker.job import Job, own_copy, source_digests
+from pt2bench.worker.job import Job, own_copy
 from pt2bench.worker.reference import PASSES, Recorder, Reference, seed
+from pt2bench.worker.sources import source_digests
 from pt2bench.worker.trial import Trial, WrongAnswer
 from pt2bench.worker.watcher import Watcher
 
