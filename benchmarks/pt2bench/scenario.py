@@ -39,7 +39,7 @@ def default_world_size() -> int:
 
 def param(
     default: Any,
-    help: str = "",
+    help: str = "",  # noqa: A002 - argparse's name for it, which users pass by keyword
     *,
     choices: Sequence[str] = (),
     minimum: float | None = None,

@@ -16,8 +16,11 @@ from pt2bench.verdicts.compare import Change
 
 def calibrate_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
-    help = "those of `run`, the rule of `ab`, or bisection, which runs only if named"
-    add("--only", choices=("intervals", "alerts", "bisect"), help=help)
+    add(
+        "--only",
+        choices=("intervals", "alerts", "bisect"),
+        help="those of `run`, the rule of `ab`, or bisection, which runs only if named",
+    )
     add("--trials", type=int, default=10, metavar="N", help="live, of each kind; default: 10")
     add("--rows", type=int, default=50, metavar="N", help="in the run to stand for; default: 50")
     add("--threads", type=int, metavar="N", help="for the intervals; default: the physical cores")

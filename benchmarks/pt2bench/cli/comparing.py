@@ -35,8 +35,11 @@ def _add_terms(parser: Parser) -> None:
         metavar="PERCENT",
         help="the least slowdown that is a regression; default: 5",
     )
-    help = "pair cold compile times too, at five times the threshold"
-    parser.add_yielding("--compile-time", action="store_true", help=help)
+    parser.add_yielding(
+        "--compile-time",
+        action="store_true",
+        help="pair cold compile times too, at five times the threshold",
+    )
     parser.add_budget()
     parser.add_format()
 
@@ -114,10 +117,19 @@ def nightly_command(parser: Parser, argv: Sequence[str]) -> int:
     new = parser.add_yielding
     new("--job", metavar="NAME", help="for `bench notify`; default: the name of --results")
     new("--strict", action="store_true", help="exit with 1 after an unconfirmed night too")
-    help = "pair only the rows whose stored times differ"
-    new("--suspects-only", action="store_false", dest="confirm_all", help=help)
-    help = "for bisecting all regressions, or 0 for none; default: %(default).0f"
-    new("--bisect-budget", type=float, default=BISECT_SECONDS, metavar="SECONDS", help=help)
+    new(
+        "--suspects-only",
+        action="store_false",
+        dest="confirm_all",
+        help="pair only the rows whose stored times differ",
+    )
+    new(
+        "--bisect-budget",
+        type=float,
+        default=BISECT_SECONDS,
+        metavar="SECONDS",
+        help="for bisecting all regressions, or 0 for none; default: %(default).0f",
+    )
     _add_terms(parser)
     parser.add_results()
     request, options = parser.parse_request(argv)

@@ -59,8 +59,10 @@ class Parser(argparse.ArgumentParser):
         """A scenario's field of this name keeps the flag, and `--gate-NAME` always works."""
         self.yielding[flag] = shape
 
-    def add_results(self, help: str = "default: results") -> None:
-        self.add_argument("--results", type=Path, default=Path("results"), metavar="DIR", help=help)
+    def add_results(self, meaning: str = "default: results") -> None:
+        self.add_argument(
+            "--results", type=Path, default=Path("results"), metavar="DIR", help=meaning
+        )
 
     def add_budget(self, default: float = BUDGET_SECONDS) -> None:
         self.add_argument(
@@ -142,7 +144,7 @@ class Parser(argparse.ArgumentParser):
 
     def _add_effort(self) -> None:
         """The short names yield to a scenario's own field, and to the `--budget` of pairs."""
-        for name, metavar, help in (
+        for name, metavar, meaning in (
             ("precision", "PERCENT", "of close speed-ups, at which a case stops; default: 2"),
             (
                 "budget",
@@ -153,7 +155,7 @@ class Parser(argparse.ArgumentParser):
             flags = [f"--{name}", f"--race-{name}"]
             free = [flag for flag in flags if flag not in self._option_string_actions]
             self.add_argument(
-                *free, dest=f"race_{name}", type=above_zero, metavar=metavar, help=help
+                *free, dest=f"race_{name}", type=above_zero, metavar=metavar, help=meaning
             )
 
     def _add_scenario_flags(self, argv: Sequence[str]) -> None:
@@ -169,10 +171,11 @@ class Parser(argparse.ArgumentParser):
         for source in named or BUILT_IN:
             scenario = load_scenario(source)
             group = self.add_argument_group(f"{scenario.name} (a comma list sweeps)")
-            for parameter in parameters(scenario).values():
-                if parameter.name in added:
+            for declared in parameters(scenario).values():
+                if declared.name in added:
                     continue
-                added.add(parameter.name)
+                added.add(declared.name)
+                parameter = declared
                 if parameter.flag in self._option_string_actions:
                     self.shadowed.append(parameter)
                     parameter = replace(parameter, prefix=CASE_PREFIX)

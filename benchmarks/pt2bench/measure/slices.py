@@ -30,8 +30,9 @@ class Slicing:
     ) -> "Slicing":
         parts = min(batches, MOST_PARTS, int(batches * max(step_seconds) / seconds))
         below = WARM_UP_BELOW_SECONDS
-        for seconds in sorted(step_seconds):  # Two arms that are close get the same treatment.
-            below = max(below, 1.5 * seconds) if seconds < below else below
+        for step in sorted(step_seconds):  # Two arms that are close get the same treatment.
+            if step < below:
+                below = max(below, 1.5 * step)
         return cls(batches, max(parts, 1), below, seconds)
 
     def span(self, part: int) -> range:

@@ -88,8 +88,9 @@ def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | Non
             for verdict in (*exact_verdicts(old, row), *noisy_verdicts(old, row)):
                 if conditions and _depends_on_the_machine(verdict, row):
                     unknown = replace(verdict, ratio=None, suspect=False, reason=conditions)
-                    verdict = replace(unknown, verdict=Change.INCONCLUSIVE)
-                verdicts.append(verdict)
+                    verdicts.append(replace(unknown, verdict=Change.INCONCLUSIVE))
+                else:
+                    verdicts.append(verdict)
     gone = before.values()
     return verdicts + [
         Verdict.not_compared(r, "vanished: not in head", base=r.status) for r in gone
