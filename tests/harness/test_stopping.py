@@ -59,11 +59,11 @@ def test_drift_and_a_spike_cancel_but_a_slow_batch_counts(seed, arms):
     costs = rng.uniform(1, 9, (arms, 3))
     slices = np.tile(costs, 7) * rng.lognormal(0, 0.3, 21)
     slices[rng.integers(arms), rng.integers(21)] *= 20
-    found = Slicing(batches=3, parts=3, warms_up_below=0).step_seconds(slices.tolist())
+    found = Slicing(batches=3, parts=3).step_seconds(slices.tolist())
     # Drift weighs the parts a little differently, and nothing else is left of it.
     weights = np.linalg.lstsq(costs, found, rcond=None)[0]
     assert costs @ weights == pytest.approx(found, rel=0.02)
-    steady = Slicing(3, 3, 0).step_seconds(np.tile(costs, 7).tolist())
+    steady = Slicing(3, 3).step_seconds(np.tile(costs, 7).tolist())
     assert steady == pytest.approx(costs.mean(1))
 
 
@@ -75,12 +75,6 @@ def test_the_slices_of_a_pass_visit_every_batch_equally(batches, speeds):
         for size in (slicing.slice(number, speed) for number in range(slicing.parts)):
             np.add.at(visits, (size["first"] + np.arange(size["steps"])) % batches, 1)
         assert visits.min() == visits.max() > 0
-
-
-def test_close_arms_are_warmed_up_alike():
-    speeds = [0.024, 0.026, 0.3]
-    slicing = Slicing.fitting(2, speeds)
-    assert [slicing.slice(0, speed)["warm_up"] for speed in speeds] == [1, 1, 0]
 
 
 def test_a_costly_case_gets_a_longer_budget_unless_one_was_given():

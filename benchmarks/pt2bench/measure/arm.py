@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 
 from pt2bench.measure.plan import Effort, PlannedCase
 from pt2bench.measure.references import References
+from pt2bench.measure.turns import Turn, calm_turn
 from pt2bench.processes.handles import Callee, Failure, Parent, Worker
 from pt2bench.processes.wire import Message
 from pt2bench.scenario import Variant
@@ -38,10 +40,18 @@ class Evidence:
     peak_bytes: int | None = None
     bytes_moved: float | None = None
     voided: int = 0
+    retaken: int = 0
+    """Turns in which it waited for a CPU."""
     batches: int = 1
     samples: list[list[float]] = field(default_factory=list)
     step_seconds: list[float] = field(default_factory=list)
     """One for each generation, as is a list of `samples`."""
+    stretches: list[float] = field(default_factory=list)
+    """For each of those, the most by which waiting for a CPU may have multiplied it."""
+
+    @property
+    def stretch(self) -> float:
+        return statistics.geometric_mean(self.stretches or [1.0])
 
 
 class Arm:
@@ -142,11 +152,16 @@ class Arm:
         self.close()
         return None
 
-    def time(self, action: str, **arguments: int) -> float:
-        """Seconds for each step of one slice. A compile voids it, and it is taken again."""
+    def time(self, action: str, **arguments: int) -> Turn:
+        turn, retakes = calm_turn(lambda: self._turn_without_compiling(action, arguments))
+        self.evidence.retaken += retakes
+        return turn
+
+    def _turn_without_compiling(self, action: str, arguments: Message) -> Turn:
         for _ in range(MOST_VOIDED_IN_A_ROW):
-            if (seconds := self._call(action, **arguments)["seconds"]) is not None:
-                return max(seconds, 1e-9)
+            reply = self._call(action, **arguments)
+            if reply["seconds"] is not None:
+                return Turn(max(reply["seconds"], 1e-9), reply.get("waited", 0.0))
             self.evidence.voided += 1
         raise Failure("error", "it keeps compiling after warm-up, so no sample was valid")
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from pt2bench.cases import parameters, stored_params
-from pt2bench.measure.arm import Arm, baseline_of
-from pt2bench.measure.intervals import Interval, estimate, levels, paired
+from pt2bench.measure.arm import Arm, Evidence, baseline_of
+from pt2bench.measure.groups import groups, typical
+from pt2bench.measure.intervals import Interval, across_groups, levels, paired
 from pt2bench.measure.stopping import UntilKnown
 from pt2bench.results.rows import Row, Status
 
@@ -46,12 +47,29 @@ def row_of(arm: Arm) -> Row:
         row,
         status=Status.FALLBACK if seen.fallbacks else Status.OK,
         reason="; ".join(seen.fallbacks) or None,
-        latency_s=statistics.geometric_mean(seen.step_seconds),
+        latency_s=typical(seen.step_seconds),
         compile_cold_s=cold,
         compile_warm_s=statistics.median(warm) if warm else None,
         peak_bytes=seen.peak_bytes,
-        extra=seen.figures | ({"voided_samples": seen.voided} if seen.voided else {}),
+        extra=seen.figures | _disturbances(seen),
     )
+
+
+def _disturbances(seen: Evidence) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if seen.voided:
+        found["voided_samples"] = seen.voided
+    if seen.retaken:
+        found["retaken_turns"] = seen.retaken
+    if seen.stretch > 1:
+        found["waited_share"] = round(1 - 1 / seen.stretch, 3)
+    by_speed = groups(seen.step_seconds)
+    if len(by_speed) > 1:
+        found["groups"] = [
+            {"processes": len(group), "latency_s": statistics.geometric_mean(group)}
+            for group in by_speed
+        ]
+    return found
 
 
 def rows_of(arms: Sequence[Arm], rule: UntilKnown, bandwidth: float | None) -> list[Row]:
@@ -64,11 +82,14 @@ def rows_of(arms: Sequence[Arm], rule: UntilKnown, bandwidth: float | None) -> l
 
     def speedup(arm: Arm, over: Arm) -> Interval:
         ratio = paired(over.evidence.step_seconds, arm.evidence.step_seconds, rule.tail)
+        if arm is not over:
+            ratio = ratio.allowing(over.evidence.stretch, arm.evidence.stretch)
         return ratio.around(latencies[over] / latencies[arm])
 
     rows = []
     for arm in timed.values():
-        own, latency = estimate(arm.evidence.step_seconds, rule.tail), latencies[arm]
+        latency = latencies[arm]
+        own = across_groups(arm.evidence.step_seconds, rule.tail).allowing(arm.evidence.stretch)
         _, low, high = own.around(latency)
         row = replace(row_of(arm), latency_s=latency, latency_low_s=low, latency_high_s=high)
         extra = row.extra | _rates(arm, row, bandwidth)

@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pt2bench.measure.groups import groups, typical
+
 TIE = 0.02
 
 
@@ -29,6 +31,10 @@ class Interval(NamedTuple):
     def around(self, centre: float) -> "Interval":
         return Interval(centre, min(self.low, centre), max(self.high, centre))
 
+    def allowing(self, stretch_above: float, stretch_below: float = 1.0) -> "Interval":
+        """Widen a ratio of two times, each of which may be too long by up to its factor."""
+        return Interval(self.centre, self.low / stretch_above, self.high * stretch_below)
+
 
 def estimate(values: Sequence[float], tail: float = 0.025) -> Interval:
     """The geometric mean, in Student's interval with `tail` outside each end."""
@@ -41,13 +47,24 @@ def estimate(values: Sequence[float], tail: float = 0.025) -> Interval:
     return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
 
 
+def across_groups(values: Sequence[float], tail: float) -> Interval:
+    """As `estimate`; but of distinct groups, the larger gives the centre, and both the ends."""
+    each = [estimate(group, tail) for group in groups(values)]
+    low = min(interval.low for interval in each)
+    high = max(interval.high for interval in each)
+    return Interval(each[0].centre, low, high)
+
+
 def paired(above: Sequence[float], below: Sequence[float], tail: float) -> Interval:
     """Their ratio over the generations that both ran in, which cancels drift."""
-    return estimate([a / b for a, b in zip(above, below, strict=False)], tail)
+    return across_groups(_ratios(above, below), tail)
 
 
 def levels(step_seconds: Sequence[Sequence[float]]) -> list[float]:
     """Each arm's latency. One that stopped early met other drift, so it is placed by a ratio."""
     longest = max(step_seconds, key=len, default=())
-    mean = statistics.geometric_mean
-    return [mean(longest) * mean(own) / mean(longest[: len(own)]) for own in step_seconds]
+    return [typical(longest) * typical(_ratios(own, longest)) for own in step_seconds]
+
+
+def _ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    return [a / b for a, b in zip(above, below, strict=False)]

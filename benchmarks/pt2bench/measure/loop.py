@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from pt2bench.measure.arm import Arm, effort_for
-from pt2bench.measure.slices import Slicing
+from pt2bench.measure.slices import WARM_UP_BELOW_SECONDS, Slicing, shared_speeds
+from pt2bench.measure.turns import Turn, stretch
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.handles import Failure
 
@@ -52,46 +53,54 @@ class Race:
         earned = min(TIMING_PER_SET_UP * set_up, effort.most_timing)
         least = max(effort.least_timing * len(self.running), effort.least_timing_for_all)
         with self.clock.charge("measuring"):
-            slicing, slices = self._time(max(earned, least))
+            slicing, turns = self._time(max(earned, least))
         with self.clock.charge("checking"):
             self._each(Arm.finish)
-        if by_arm := [slices[arm] for arm in self.running]:
-            for arm, seconds in zip(self.running, slicing.step_seconds(by_arm), strict=True):
-                arm.evidence.step_seconds.append(seconds)
-                arm.evidence.samples.append(slicing.passes(slices[arm]))
+        by_arm = [[turn.step_seconds for turn in turns[arm]] for arm in self.running]
+        typical = slicing.step_seconds(by_arm) if by_arm else []
+        for arm, slices, seconds in zip(self.running, by_arm, typical, strict=True):
+            arm.evidence.step_seconds.append(seconds)
+            arm.evidence.samples.append(slicing.passes(slices))
+            arm.evidence.stretches.append(stretch(turns[arm]))
 
-    def _time(self, seconds: float) -> tuple[Slicing, dict[Arm, list[float]]]:
+    def _time(self, seconds: float) -> tuple[Slicing, dict[Arm, list[Turn]]]:
         """Rounds of one slice from each arm, for whole passes of the stream."""
-        slices: dict[Arm, list[float]] = {arm: [] for arm in self.running}
-        speeds: dict[Arm, float] = {}
-        slicing = Slicing(batches=1, parts=1, warms_up_below=0)
-        turn = random.randrange(1 << 16)  # Chooses the CPUs.
-
-        def gauge(arm: Arm) -> None:
-            seen = arm.evidence
-            one_pass = {"first": 0, "steps": seen.batches, "warm_up": 0, "turn": turn}
-            speeds[arm] = min(seen.step_seconds or [arm.time("slice", **one_pass)])
-
-        def take_slice(arm: Arm) -> None:
-            if arm not in speeds:
-                slices[arm].append(arm.time("sample"))
-            else:
-                size = slicing.slice(len(slices[arm]), speeds[arm])
-                slices[arm].append(arm.time("slice", **size, turn=turn))
-
-        # Two sides may differ in their streams, or one may be too old to run slices.
-        alike = len({arm.evidence.batches for arm in self.running}) == 1
-        if alike and all(arm.pool.wire_version > 1 for arm in self.running):
-            self._each(gauge)
-        if self.running and speeds:
+        turns: dict[Arm, list[Turn]] = {arm: [] for arm in self.running}
+        cpus = random.randrange(1 << 16)
+        speeds = self._speeds(cpus)
+        slicing = Slicing(batches=1, parts=1)
+        if speeds:
             batches, device = self.running[0].evidence.batches, self.running[0].pool.device
             slicing = Slicing.fitting(batches, list(speeds.values()), device.slice_seconds)
+
+        def take_turn(arm: Arm) -> None:
+            if speeds:
+                size = slicing.slice(len(turns[arm]), speeds[arm])
+                turns[arm].append(arm.time("slice", **size, turn=cpus))
+            else:
+                turns[arm].append(arm.time("sample"))
+
         deadline, passes = time.monotonic() + seconds, 0
         while self.running and (passes < LEAST_PASSES or time.monotonic() < deadline):
             for _ in range(slicing.parts):
-                self._each(take_slice)
+                self._each(take_turn)
             passes += 1
-        return slicing, slices
+        return slicing, turns
+
+    def _speeds(self, cpus: int) -> dict[Arm, float]:
+        """Return the step times that size the slices, or none if the arms cannot share slices."""
+        # Two sides may differ in their streams, or one may be too old to run slices.
+        alike = len({arm.evidence.batches for arm in self.running}) == 1
+        if not alike or any(arm.pool.wire_version == 1 for arm in self.running):
+            return {}
+        found: dict[Arm, float] = {}
+
+        def gauge(arm: Arm) -> None:
+            earlier = arm.evidence.step_seconds
+            found[arm] = min(earlier) if earlier else _first_speed(arm, cpus)
+
+        self._each(gauge)
+        return dict(zip(found, shared_speeds(list(found.values())), strict=True))
 
     def _start(self, arm: Arm) -> None:
         self.clock.move(arm.start(), "checking", "compiling")
@@ -111,3 +120,13 @@ class Race:
         arm.close()
         self.running.remove(arm)
         self.on_out(arm)
+
+
+def _first_speed(arm: Arm, cpus: int) -> float:
+    batches = arm.evidence.batches
+    cold = arm.time("slice", first=0, steps=batches, warm_up=0, turn=cpus).step_seconds
+    if batches * cold > WARM_UP_BELOW_SECONDS:
+        return cold
+    # A short pass runs on cold caches, and can take many times as long as the next.
+    size = Slicing(batches, parts=1).slice(0, cold)
+    return arm.time("slice", **size, turn=cpus).step_seconds

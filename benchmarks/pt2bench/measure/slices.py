@@ -15,13 +15,28 @@ MOST_PARTS = 8
 # Another arm's turn empties the caches. Above this, winning them back is too small a share to see.
 WARM_UP_BELOW_SECONDS = 0.025
 WARM_UP_SECONDS = 0.001
+CLOSE = 1.5
+
+
+def shared_speeds(step_seconds: Sequence[float]) -> list[float]:
+    """Give arms that are close one speed to size their slices by, so that they get equal ones.
+
+    A longer slice, or a longer warm-up, makes the same step read a little quicker.
+    """
+    close: list[list[float]] = []
+    for seconds in sorted(step_seconds):
+        if close and seconds < CLOSE * close[-1][-1]:
+            close[-1].append(seconds)
+        else:
+            close.append([seconds])
+    shared = {seconds: statistics.median_low(group) for group in close for seconds in group}
+    return [shared[seconds] for seconds in step_seconds]
 
 
 @dataclass(frozen=True)
 class Slicing:
     batches: int
     parts: int
-    warms_up_below: float
     seconds: float = Device.slice_seconds
 
     @classmethod
@@ -29,11 +44,7 @@ class Slicing:
         cls, batches: int, step_seconds: Sequence[float], seconds: float = Device.slice_seconds
     ) -> "Slicing":
         parts = min(batches, MOST_PARTS, int(batches * max(step_seconds) / seconds))
-        below = WARM_UP_BELOW_SECONDS
-        for step in sorted(step_seconds):  # Two arms that are close get the same treatment.
-            if step < below:
-                below = max(below, 1.5 * step)
-        return cls(batches, max(parts, 1), below, seconds)
+        return cls(batches, max(parts, 1), seconds)
 
     def span(self, part: int) -> range:
         return range(self.batches * part // self.parts, self.batches * (part + 1) // self.parts)
@@ -45,7 +56,9 @@ class Slicing:
         whole = self.batches * step_seconds
         if whole < self.seconds * self.parts / 2 or self.parts == 1:
             first, steps = 0, self.batches * math.ceil(self.seconds / whole)
-        warm_up = math.ceil(WARM_UP_SECONDS / step_seconds) * (step_seconds < self.warms_up_below)
+        warm_up = 0
+        if step_seconds < WARM_UP_BELOW_SECONDS:
+            warm_up = math.ceil(WARM_UP_SECONDS / step_seconds)
         return {"first": first, "steps": steps, "warm_up": warm_up}
 
     def mean_step(self, by_part: Sequence[float]) -> float:

@@ -53,7 +53,18 @@ def answer(rows: Sequence[Row], request: Mapping[str, Any]) -> Answer:
             sentence += f"{', and' if named else '; it is'} {lead_over(best, row)}"
     if backend := debugging_backend(rows):
         sentence += f" (with the debugging backend {backend}, which is not built for speed)"
-    return Answer(sentence + ".", command)
+    return Answer(" ".join([sentence + ".", *_cautions(rows)]), command)
+
+
+def _cautions(rows: Sequence[Row]) -> list[str]:
+    """Return what a reader of the first sentence alone must know. The notes give the details."""
+    found = []
+    if any(row.extra.get("waited_share", 0) > TIE for row in rows):
+        found.append("The machine was busy.")
+    split = [row for row in rows if "groups" in row.extra]
+    if split:
+        found.append(f"The processes of {listed(split)} ran at two distinct speeds.")
+    return found
 
 
 def _no_race(rows: Sequence[Row]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pt2bench.report import tuning
 from pt2bench.report.standings import listed
 from pt2bench.results.rows import Row
-from pt2bench.units import human_figure
+from pt2bench.units import human_figure, human_seconds
 
 MOST_NAMED = 3
 FEWER_CORES = 0.8
@@ -20,6 +20,8 @@ def notes(rows: Sequence[Row]) -> list[str]:
     explained = tuning.worth_explaining(rows)
     return [
         *tuning.notes(rows),
+        *_busy_machine(rows),
+        *_groups(rows),
         *_terms(rows),
         *_payback(explained),
         *_host_and_device(rows),
@@ -29,6 +31,33 @@ def notes(rows: Sequence[Row]) -> list[str]:
         *_causes(explained, "recompile_reasons", "recompiled"),
         *_causes(explained, "break_reasons", "broke"),
     ]
+
+
+def _busy_machine(rows: Sequence[Row]) -> Iterator[str]:
+    retaken = sum(row.extra.get("retaken_turns", 0) for row in rows)
+    waiting = [row for row in rows if "waited_share" in row.extra]
+    if waiting:
+        worst = max(row.extra["waited_share"] for row in waiting)
+        yield (
+            f"The machine was busy. Though {retaken} turn(s) were taken again, {listed(waiting)} "
+            f"waited for a CPU for up to {worst:.0%} of the time, which the intervals allow for. "
+            "Measure on an idle machine, or with fewer --threads."
+        )
+    elif retaken:
+        yield f"{retaken} turn(s) waited for a busy CPU, and were taken again."
+
+
+def _groups(rows: Sequence[Row]) -> Iterator[str]:
+    for row in rows:
+        if "groups" in row.extra:
+            larger, smaller = (
+                f"{group['processes']} took {human_seconds(group['latency_s'])}"
+                for group in row.extra["groups"]
+            )
+            yield (
+                f"The processes of {row.variant} fall into two groups: {larger}, and {smaller}. "
+                "Its figures are the first group's, and its intervals span both."
+            )
 
 
 def _terms(rows: Sequence[Row]) -> Iterator[str]:

@@ -31,4 +31,5 @@ class Sampler:
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {sorted(allowed)[next(self.turns) % len(allowed)]})
         os.sched_setaffinity(0, allowed)
-        return self.trial.timed(0, self.steps, self.warm_up)
+        timing = self.trial.timed(0, self.steps, self.warm_up)
+        return timing.seconds if timing else None

@@ -160,7 +160,8 @@ class Service:
 
     def slice(self, first: int, steps: int, warm_up: int, turn: int) -> Message:
         threads.spread((turn + collectives.rank()) * torch.get_num_threads())
-        return {"seconds": self.trial.timed(first, steps, warm_up)}
+        timing = self.trial.timed(first, steps, warm_up)
+        return dataclasses.asdict(timing) if timing else {"seconds": None}
 
     def sample(self) -> Message:
         self.sampler = self.sampler or Sampler(self.trial)

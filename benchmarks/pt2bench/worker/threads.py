@@ -26,7 +26,7 @@ def spread(first: int) -> None:
     shared host, CPUs differ in speed.
     """
     with _pinned(first):
-        if len(_team()) > 1:
+        if len(team()) > 1:
             torch.empty(PARALLEL_BYTES, dtype=torch.uint8, device="cpu").fill_(0)
 
 
@@ -35,7 +35,7 @@ def _pinned(first: int) -> Iterator[None]:
     cpus = cpus_by_core(frozenset(os.sched_getaffinity(0)))
     masks = {}
     # This thread last: a helper may be spinning on its CPU.
-    for number, thread in reversed(list(enumerate(_team()))):
+    for number, thread in reversed(list(enumerate(team()))):
         with contextlib.suppress(OSError):
             masks[thread] = os.sched_getaffinity(thread)
             os.sched_setaffinity(thread, masks[thread] & {cpus[(first + number) % len(cpus)]})
@@ -48,7 +48,7 @@ def _pinned(first: int) -> Iterator[None]:
 
 
 @functools.cache
-def _team() -> list[int]:
+def team() -> list[int]:
     """This thread and its busiest helpers."""
 
     def busy(thread: int) -> int:
@@ -89,7 +89,7 @@ def end_helpers() -> bool:
     """Whether this is now the only thread, so that a fork is safe."""
     if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
         pause(OMP_PAUSE_HARD)
-    _team.cache_clear()
+    team.cache_clear()
     deadline = time.monotonic() + 0.05  # A joined thread leaves /proc a moment later.
     while (others := len(list(TASKS.iterdir())) - 1) and time.monotonic() < deadline:
         time.sleep(0.001)

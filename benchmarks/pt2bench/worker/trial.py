@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,12 +16,21 @@ from pt2bench.worker.check import Check
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.job import Job
 from pt2bench.worker.reference import PASSES, Reference, answer_of, input_places, seed
+from pt2bench.worker.waiting import Waiting
 
 MOST_WARM_UP_PASSES = 12
 
 
 class WrongAnswer(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    """Of each step."""
+    waited: float
+    """The share of the time in which a thread waited for a CPU, on the worst rank."""
 
 
 class Trial:
@@ -100,15 +109,17 @@ class Trial:
             return sum(clock(step, [given.restored()]) for given in inputs)
         return clock(step, [given.batch for given in inputs])
 
-    def timed(self, first: int, steps: int, warm_up: int = 0) -> float | None:
-        """Seconds for each step, or None if something was compiled meanwhile."""
+    def timed(self, first: int, steps: int, warm_up: int = 0) -> Timing | None:
+        """Return None if something was compiled meanwhile."""
         if not self.settled:
             return None
         self.run(first - warm_up, warm_up)
+        waiting = Waiting()
         collectives.largest(0)  # Start together.
         seconds = self.run(first, steps) / steps
+        waited = collectives.largest(waiting.share())
         if self.settled:
-            return seconds
+            return Timing(seconds, waited)
         if not self.can_check:
             passes = self.passes_checked
             raise RuntimeError(

@@ -83,7 +83,10 @@ class Contest:
             [self.goal.cost(a.compile_seconds, seconds) for seconds in heats.times(a, beside=b)]
             for a, b in ((other, one), (one, other))
         )
-        return paired(theirs, ours, TAIL_WITH_LOOKS) if len(ours) >= LEAST_FOR_AN_INTERVAL else None
+        if len(ours) < LEAST_FOR_AN_INTERVAL:
+            return None
+        ratio = paired(theirs, ours, TAIL_WITH_LOOKS)
+        return ratio.allowing(other.evidence.stretch, one.evidence.stretch)
 
     def choice(self) -> Candidate | None:
         """The winner, unless fresh samples fail to bear it out against eager and plain compile."""

@@ -7,7 +7,7 @@ from pt2bench.jobs.tune.candidate import Candidate
 from pt2bench.jobs.tune.contest import LEAST_FOR_AN_INTERVAL, Contest
 from pt2bench.measure.conclude import payback, row_of
 from pt2bench.measure.heats import Heats
-from pt2bench.measure.intervals import TIE, Interval, estimate, paired
+from pt2bench.measure.intervals import TIE, Interval, across_groups, paired
 from pt2bench.measure.stopping import TAIL_WITH_LOOKS
 from pt2bench.processes.handles import Failure
 from pt2bench.report.tuning import SHORT_JOB
@@ -64,12 +64,14 @@ def _row(contest: Contest, one: Candidate) -> Row:
 
     def speedup(over: Candidate) -> Interval:
         ratio = paired(heats.times(over, one), heats.times(one, over), TAIL_WITH_LOOKS)
+        if one is not over:
+            ratio = ratio.allowing(over.evidence.stretch, one.evidence.stretch)
         return ratio.around(levels[over] / levels[one])
 
     centre, low, high = speedup(eager)
     # The machine may have drifted since a loser was timed, so it is placed by its ratio.
     latency = _heats_of(contest, eager).levels()[eager] / centre
-    own = estimate(heats.times(one), TAIL_WITH_LOOKS)
+    own = across_groups(heats.times(one), TAIL_WITH_LOOKS).allowing(one.evidence.stretch)
     row = replace(row, latency_s=latency, speedup=centre, speedup_low=low, speedup_high=high)
     spread = 1 + own.half_width
     row = replace(row, latency_low_s=latency / spread, latency_high_s=latency * spread)
