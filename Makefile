@@ -2,6 +2,8 @@ PYTHON ?= python3
 # cpu or cuda for the pinned stack; newest for the newest matched CPU stack.
 STACK ?= cpu
 RESULTS ?= results
+# How often `make controls` runs each pair of twins.
+TRIALS ?= 1
 # Which tests to run; empty for all.
 MARKS ?= not slow
 # For `make wheels` and `make gpu`.
@@ -14,10 +16,13 @@ BIN := .venv/bin
 INSTALLED := .venv/installed-$(STACK)
 TORCHREC := $(if $(filter newest,$(STACK)),1.9,1.8)
 
-.PHONY: bench test history site install wheels gpu
+.PHONY: bench controls test history site install wheels gpu
 
 bench: install
 	$(BIN)/bench run compile-granularity jagged-embedding gauc --preset quick --results $(RESULTS)
+
+controls: install
+	$(BIN)/bench calibrate --only twins --trials $(TRIALS)
 
 test: install
 	$(BIN)/ruff check .

@@ -18,17 +18,24 @@ def calibrate_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
     add(
         "--only",
-        choices=("intervals", "alerts", "bisect"),
-        help="those of `run`, the rule of `ab`, or bisection, which runs only if named",
+        choices=("twins", "intervals", "alerts", "bisect"),
+        help="equal code alone, all checks of the clock, the rule of `ab`, or bisection, which "
+        "runs only if named",
     )
     add("--trials", type=int, default=10, metavar="N", help="live, of each kind; default: 10")
     add("--rows", type=int, default=50, metavar="N", help="in the run to stand for; default: 50")
-    add("--threads", type=int, metavar="N", help="for the intervals; default: the physical cores")
+    add("--threads", type=int, metavar="N", help="for the clock; default: one, and then all")
     parser.add_budget(BUDGET_SECONDS)
     parser.add_format()
     options = parser.parse(argv)
     if min(options.trials, options.rows, 1 if options.threads is None else options.threads) < 1:
         raise InputError("--trials, --rows and --threads must be at least 1")
+    if options.only == "twins":
+        found = calibrate_intervals(
+            options.trials, options.budget, options.threads, only_twins=True
+        )
+        print(format_flat(list(map(vars, found)), options.format, text_columns=4))
+        return 0 if all(check.met for check in found) else 1
     if options.only == "bisect":
         print(format_flat(calibrate_bisection(options.trials, options.budget), options.format))
         return 0
