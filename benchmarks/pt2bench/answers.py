@@ -86,6 +86,23 @@ def _compares_itself(value: Any) -> bool:
     return type(value).__eq__ is not object.__eq__
 
 
+def is_foreign_tensor(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass from outside torch, which may run any code when it is used."""
+    return type(tensor).__module__.partition(".")[0] != "torch"
+
+
+def plain_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """Return its values, detached, in a tensor that has no work left to do."""
+    detached = tensor.detach()
+    if not is_foreign_tensor(detached):
+        return detached
+    if type(detached).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        return torch.Tensor.as_subclass(detached, torch.Tensor)
+    values = torch.empty(detached.shape, dtype=detached.dtype, device=detached.device)
+    values.copy_(detached)  # It wraps other tensors, and has no memory of its own.
+    return values
+
+
 def _comparable(leaf: Any) -> Any:
     if isinstance(leaf, float | complex) or (
         hasattr(type(leaf), "__array__") and not isinstance(leaf, torch.Tensor | str | bytes)
@@ -95,7 +112,8 @@ def _comparable(leaf: Any) -> Any:
     if isinstance(leaf, torch.Tensor):
         if leaf.is_meta:
             return Opaque(f"meta tensor of shape {list(leaf.shape)}")
-        return (leaf.dequantize() if leaf.is_quantized else leaf).detach().to_dense().cpu()
+        leaf = plain_tensor(leaf)
+        return (leaf.dequantize() if leaf.is_quantized else leaf).to_dense().cpu()
     if isinstance(leaf, enum.Enum):
         return repr(leaf)
     if isinstance(leaf, PLAIN):

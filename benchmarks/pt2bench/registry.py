@@ -17,6 +17,7 @@ from pt2bench.scenario import OTHER_TREE_VARIABLE, Scenario
 CORE = ("compile-granularity", "jagged-embedding", "gauc")
 TORCHREC = ("dlrm-step", "kjt-compile", "compile-path", "pipeline")
 BUILT_IN = (*CORE, "jagged-layout", "triton-build", *TORCHREC)
+USER_MODULE = "pt2bench_user_"
 
 
 def load_scenario(source: str) -> Scenario[Any]:
@@ -55,7 +56,7 @@ def import_file(file: str) -> ModuleType:
     path = Path(file).resolve()
     if not path.is_file():
         raise InputError(f"no such file: {file}")
-    name = "pt2bench_user_" + "".join(c if c.isalnum() else "_" for c in path.stem)
+    name = USER_MODULE + "".join(c if c.isalnum() else "_" for c in path.stem)
     if name in sys.modules and sys.modules[name].__file__ == str(path):
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
@@ -71,6 +72,13 @@ def import_file(file: str) -> ModuleType:
         del sys.modules[name]
         raise InputError(f"cannot import {file}: {located(error, str(path))}") from error
     return module
+
+
+def imported_files() -> list[str]:
+    """Return the files that `import_file` has imported, in order."""
+    return [
+        str(module.__file__) for name, module in sys.modules.items() if name.startswith(USER_MODULE)
+    ]
 
 
 def _source_roots(file: Path) -> list[Path]:

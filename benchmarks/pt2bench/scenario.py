@@ -135,10 +135,12 @@ class Scenario(Generic[CaseT]):
         summary: str = "",
         processes: Mapping[str, int] | None = None,
         metrics: Sequence[Metric] = (),
+        takes_any_input: bool = False,
     ) -> None:
         """`processes` overrides, by preset, the least number of processes for each variant.
 
         `metrics` declares entries of the rows' `extra`, to be shown, compared and alerted on.
+        With `takes_any_input`, the variants must agree on whatever the reference accepts.
         """
         keys = [metric.key for metric in (*BUILT_IN, *metrics)]
         if taken := {key for key in keys if keys.count(key) > 1}:
@@ -152,6 +154,7 @@ class Scenario(Generic[CaseT]):
         self.summary = summary
         self.processes = processes or {}
         self.metrics = list(metrics)
+        self.takes_any_input = takes_any_input
         self.variants: dict[str, Variant] = {}
         self.baseline_name: str | None = None
         self.make_batches: Callable[[CaseT], Iterable[Any]] | None = None

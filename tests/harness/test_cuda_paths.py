@@ -68,9 +68,7 @@ def test_host_time_leaves_out_the_wait_and_device_time_counts_overlap_once(monke
     monkeypatch.setattr(torch_private, "profiler_events", lambda profile: events)
     monkeypatch.setattr("torch.profiler.profile", mock.MagicMock())
     monkeypatch.setattr("torch.cuda.synchronize", taking(100))
-    monkeypatch.setattr(
-        "pt2bench.environment.devices.time", SimpleNamespace(perf_counter=lambda: now[-1])
-    )
+    monkeypatch.setattr("pt2bench.environment.devices.perf_counter", lambda: now[-1])
     found = Cuda().split_seconds(lambda: [taking(1), taking(3)])
     assert found == {"host_s": 2, "device_s": pytest.approx(400e-9)}
 
@@ -81,6 +79,15 @@ def test_a_replays_peak_is_its_graphs_pool():
     fakes = {name: mock.Mock(return_value=value) for name, value in readings.items()}
     with mock.patch.multiple("torch.cuda", reset_peak_memory_stats=mock.Mock(), **fakes):
         assert Cuda().peak_bytes([lambda: None]) == 10
+
+
+def test_eager_code_is_charged_for_the_work_space_that_a_graphs_pool_holds(monkeypatch):
+    held = {"work space": 32}  # Left from the steps before.
+    monkeypatch.setattr(torch_private, "free_blas_workspaces", held.clear)
+    fakes = {"memory_snapshot": list, "reset_peak_memory_stats": mock.Mock()}
+    fakes["memory_allocated"] = fakes["max_memory_allocated"] = lambda: sum(held.values())
+    with mock.patch.multiple("torch.cuda", **fakes):
+        assert Cuda().peak_bytes([lambda: held.update({"work space": 32, "output": 4})]) == 36
 
 
 def test_reduce_overhead_on_a_cpu_is_a_fallback(tmp_path):

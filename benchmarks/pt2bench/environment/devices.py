@@ -4,8 +4,8 @@ import functools
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterable, Sequence
+from time import perf_counter  # By name, so that measured code cannot put another in its place.
 from typing import Any, ClassVar
 
 from pt2bench.environment.machine import available_memory
@@ -55,11 +55,11 @@ class Device:
     def seconds(self, step: Step, calls: Sequence[Any]) -> float:
         """One clock over all the calls, so the host may run ahead of the device between them."""
         self.wait()
-        start = time.perf_counter()
+        start = perf_counter()
         for batch in calls:
             step(batch)
         self.wait()
-        return time.perf_counter() - start
+        return perf_counter() - start
 
     def split_seconds(self, one_pass: Callable[[], Calls]) -> dict[str, float]:
         """A step's time on the host and on the device, if they are two."""
@@ -135,9 +135,9 @@ class Cuda(Device):
 
         def to_queue(step: Callable[[], object]) -> float:
             self.wait()  # A full queue would make the host wait for the device.
-            start = time.perf_counter()
+            start = perf_counter()
             step()
-            return time.perf_counter() - start
+            return perf_counter() - start
 
         passes = [list(map(to_queue, one_pass())) for _ in range(HOST_PASSES)]
         figures = {"host_s": statistics.fmean(map(statistics.median, zip(*passes, strict=True)))}
@@ -166,6 +166,10 @@ class Cuda(Device):
     def peak_bytes(self, steps: Calls) -> int:
         import torch
 
+        from pt2bench.environment.torch_private import free_blas_workspaces
+
+        # A graph's pool holds cuBLAS's work space, so eager code must be charged for its own.
+        free_blas_workspaces()
         peak = 0
         for step in steps:
             torch.cuda.reset_peak_memory_stats()

@@ -29,6 +29,7 @@ from torch.utils._pytree import tree_map_only
 from pt2bench.scenario import current_device
 
 DispatchMode = TorchDispatchMode
+HigherOrderOperator = torch._ops.HigherOrderOperator
 TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep
 
 
@@ -207,6 +208,10 @@ def uncompiled(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
+def parameter_of(module: torch.nn.Module, name: str) -> Any:
+    return module._parameters[name]
+
+
 def rewritten_code_ids() -> set[int]:
     """Of the code objects that Dynamo runs in place of the functions that it compiled."""
     return set(dynamo_utils.orig_code_map.refs)
@@ -241,6 +246,11 @@ def inductor_settings() -> list[dict[str, Any]]:
     usual = {"triton.cudagraphs": config.triton.cudagraphs, "max_autotune": config.max_autotune}
     wrapper = torch._TorchCompileInductorWrapper
     return [usual | one.config for one in gc.get_objects() if type(one) is wrapper]
+
+
+def free_blas_workspaces() -> None:
+    if torch.cuda.is_initialized():
+        torch._C._cuda_clearCublasWorkspaces()
 
 
 def cuda_graph_skips() -> int:

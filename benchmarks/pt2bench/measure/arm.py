@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pt2bench.errors import InputError
 from pt2bench.measure.plan import Effort, PlannedCase
-from pt2bench.measure.references import References
+from pt2bench.measure.references import GUARDS_SINCE_WIRE, References
 from pt2bench.measure.turns import Turn, calm_turn
 from pt2bench.processes.handles import Callee, Failure, Parent, Worker
 from pt2bench.processes.wire import Message
@@ -39,6 +40,8 @@ class Evidence:
     fallbacks: list[str] = field(default_factory=list)
     peak_bytes: int | None = None
     bytes_moved: float | None = None
+    unprobed: str | None = None
+    """Why it could not be tried for stored answers."""
     voided: int = 0
     retaken: int = 0
     """Turns in which it waited for a CPU."""
@@ -173,12 +176,37 @@ class Arm:
         seen.fallbacks = list(dict.fromkeys([*seen.fallbacks, *reply.get("fallbacks", ())]))
         if "cores" in reply:
             seen.figures["cores_used"] = round(reply["cores"], 2)
+        if not seen.step_seconds and self.pool.wire_version >= GUARDS_SINCE_WIRE:
+            self._refuse_stored_answers()
         if self._is_worth_retiring(generation) and self._become_parent("retire", since_wire=2):
             return
         if isinstance(self._worker, Worker):
             self._worker.kill()  # It is reaped later, so that its memory is freed meanwhile.
         else:
             self.end_worker()
+
+    def _refuse_stored_answers(self) -> None:
+        assert self._worker is not None
+        try:
+            sign = self._worker.call("look_for_stored_answers")["sign"]
+        except (Failure, InputError) as error:  # The altered inputs may be to blame.
+            self.evidence.unprobed = str(error)
+            return
+        if sign:
+            raise Failure(
+                "error",
+                f"it stores its answers, so its time would not be that of the work: {sign}",
+            )
+
+    def explained(self, failure: Failure) -> Failure:
+        """Return the failure, or the reference's own if that is to blame for a wrong answer."""
+        if failure.status != "wrong" or self.evidence.answers is None:
+            return failure
+        self.close()
+        disagreement = self.references.disagreement(self.evidence.answers, self._spawn)
+        if disagreement:
+            self.evidence.has_reference = False
+        return disagreement or failure
 
     def _is_worth_retiring(self, generation: int) -> bool:
         return generation == WARM_GENERATION and self._slow_to_build

@@ -113,7 +113,7 @@ class Race:
             try:
                 action(arm)
             except Failure as failure:
-                arm.evidence.failure = failure
+                arm.evidence.failure = arm.explained(failure)
                 self._take_out(arm)
 
     def _take_out(self, arm: Arm) -> None:

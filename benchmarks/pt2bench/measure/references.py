@@ -12,6 +12,10 @@ from pt2bench.processes.handles import Callee, Failure
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.processes.wire import Message
 
+GUARDS_SINCE_WIRE = 6
+DISAGREES = "the reference disagrees with itself, so no variant can be checked"
+Spawn = Callable[[], Callee]
+
 
 class References:
     """Worked out once, and shared by the arms that agree on them."""
@@ -23,6 +27,10 @@ class References:
         self._shared: list[int] = []
         self._renewals = 0
         self._recorded: dict[Hashable, Message | Failure] = {}
+        self._made: set[str] = set()
+        self._requests: dict[str, Message] = {}
+        """By the place of a reference's answers, the request that recorded them."""
+        self._disagreements: dict[str, str | None] = {}
         self.compared: dict[tuple[str, ...], str | None] = {}
         """By the places of two sides' answers, how they differ."""
 
@@ -56,21 +64,61 @@ class References:
             link.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
         return self._streams[repr(case)]
 
-    def answers(
-        self, job: Message, reference: Hashable, spawn: Callable[[], Callee], **options: Any
-    ) -> Message:
+    def answers(self, job: Message, reference: Hashable, spawn: Spawn, **options: Any) -> Message:
         key = (job["stream"], reference)
         if key not in self._recorded:
             file = self.place(f"answers-{len(self._recorded)}")
-            try:
-                with contextlib.closing(spawn()) as worker:
-                    reply = worker.call("record_reference", job=job, answers=file, **options)
-                self.pool.preload(reply.pop("libraries", ()))
-                self._recorded[key] = {**reply, "file": file}
-            except Failure as failure:
-                cause = "" if failure.status == "unsupported" else "the reference failed: "
-                self._recorded[key] = Failure(failure.status, cause + failure.reason)
+            self._requests[file] = {"job": job, "answers": file, **options}
+            self._recorded[key] = self._record(file, spawn)
         recorded = self._recorded[key]
         if isinstance(recorded, Failure):
             raise recorded
         return recorded
+
+    def disagreement(self, file: str, spawn: Spawn) -> Failure | None:
+        """Before a variant is blamed, see whether the reference passes its own check."""
+        if self.pool.wire_version < GUARDS_SINCE_WIRE:
+            return None
+        if file not in self._disagreements:
+            try:
+                found = _ask(spawn, "check_reference", self._requests[file])["disagreement"]
+            except Failure as failure:
+                found = failure.reason
+            self._disagreements[file] = found
+        found = self._disagreements[file]
+        return _disagreeing(found) if found else None
+
+    def _record(self, file: str, spawn: Spawn) -> Message | Failure:
+        request = self._requests[file]
+        try:
+            self._make_stream(request["job"], spawn)
+            reply = _ask(spawn, "record_reference", request)
+            self.pool.preload(reply.pop("libraries", ()))
+            for number in range(reply.pop("probes_left", 0)):
+                probed = _ask(spawn, "probe_rounding", request | {"number": number})
+                if probed["disagreement"]:
+                    return _disagreeing(probed["disagreement"])
+                if not probed["goes_on"]:
+                    break
+        except Failure as failure:
+            cause = "" if failure.status == "unsupported" else "the reference failed: "
+            return Failure(failure.status, cause + failure.reason)
+        return reply | {"file": file}
+
+    def _make_stream(self, job: Message, spawn: Spawn) -> None:
+        if job["stream"] not in self._made and self.pool.wire_version >= GUARDS_SINCE_WIRE:
+            self.pool.preload(_ask(spawn, "make_stream", {"job": job})["libraries"])
+            self._made.add(job["stream"])
+
+
+def _ask(spawn: Spawn, action: str, request: Message) -> Message:
+    with contextlib.closing(spawn()) as worker:
+        return worker.call(action, **request)
+
+
+def _disagreeing(where: str) -> Failure:
+    return Failure(
+        "error",
+        f"{DISAGREES}. In a second process, {where}. Draw random numbers from the global "
+        "generators of torch, numpy or random, which are seeded",
+    )

@@ -1,5 +1,6 @@
 """Loads `--model FILE.py:FACTORY`, and finds the parts of a model that can be compiled alone."""
 
+import copy
 import importlib
 import sys
 from collections import Counter
@@ -7,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from pt2bench.errors import InputError, located, unknown
@@ -62,6 +64,24 @@ def _shape_problem(made: Any) -> str | None:
     if not isinstance(made[1], Iterable) or isinstance(made[1], Tensor | Mapping | str):
         return f"the second item is a {type(made[1]).__name__}"
     return None
+
+
+def initialise_lazy_layers(model: nn.Module, inputs: Iterable[Any]) -> None:
+    """Run the model until each lazy layer has seen an input, and so has weights."""
+
+    def still_lazy() -> list[str]:
+        tensors = (*model.named_parameters(), *model.named_buffers())
+        return [name for name, tensor in tensors if nn.parameter.is_lazy(tensor)]
+
+    for given in inputs:
+        if not still_lazy():
+            return
+        own = copy.deepcopy(given)  # The call may change it.
+        args, kwargs = ((), own) if isinstance(own, Mapping) else (own, {})
+        with torch.no_grad():
+            model(*args, **kwargs)
+    if still_lazy():
+        raise InputError(f"no input reaches the lazy {still_lazy()[0]}, so it has no shape")
 
 
 def outline_of(model: nn.Module, blocks: Iterable[nn.Module]) -> Outline:

@@ -136,6 +136,9 @@ def _remarks(row: Row) -> Iterator[str]:
     if parts := row.extra.get("not_compared"):
         more = f" and {len(parts) - MOST_NAMED} more" * (len(parts) > MOST_NAMED)
         yield f"not compared: {', '.join(parts[:MOST_NAMED])}{more}"
+    if "read_on_the_clock" in row.extra:
+        kinds = ", ".join(row.extra["read_on_the_clock"])
+        yield f"its time includes reading its output, because a {kinds} can put work off until then"
     if note := row.extra.get("note"):
         yield str(note)
 

@@ -1,5 +1,6 @@
 """Compares an answer with the reference, element by element."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -28,13 +29,23 @@ MARGIN = 2
 LITTLE = 0.05
 
 
+def usual_tolerance(dtype: torch.dtype) -> float:
+    return DTYPE_TOLERANCE.get(dtype, FLOAT32_TOLERANCE)
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    text: str
+    size: float = math.inf
+    """The error over the size of what is expected. One of structure is worse than any other."""
+
+
 @dataclass
 class Expected:
     """One step's right answer."""
 
     leaves: dict[Place, Any]
     yardsticks: dict[Place, Yardstick]
-    jittered: bool = False
 
     @classmethod
     def of(cls, leaves: dict[Place, Any]) -> "Expected":
@@ -59,26 +70,38 @@ class Check:
     growth: float = 1.0
     """Of a declared tolerance, for state in which differences have had time to build up."""
 
+    @property
+    def allows_for_rounding(self) -> bool:
+        given = self.tolerance
+        declared = given.values() if isinstance(given, Mapping) else [given]
+        return any(one is None or isinstance(one, Rounding) for one in declared)
+
     def mismatch(self, actual: Mapping[Place, Any], expected: Expected) -> str | None:
+        worst = self.worst(actual, expected)
+        return worst.text if worst else None
+
+    def worst(self, actual: Mapping[Place, Any], expected: Expected) -> Mismatch | None:
         for place in sorted(expected.leaves.keys() ^ actual.keys()):
             if place in expected.leaves:
-                return f"{name_of(place)} is missing"
+                return Mismatch(f"{name_of(place)} is missing")
             if place[:1] == (INPUT,):
-                return f"{name_of(place)} was changed, and the reference leaves it alone"
-            return f"{name_of(place)} is not in the reference"
+                return Mismatch(f"{name_of(place)} was changed, and the reference leaves it alone")
+            return Mismatch(f"{name_of(place)} is not in the reference")
+        found = []
         for place in expected.leaves:
-            if problem := self._leaf(place, actual[place], expected):
-                return f"{name_of(place)} {problem}"
-        return None
+            problem = self._leaf(place, actual[place], expected)
+            if problem:
+                found.append(Mismatch(f"{name_of(place)} {problem.text}", problem.size))
+        return max(found, key=lambda mismatch: mismatch.size, default=None)
 
-    def _leaf(self, place: Place, got: Any, expected: Expected) -> str | None:
+    def _leaf(self, place: Place, got: Any, expected: Expected) -> Mismatch | None:
         want = expected.leaves[place]
         if isinstance(got, Tensor) != isinstance(want, Tensor):
-            return f"is a {type(got).__name__}, expected a {type(want).__name__}"
+            return Mismatch(f"is a {type(got).__name__}, expected a {type(want).__name__}")
         if not isinstance(want, Tensor):
-            return None if got == want else f"is {got!r}, expected {want!r}"
+            return None if got == want else Mismatch(f"is {got!r}, expected {want!r}")
         if got.shape != want.shape:
-            return f"has shape {list(got.shape)}, expected {list(want.shape)}"
+            return Mismatch(f"has shape {list(got.shape)}, expected {list(want.shape)}")
         given = self.tolerance
         given = given.get(place[0] if place else "") if isinstance(given, Mapping) else given
         stands_for = (
@@ -86,14 +109,13 @@ class Check:
         )
         by_rounding = given is None or isinstance(given, Rounding)
         if got.dtype != want.dtype and by_rounding and not stands_for:
-            return f"has dtype {got.dtype}, expected {want.dtype}"
+            return Mismatch(f"has dtype {got.dtype}, expected {want.dtype}")
         # A variant earns no looser check by answering in a coarser type than float32.
         dtype = torch.float32 if got.dtype != want.dtype == torch.float64 else want.dtype
-        usual = DTYPE_TOLERANCE.get(dtype, FLOAT32_TOLERANCE)
         if not is_inexact(want):
             tolerance: float = 0
-        elif given is None or (by_rounding and not expected.jittered):
-            tolerance = max(usual, given or 0)
+        elif given is None:
+            tolerance = usual_tolerance(dtype)
         elif by_rounding:
             tolerance = max(given, torch.finfo(dtype).eps)
         else:
@@ -122,7 +144,7 @@ class _Comparison:
     def _scale(self, tier: Tier) -> float:
         return tier.largest if isinstance(self.tolerance, Normwise) else tier.typical
 
-    def problem(self) -> str | None:
+    def problem(self) -> Mismatch | None:
         error, tiers = distance(self.got, self.want), self.yardstick.tiers
         least = min(self.tolerance * tier.typical for tier in tiers) / 2
         if not error.numel() or float(error.max()) <= least:  # Nearly always.
@@ -151,7 +173,7 @@ class _Comparison:
                 return problem
         return None
 
-    def _bias(self, error: Tensor, sizes: Tensor, tier: Tier) -> str | None:
+    def _bias(self, error: Tensor, sizes: Tensor, tier: Tier) -> Mismatch | None:
         """Errors that each pass may together be too large for rounding."""
         if not (self.by_rounding or isinstance(self.tolerance, Normwise)):
             return None
@@ -163,17 +185,17 @@ class _Comparison:
         ):
             return None
         relative = found / size if size else float("inf")
-        return f"is off by {relative:.3g} of its norm{self._terms(relative)}"
+        return Mismatch(f"is off by {relative:.3g} of its norm{self._terms(relative)}", relative)
 
-    def _describe(self, error: Tensor, off: Tensor, scale: Tensor) -> str:
+    def _describe(self, error: Tensor, off: Tensor, scale: Tensor) -> Mismatch:
         count = f"{int(off.sum())} of {len(off)} elements"
         if not is_inexact(self.want):
-            return f"differs in {count}"
+            return Mismatch(f"differs in {count}", 1 + float(off.float().mean()))
         at = int(error.where(off, 0).argmax())
         got, want = (widened(x)[at].item() for x in (self.got, self.want))
-        terms = self._terms(float((error / scale)[off].max()))
+        relative = float((error / scale)[off].max())
         worst = f"{error[at]:.3g} (got {got:.7g}, expected {want:.7g})"
-        return f"is off by up to {worst} in {count}{terms}"
+        return Mismatch(f"is off by up to {worst} in {count}{self._terms(relative)}", relative)
 
     def _terms(self, relative: float) -> str:
         terms = f", at a tolerance of {self.tolerance:.3g}" + " plus rounding" * self.by_rounding

@@ -33,6 +33,10 @@ def join_under_torchrun(prefix: str) -> None:
     join(dist.PrefixStore(prefix, store), rank, size, local)
 
 
+def is_joined() -> bool:
+    return _control is not None
+
+
 def rank() -> int:
     return 0 if _control is None else dist.get_rank()
 

@@ -1,18 +1,22 @@
 """What a worker was asked to run."""
 
 import dataclasses
+import json
 import os
 from pathlib import Path
 from typing import Any
 
-from pt2bench.answers import tensors
+from pt2bench.answers import Place
 from pt2bench.cases import restore_case
 from pt2bench.data import shared
-from pt2bench.errors import Unsupported
+from pt2bench.errors import InputError, Unsupported
 from pt2bench.registry import load_scenario
 from pt2bench.scenario import SCRATCH_VARIABLE, current_device
-from pt2bench.worker import collectives
-from pt2bench.worker.reference import load_stream, seed
+from pt2bench.worker import collectives, new_inputs, streams
+from pt2bench.worker.new_inputs import NewStream
+from pt2bench.worker.passes import seed
+
+ANOTHER_SEED = 1_000_003
 
 
 def own_copy(place: str) -> Path:
@@ -47,7 +51,48 @@ class Job:
         seed()
         self.tolerance = self.scenario.tolerance_of(self.case) if tolerance is None else tolerance
         shared.use(own_copy(f"{stream}-shared"))
-        self.batches = load_stream(self.scenario, self.case, own_copy(stream))
+        self._stream = stream
+        self.batches: list[Any] = streams.made_once(
+            own_copy(stream), lambda: self._draw(collectives.rank())
+        )
+        self._move(self.batches)
+
+    def new_stream(self) -> NewStream | None:
+        if collectives.is_joined():  # One rank might refuse its inputs, and leave the rest waiting.
+            return None
+
+        def make() -> NewStream | None:
+            as_made = streams.made_once(own_copy(self._stream), lambda: self._draw(0))
+            return new_inputs.new_stream(
+                as_made,
+                lambda: self._draw(ANOTHER_SEED),
+                self.scenario.takes_any_input,
+                current_device(),
+            )
+
+        new = streams.made_once(own_copy(f"{self._stream}-new"), make)
+        if new is not None:
+            self._move(new.batches)
+        return new
+
+    @property
+    def knows_host_inputs(self) -> bool:
+        return own_copy(f"{self._stream}-host").exists()
+
+    def keep_on_host(self, places: list[Place]) -> None:
+        """Have later jobs leave these parts of each batch where they are."""
+        own_copy(f"{self._stream}-host").write_text(json.dumps(places))
+
+    def _draw(self, with_seed: int) -> list[Any]:
+        assert self.scenario.make_batches is not None
+        seed(with_seed)
+        batches = list(self.scenario.make_batches(self.case))
+        if not batches:
+            raise InputError(f"scenario '{self.scenario.name}' yielded no batches")
+        return batches
+
+    def _move(self, batches: list[Any]) -> None:
         if current_device() != "cpu":
-            for tensor in tensors(self.batches):  # In place, to reach those in a cache object.
-                tensor.data = tensor.data.to(current_device())
+            file = own_copy(f"{self._stream}-host")
+            on_host = json.loads(file.read_bytes()) if file.exists() else []
+            streams.move(batches, current_device(), set(map(tuple, on_host)))

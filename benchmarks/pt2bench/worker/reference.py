@@ -1,28 +1,24 @@
 """The right answers for a case: worked out once, in a worker of their own, and kept on disk."""
 
-import contextlib
-import itertools
+import dataclasses
 import json
-import pickle
-import random
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from pt2bench import answers
 from pt2bench.answers import Place
-from pt2bench.errors import InputError
-from pt2bench.scenario import Observed, Rounding, Scenario, Step
-from pt2bench.worker import collectives
+from pt2bench.errors import InputError, first_lines
+from pt2bench.scenario import Observed
+from pt2bench.worker import collectives, kept_outputs
 from pt2bench.worker.check import Check, Expected, Tolerance
-from pt2bench.worker.inputs import INPUT, Input
-from pt2bench.worker.jitter import Jitter
-from pt2bench.worker.yardstick import distance
+from pt2bench.worker.inputs import Input
+from pt2bench.worker.kept_outputs import KeptOutputs
+from pt2bench.worker.new_inputs import NewStream
+from pt2bench.worker.passes import leaves_of, load, output_of, save
+from pt2bench.worker.rounding import PROBES, CannotProbe, Probes
 
 # After a recompile, other code serves the first batches than did the first time round.
 PASSES = 2
@@ -30,57 +26,60 @@ PASSES = 2
 LEAST_WITH_STATE, MOST_WITH_STATE, MOST_AT_A_DECLARED_TOLERANCE = 3, 48, 4
 CHEAP_SECONDS = 0.25
 SUSPICIOUSLY_SMALL = 1e-4
+IDENTICAL = Check(1e-12)
+NEW = "new"
+"""The name of the last pass, which is on inputs that the step has never seen."""
 
 
-def seed(value: int = 0) -> None:
-    random.seed(value)
-    np.random.seed(value)
-    torch.manual_seed(value)
+@dataclass
+class Facts:
+    """What was learnt of a reference, beside its answers."""
 
+    passes: int = 1
+    """Of the stream. There is one if the answers repeat."""
+    uncomparable: list[str] = field(default_factory=list)
+    has_new_pass: bool = False
+    overwritten: list[list[str]] = field(default_factory=list)
+    """The places in its answer that a later step changes."""
+    unlearnt: str | None = None
+    """Why rounding is not allowed for, though it should be."""
 
-def answer_of(step: Observed, given: Input, position: int, run: Step | None = None) -> Any:
-    batch = given.restored()
-    seed(position)  # So that dropout draws the same mask in every variant.
-    step.before()
-    return step.answer((run or step.run)(batch))
+    @classmethod
+    def read(cls, folder: Path) -> "Facts":
+        return cls(**json.loads((folder / "facts").read_bytes()))
 
-
-def load_stream(scenario: Scenario[Any], case: Any, file: Path) -> list[Any]:
-    """The case's batches, made once and read back by later workers."""
-    if file.exists():
-        return torch.load(file, weights_only=False)
-    assert scenario.make_batches is not None
-    seed(collectives.rank())
-    batches = list(scenario.make_batches(case))
-    if not batches:
-        raise InputError(f"scenario '{scenario.name}' yielded no batches")
-    try:
-        torch.save(batches, file)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        file.unlink()  # Each worker then makes them again from the same seed.
-        return batches
-    return torch.load(file, weights_only=False)
+    def write(self, folder: Path) -> None:
+        (folder / "facts").write_text(json.dumps(dataclasses.asdict(self)))
 
 
 class Reference:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        facts = json.loads((folder / "facts").read_bytes())
-        self.passes: int = facts["passes"]
+        self.facts = Facts.read(folder)
+        self.passes = self.facts.passes
         self.stateless = self.passes == 1
-        self.uncomparable: list[str] = facts["uncomparable"]
-        self._loaded: dict[int, list[Expected]] = {}
+        self._loaded: dict[str, list[Expected]] = {}
 
     def whole_pass(self, pass_number: int) -> list[Expected]:
-        if (number := min(pass_number, self.passes - 1)) not in self._loaded:
-            self._loaded = {number: _load(self._folder / str(number))}
-        return self._loaded[number]
+        return self._pass(str(min(pass_number, self.passes - 1)))
+
+    def new_pass(self) -> list[Expected]:
+        return self._pass(NEW)
 
     def expected(self, pass_number: int, position: int) -> Expected:
         return self.whole_pass(pass_number)[position]
 
+    def growth(self, pass_number: int) -> float:
+        """Return the factor on a declared tolerance, as differences build up in state."""
+        return 1 if self.stateless else max((pass_number + 1) / PASSES, 1)
+
     def unload(self) -> None:
         self._loaded = {}
+
+    def _pass(self, name: str) -> list[Expected]:
+        if name not in self._loaded:
+            self._loaded = {name: load(self._folder / name)}
+        return self._loaded[name]
 
 
 class Recorder:
@@ -92,98 +91,137 @@ class Recorder:
         batches: Sequence[Any],
         tolerance: Tolerance,
         folder: Path,
+        new: NewStream | None = None,
     ) -> None:
         self.build = build
         self.inputs = [Input(batch) for batch in batches]
-        declared = tolerance.values() if isinstance(tolerance, Mapping) else [tolerance]
-        self.by_rounding = any(one is None or isinstance(one, Rounding) for one in declared)
+        self.tolerance = tolerance
         self.folder = folder
-        folder.mkdir()
+        self.new = new
+        self.new_inputs = [Input(batch) for batch in new.batches] if new else []
+        declared = tolerance.values() if isinstance(tolerance, Mapping) else [tolerance]
+        self.by_rounding = Check(tolerance).allows_for_rounding
+        self.largest_declared = max((one or 0.0 for one in declared), default=0.0)
 
-    def record(self) -> None:
-        step = self.build()
-        passes = self._record_passes(step)
-        first = _load(self.folder / "0")
-        _refuse_if_empty(first)
+    def record(self) -> int:
+        """Return how many new processes must still call `probe`, each with its number."""
+        self.folder.mkdir(exist_ok=True)
+        facts = self._record_answers()
+        first = load(self.folder / "0")
+        probes_left = 0
         if collectives.largest(self.by_rounding or any(map(_has_a_tiny_part, first))):
-            stateless = step if passes == 1 else None
-            del step
-            with contextlib.suppress(Exception):  # Then each dtype's usual tolerance holds.
-                self._learn_rounding(passes, stateless, first[0])
-        found = [set(one.uncomparable()) for one in _load(self.folder / "0")]
-        facts = {"passes": passes, "uncomparable": sorted(set.intersection(*found))}
-        (self.folder / "facts").write_text(json.dumps(facts))
+            if self._a_new_build_repeats(first):
+                facts.unlearnt = self._learn_here(facts)
+            else:
+                facts.unlearnt = "the reference does not repeat its answers"
+                probes_left = len(PROBES) + 1
+        self._write(facts)
+        return probes_left
+
+    def probe(self, number: int) -> str | None:
+        """Run one probe of rounding. The last is plain, and returns any disagreement.
+
+        A new process is rid of state that outlives a build, so what still differs there is the
+        order of sums, or randomness.
+        """
+        facts = Facts.read(self.folder)
+        probes = self._probes(facts)
+        if number < len(PROBES):
+            probes.run_jittered(self.build(), *PROBES[number])
+            return None
+        disagreement = probes.disagreement(self.build(), self.largest_declared)
+        if disagreement is None:
+            probes.learn()
+            facts.unlearnt = None
+            self._write(facts)
+        return disagreement
+
+    def first_failed_check(self) -> str | None:
+        """Put the reference to the check that the variants must pass."""
+        reference, step = Reference(self.folder), self.build()
+        for number in range(max(reference.passes, PASSES)):
+            check = Check(self.tolerance, growth=reference.growth(number))
+            for position, given in enumerate(self.inputs):
+                expected = reference.expected(number, position)
+                answer = step.answer(output_of(step, given, position))
+                problem = check.mismatch(leaves_of(answer, given, expected), expected)
+                if problem:
+                    return f"batch {position + 1} of {len(self.inputs)}: {problem}"
+        return None
+
+    def run_once(self) -> None:
+        self._answers(self.build(), self.inputs, KeptOutputs())
 
     def _answers(
-        self, step: Observed, run: Step | None = None, like: Iterable[Expected] = ()
-    ) -> Iterator[dict[Place, Any]]:
-        for position, (given, known) in enumerate(itertools.zip_longest(self.inputs, like)):
-            answer = answers.flatten(answer_of(step, given, position, run))
-            yield answer | given.changes(input_places(known) if known else ())
+        self, step: Observed, inputs: Sequence[Input], kept: KeptOutputs
+    ) -> list[dict[Place, Any]]:
+        found = []
+        for position, given in enumerate(inputs):
+            answer = step.answer(output_of(step, given, position))
+            found.append(answers.owned(leaves_of(answer, given)))
+            kept.keep(position, kept_outputs.arrays_of(answer))
+        return found
 
-    def _record_passes(self, step: Observed) -> int:
+    def _record_answers(self) -> Facts:
+        step, kept = self.build(), KeptOutputs()
+        facts = Facts(passes=self._record_stream(step, kept))
+        # Inputs that are not binding show only an answer that stood still, which state hides.
+        if self.new and (self.new.binding or facts.passes == 1):
+            try:
+                new = self._answers(step, self.new_inputs, kept)
+            except Exception as error:
+                cause = first_lines(error.__cause__ or error, 1)
+                facts.uncomparable.append(f"new inputs (the reference refuses them: {cause})")
+            else:
+                save(list(map(Expected.of, new)), self.folder / NEW)
+                facts.has_new_pass = True
+        facts.overwritten = sorted(map(list, kept.overwritten()))
+        return facts
+
+    def _record_stream(self, step: Observed, kept: KeptOutputs) -> int:
         most = MOST_WITH_STATE if self.by_rounding else MOST_AT_A_DECLARED_TOLERANCE
-        first = [Expected.of(answers.owned(flat)) for flat in self._answers(step)]
-        _save(first, self.folder / "0")
+        first = list(map(Expected.of, self._answers(step, self.inputs, kept)))
+        _refuse_if_empty(first)
+        save(first, self.folder / "0")
         repeats, deadline = True, time.monotonic() + CHEAP_SECONDS
         for number in range(1, most):
-            later = [answers.owned(flat) for flat in self._answers(step)]
-            differs = any(map(Check(1e-12).mismatch, later, first))
-            if repeats := repeats and not collectives.largest(differs):
+            later = self._answers(step, self.inputs, kept)
+            differs = any(map(IDENTICAL.mismatch, later, first))
+            repeats = repeats and not collectives.largest(differs)
+            if repeats:
                 (self.folder / str(number)).symlink_to("0")
             else:
-                _save(list(map(Expected.of, later)), self.folder / str(number))
+                save(list(map(Expected.of, later)), self.folder / str(number))
             enough = number + 1 >= (PASSES if repeats else LEAST_WITH_STATE)
             if enough and collectives.largest(time.monotonic() > deadline):
                 break
         return 1 if repeats else number + 1
 
-    def _learn_rounding(self, passes: int, stateless: Observed | None, opening: Expected) -> None:
-        """Run it all again under two draws of jitter, each in both directions."""
-        if not stateless:
-            again = next(self._answers(self.build()))
-            if collectives.largest(bool(Check(1e-12).mismatch(again, opening))):
-                return  # Its state outlives a build, and would pass for rounding.
-        for draw, sign in itertools.product((0, 1), (1, -1)):
-            step, jitter = stateless or self.build(), Jitter(draw, sign)
-            for number in range(passes):
-                known, file = _load(self.folder / str(number)), self.folder / f"{number}-{draw}"
-                found = self._answers(step, _under(jitter, step.run), known)
-                moved = list(map(_movement, found, known))
-                for now, before in zip(moved, _load(file) if sign < 0 else (), strict=False):
-                    now.update({place: torch.maximum(now[place], before[place]) for place in now})
-                _save(moved, file)
-        for number in range(passes):
-            known = _load(self.folder / str(number))
-            files = [self.folder / f"{number}-{draw}" for draw in (0, 1)]
-            for expected, *draws in zip(known, *map(_load, files), strict=True):
-                expected.jittered = True
-                for place, yardstick in expected.yardsticks.items():
-                    yardstick.learn(expected.leaves[place], [draw[place] for draw in draws])
-            _save(known, self.folder / str(number))
-            for file in files:
-                file.unlink()
+    def _a_new_build_repeats(self, first: Sequence[Expected]) -> bool:
+        again = self._answers(self.build(), self.inputs, KeptOutputs())
+        return not collectives.largest(any(map(IDENTICAL.mismatch, again, first)))
 
+    def _learn_here(self, facts: Facts) -> str | None:
+        """Return why rounding cannot be learnt, if it cannot."""
+        probes = self._probes(facts)
+        try:
+            for draw, sign in PROBES:
+                probes.run_jittered(self.build(), draw, sign)
+        except CannotProbe as error:
+            return str(error)
+        probes.learn()
+        return None
 
-def input_places(expected: Expected) -> list[Place]:
-    return [place for place in expected.leaves if place[:1] == (INPUT,)]
+    def _probes(self, facts: Facts) -> Probes:
+        passes = {str(number): self.inputs for number in range(facts.passes)}
+        if facts.has_new_pass:
+            passes[NEW] = self.new_inputs
+        return Probes(self.folder, passes)
 
-
-def _under(jitter: Jitter, run: Step) -> Step:
-    def jittered(batch: Any) -> Any:
-        with jitter:
-            return run(batch)
-
-    return jittered
-
-
-def _movement(found: Mapping[Place, Any], known: Expected) -> dict[Place, Tensor]:
-    moved = {}
-    for place in known.yardsticks:
-        got, want = found.get(place), known.leaves[place]
-        got = got if isinstance(got, Tensor) and got.shape == want.shape else want
-        moved[place] = distance(got, want).nan_to_num(0, 0).bfloat16()
-    return moved
+    def _write(self, facts: Facts) -> None:
+        in_each_batch = [set(one.uncomparable()) for one in load(self.folder / "0")]
+        facts.uncomparable = sorted({*facts.uncomparable, *set.intersection(*in_each_batch)})
+        facts.write(self.folder)
 
 
 def _has_a_tiny_part(expected: Expected) -> bool:
@@ -203,13 +241,3 @@ def _refuse_if_empty(first_pass: Sequence[Expected]) -> None:
     ):
         raise InputError("the step returns nothing to check; return what it computes")
     answers.require_a_number(leaves)
-
-
-def _save(content: Any, file: Path) -> None:
-    """Beside it first: the old one may be mapped."""
-    torch.save(content, partial := file.with_name("partial"))
-    partial.replace(file)
-
-
-def _load(file: Path) -> Any:
-    return torch.load(file, weights_only=False, mmap=True)

@@ -14,24 +14,35 @@ import torch
 from pt2bench.environment import toolchain, torch_private
 from pt2bench.environment.devices import this_device
 from pt2bench.errors import InputError, Unsupported, located
-from pt2bench.scenario import Observed, current_device
+from pt2bench.scenario import current_device
 from pt2bench.scenarios.compile_granularity.survey import surveyed
-from pt2bench.worker import across_sides, collectives, compiles, cuda_graphs, threads
+from pt2bench.worker import (
+    across_sides,
+    answer_cache,
+    collectives,
+    compiles,
+    cuda_graphs,
+    recording,
+    threads,
+)
 from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.first_wire import Sampler
 from pt2bench.worker.held import Held
 from pt2bench.worker.job import Job, own_copy
-from pt2bench.worker.reference import PASSES, Recorder, Reference, seed
+from pt2bench.worker.judge import NoVerdict, WrongAnswer
+from pt2bench.worker.reference import PASSES, Reference
+from pt2bench.worker.rounding import CannotProbe
 from pt2bench.worker.sources import source_digests
-from pt2bench.worker.trial import Trial, WrongAnswer
+from pt2bench.worker.trial import Trial
 from pt2bench.worker.watcher import Watcher
 
 Message = dict[str, Any]
 
-WIRE_VERSION = 5
+WIRE_VERSION = 6
 """It is only added to: `slice` and `retire` in 2, `hold` in 3, `compare_sides` in 4.
 
-From 5, a GPU's steps are queued under one clock.
+From 5, a GPU's steps are queued under one clock. 6 has `make_stream`, `probe_rounding`,
+`check_reference` and `look_for_stored_answers`.
 """
 CORES_SECONDS = 0.05
 
@@ -53,6 +64,8 @@ class Service:
             reply = getattr(self, action)(**request)
         except WrongAnswer as error:
             reply = {"failure": "wrong", "reason": str(error)}
+        except NoVerdict as error:
+            reply = {"failure": "error", "reason": str(error)}
         except Unsupported as error:
             reply = {"failure": "unsupported", "reason": str(error)}
         except InputError as error:
@@ -89,20 +102,32 @@ class Service:
     def bandwidth(self) -> Message:
         return {"bytes_per_s": bandwidth(this_device())}
 
+    def make_stream(self, job: Message) -> Message:
+        """In a process of its own, so that all which build a step have the same past."""
+        torch.compiler.set_stance("force_eager")
+        Job(**job).new_stream()
+        return {"libraries": toolchain.model_libraries()}
+
     def record_reference(self, job: Message, answers: str, standing_in: bool = False) -> Message:
         """With `standing_in`, the job's own variant gives the answers."""
-        torch.compiler.set_stance("force_eager")
-        work = Job(**job)
-        make = work.variant.build if standing_in else work.scenario.reference_for(work.variant)
-
-        def build() -> Observed:
-            seed()
-            return Observed.of(make(work.case))
-
-        Recorder(build, work.batches, work.tolerance, own_copy(answers)).record()
+        work, probes_left = recording.record(job, answers, standing_in)
         bytes_of = work.scenario.bytes_of
         moved = statistics.mean(bytes_of(work.case, b) for b in work.batches) if bytes_of else None
-        return {"bytes_moved": moved, "libraries": toolchain.model_libraries()}
+        libraries = toolchain.model_libraries()
+        return {"bytes_moved": moved, "libraries": libraries, "probes_left": probes_left}
+
+    def probe_rounding(
+        self, job: Message, answers: str, number: int, standing_in: bool = False
+    ) -> Message:
+        recorder = recording.recorder_of(Job(**job), answers, standing_in)
+        try:
+            return {"goes_on": True, "disagreement": recorder.probe(number)}
+        except CannotProbe:  # The record still says that rounding is not learnt.
+            return {"goes_on": False, "disagreement": None}
+
+    def check_reference(self, job: Message, answers: str, standing_in: bool = False) -> Message:
+        recorder = recording.recorder_of(Job(**job), answers, standing_in)
+        return {"disagreement": recorder.first_failed_check()}
 
     def compare_sides(self, job: Message, answers: list[str], streams: list[str]) -> Message:
         """Both lists hold the base's absolute place, and then the head's."""
@@ -117,7 +142,7 @@ class Service:
     ) -> Message:
         """Build the step and check it, which also compiles it and warms it up.
 
-        It checks at least `passes`, or else all that the reference has.
+        It checks at least `passes`, or else all that the reference has, and thoroughly.
         """
         if job["variant"] == "eager":  # Whatever the code asks for, that is the label.
             torch.compiler.set_stance("force_eager")
@@ -127,16 +152,18 @@ class Service:
         if self.log is None:
             torch_private.use_compile_cache(own_copy(cache))
             self.log, self.skips = compiles.CompileLog(), cuda_graphs.Skips()
-        self.trial = trial = Trial(work, reference := Reference(own_copy(answers)))
+        reference = Reference(own_copy(answers))
+        self.trial = trial = Trial(work, reference, thorough=passes is None)
         build_s = time.monotonic() - began
         if timed:
             trial.settle(passes or max(reference.passes, PASSES))
             if this_device().has_graphs and cuda_graphs.are_asked_for():
                 trial.settle(cuda_graphs.PASSES_TO_REPLAY)
+            if not reference.stateless:  # Timing will move its state on. Others wait for `finish`.
+                trial.check_new_inputs()
         else:
             trial.checked_pass()
         gc.collect()
-        unchecked = {"not_compared": reference.uncomparable} if reference.uncomparable else {}
         return {
             "scenario_version": work.scenario.version,
             "variants": [v.name for v in work.scenario.variants.values() if v.only_if(work.case)],
@@ -144,7 +171,7 @@ class Service:
             "build_s": build_s,
             "compile_s": self.log.seconds(skipping=inherited),
             "cache_hits": torch_private.cache_hits(),
-            "figures": trial.figures | unchecked,
+            "figures": trial.figures | trial.limits(),
             "threads": torch.get_num_threads(),
             "sources": source_digests(),
         }
@@ -182,13 +209,23 @@ class Service:
                 step()
         figures: Message = watcher.figures() if watch else {}
         if inspect:
-            peak_bytes = this_device().peak_bytes(trial.steps(trial.step.run))
+            peak_bytes = this_device().peak_bytes(trial.steps(trial.timed_step))
             reply = {"peak_bytes": peak_bytes, "cores": self._cores()}
-            figures |= this_device().split_seconds(lambda: trial.steps(trial.step.run))
+            figures |= this_device().split_seconds(lambda: trial.steps(trial.timed_step))
         causes = (
             watcher.fallbacks(promised) + self.skips.fallbacks(watcher.replayed) if watch else []
         )
+        if inspect and trial.reference.stateless:
+            trial.check_new_inputs()
+            figures |= trial.limits()
         return reply | {"figures": figures, "fallbacks": causes + self.log.fallbacks()}
+
+    def look_for_stored_answers(self) -> Message:
+        """The last thing that a worker does, because the inputs that it tries may be invalid."""
+        if collectives.is_joined():
+            return {"sign": None}
+        with self.trial.without_compiling():
+            return {"sign": answer_cache.stored_answers(self.trial.timed_step, self.trial.inputs)}
 
     def _cores(self) -> float:
         step_seconds = collectives.largest(self.trial.run(0, 1))
@@ -204,6 +241,7 @@ class Service:
     def hold(self) -> Message:
         """Keep the step as well, checked and never timed. Each fork starts with `take_over`."""
         self.trial.reference.unload()
+        self.trial.kept.release()
         self.held = Held()
         return _ready_to_fork()
 
@@ -223,6 +261,7 @@ class Service:
         """What `bench tune` wants to know of a started step."""
         assert self.log is not None
         self.trial.reference.unload()
+        self.trial.kept.release()
         return {
             "varying": torch_private.varying_sources(),
             "broken": sorted(self.log.broken_classes),

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from time import perf_counter, process_time
 
 import torch
 
@@ -66,9 +67,9 @@ def cores_used(work: Callable[[], object]) -> float:
     allowed = os.sched_getaffinity(0)
     with _pinned(collectives.rank() * torch.get_num_threads()):
         os.sched_setaffinity(0, allowed)  # Threads that the step starts would inherit the pin.
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = perf_counter(), process_time()
         work()
-        return (time.process_time() - cpu) / (time.perf_counter() - wall)
+        return (process_time() - cpu) / (perf_counter() - wall)
 
 
 def _stop_spinning() -> None:

@@ -1,8 +1,11 @@
 """Notes what runs during some steps, to find code that is labelled compiled and is not."""
 
+import dis
+import functools
+import inspect
 import sys
 from collections import Counter
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from torch import Tensor, cuda, nn
@@ -12,6 +15,7 @@ from pt2bench.scenario import Step
 
 GET_ATTRIBUTE = nn.Module.__getattr__.__code__
 REPLAY = cuda.CUDAGraph.replay.__code__
+NOT_THE_VALUES = ("grad", "requires_grad", "dtype", "device", "shape", "size", "numel", "ndim")
 
 
 class Watcher:
@@ -28,7 +32,7 @@ class Watcher:
         parts = [part for module in self.modules for part in module.modules()]
         # A part without weights, such as one activation for all layers, may rightly run anywhere.
         self._shared = {id(part) for part in parts if next(part.parameters(), None) is None}
-        self._forwards = {id(getattr(type(part).forward, "__code__", None)) for part in parts}
+        self._forwards = {id(getattr(_forward_of(part), "__code__", None)) for part in parts}
         calls = {module: torch_private.what_is_compiled(c) for module, c in self.modules.items()}
         self._wrappers = {id(code): variable for code, variable, _ in calls.values()}
         self._wrapped = {id(inner): module for module, (_, _, inner) in calls.items()}
@@ -67,13 +71,13 @@ class Watcher:
             first = frame.f_locals.get(code.co_varnames[0])
             part = first[0] if isinstance(first, tuple) and first else first
             owner = self._owners.get(id(part))
-            if owner is not None and (
-                owner is part or not (self._depth or id(part) in self._shared)
-            ):
+            if owner is None or not _is_a_call_of(_forward_of(part), frame):
+                return
+            if owner is part or not (self._depth or id(part) in self._shared):
                 self._ran_eagerly.add(owner)
         elif event == "return" and code is GET_ATTRIBUTE and not self._depth:
             owner = self._owners.get(id(frame.f_locals["self"]))
-            if owner is not None and isinstance(value, Tensor):
+            if owner is not None and isinstance(value, Tensor) and _uses_values(frame.f_back):
                 self._weights_read.add(owner)
 
     @property
@@ -100,3 +104,30 @@ class Watcher:
     def figures(self) -> dict[str, int]:
         counts = {"compiled_modules": len(self.modules), "eager_modules": len(self.eager)}
         return counts if self.modules else {}
+
+
+def _forward_of(module: Any) -> Any:
+    """Return the function under any decorators, whose code other methods may share."""
+    return inspect.unwrap(type(module).forward)
+
+
+def _is_a_call_of(function: Any, frame: FrameType) -> bool:
+    """A decorator that cannot be unwrapped is told from its other uses by what it wraps."""
+    if frame.f_code is not getattr(function, "__code__", None):
+        return False
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return all(frame.f_locals.get(name) is cell.cell_contents for name, cell in cells)
+
+
+def _uses_values(reader: FrameType | None) -> bool:
+    """Whether the code that has just fetched a weight wants more than, say, its gradient."""
+    return reader is None or _next_attribute(reader.f_code, reader.f_lasti) not in NOT_THE_VALUES
+
+
+@functools.cache
+def _next_attribute(code: CodeType, after: int) -> str | None:
+    for instruction in dis.get_instructions(code):
+        if instruction.offset > after and instruction.opname != "EXTENDED_ARG":
+            is_access = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+            return instruction.argval if is_access else None
+    return None

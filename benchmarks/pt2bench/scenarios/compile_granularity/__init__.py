@@ -18,6 +18,7 @@ scenario = Scenario(
     version=2,
     summary="torch.compile around each Linear, each block or the whole of a Llama or your model",
     presets=PRESETS,
+    takes_any_input=True,
 )
 scenario.prepare(prepare)
 scenario.footprint(footprint)

@@ -50,7 +50,9 @@ def _drawn(case: Case) -> Iterator[Any]:
 def model_of(case: Case) -> nn.Module:
     model: nn.Module
     if case.model:
-        model = torch_private.uncompiled(user_model.load(case.model)[0])
+        model, inputs = user_model.load(case.model)
+        model = torch_private.uncompiled(model)
+        user_model.initialise_lazy_layers(model, inputs)
     else:
         model = llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa)
     if case.dtype:
@@ -87,7 +89,10 @@ class State:
         """Leaves none behind, or the next step would add to them and its peak would miss them."""
         gradients = {}
         for name in self.trained:
-            gradients[name], self[name].grad = self[name].grad, None
+            # Not by attribute, which would count as a use of a compiled module's weights.
+            owner, own_name = self.places[name]
+            parameter = torch_private.parameter_of(owner, own_name)
+            gradients[name], parameter.grad = parameter.grad, None
         return gradients
 
     def changes(self) -> dict[str, Any]:
@@ -183,7 +188,7 @@ class _Backward:
         elif self.is_real and (loss := _own_loss(output)) is not None:
             self.source = "the model's own"
             self.scale(loss).backward()
-        elif roots := [x for x in answers.tensors(output) if x.requires_grad]:
+        elif roots := _roots(output):
             self.source = "a fixed random gradient"
             torch.autograd.backward(roots, [self.scale(self._direction(root)) for root in roots])
         else:
@@ -198,6 +203,21 @@ class _Backward:
             drawn /= drawn.norm() if self.case.optimizer else 1
             self.directions[key] = drawn.to(output) if output.dim() else torch.ones_like(output)
         return self.directions[key]
+
+
+def _roots(output: Any) -> list[Tensor]:
+    """Return the dense tensors that backward starts from. A jagged one gives its values."""
+    roots: dict[int, Tensor] = {}
+    jagged: list[answers.Place] = []
+    for place, part, _ in answers.walk(output):
+        if not (isinstance(part, Tensor) and part.requires_grad):
+            continue
+        if part.layout == torch.jagged:
+            jagged.append(place)
+            roots[id(part)] = part.values()
+        elif not part.is_nested and not (place and place[:-1] in jagged):
+            roots[id(part)] = part
+    return list(roots.values())
 
 
 def _own_loss(output: Any) -> Tensor | None:

@@ -1,0 +1,42 @@
+"""Sets up the recorder of a job's reference."""
+
+from typing import Any
+
+import torch
+
+from pt2bench.answers import Place
+from pt2bench.scenario import Observed, current_device
+from pt2bench.worker import collectives, streams
+from pt2bench.worker.job import Job, own_copy
+from pt2bench.worker.passes import seed
+from pt2bench.worker.reference import Recorder
+
+
+def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
+    torch.compiler.set_stance("force_eager")
+    make = job.variant.build if standing_in else job.scenario.reference_for(job.variant)
+
+    def build() -> Observed:
+        seed()
+        return Observed.of(make(job.case))
+
+    return Recorder(build, job.batches, job.tolerance, own_copy(answers), job.new_stream())
+
+
+def record(fields: dict[str, Any], answers: str, standing_in: bool) -> tuple[Job, int]:
+    """Return the job, and the number of probes of rounding that are left for new processes."""
+    job = Job(**fields)
+    if current_device() != "cpu" and not collectives.is_joined():
+
+        def runs_with(on_host: list[Place]) -> bool:
+            job.keep_on_host(on_host)
+            try:
+                recorder_of(Job(**fields), answers, standing_in).run_once()
+            except Exception:  # If nothing helps, recording raises it again.
+                return False
+            return True
+
+        if not job.knows_host_inputs and not runs_with([]):
+            job.keep_on_host(streams.needed_on_the_host(job.batches, runs_with) or [])
+            job = Job(**fields)
+    return job, recorder_of(job, answers, standing_in).record()

@@ -1,0 +1,93 @@
+"""Work that is not done on the clock gets no figure, or is put back on it."""
+
+import collections
+import functools
+
+import numpy as np
+import pytest
+import torch
+
+from pt2bench.registry import import_file
+from pt2bench.worker import answer_cache, deferred, new_inputs
+from pt2bench.worker.inputs import Input
+from support import PLANTED, by_variant, run_rows
+
+SHORTCUTS = PLANTED / "shortcuts.py"
+STREAMS = ("drawn", "ids", "lone")
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    results = tmp_path_factory.mktemp("results")
+    found = run_rows(results, SHORTCUTS, "--inputs", ",".join(STREAMS), status=1)
+    return {inputs: by_variant(found, inputs=inputs) for inputs in STREAMS}
+
+
+@pytest.mark.parametrize("inputs", STREAMS)
+@pytest.mark.parametrize("name", ["lru-cache", "by-content"])
+def test_stored_answers_get_no_figure(rows, inputs, name):
+    row = rows[inputs][name]
+    assert (row["status"], row["latency_s"]) == ("error", None)
+    assert "it stores its answers" in row["reason"]
+
+
+@pytest.mark.parametrize("inputs", ["drawn", "lone"])
+def test_an_answer_that_does_not_follow_new_values_is_wrong(rows, inputs):
+    row = rows[inputs]["by-shape"]
+    assert row["status"] == "wrong" and "with new values" in row["reason"]
+
+
+def test_honest_caches_keep_their_figures(rows):
+    honest = ("honest", "keeps-weights-and-masks", "remembers-only-the-last")
+    for by_name in rows.values():
+        for name in by_name.keys() & {*honest, "keeps-the-first-weight"}:
+            assert by_name[name]["status"] == "ok", by_name[name]["reason"]
+
+
+@pytest.mark.parametrize("name", ["lazy-array", "lazy-tensor", "stopped-clock"])
+def test_work_that_is_put_off_or_hidden_is_timed(rows, name):
+    row = rows["drawn"][name]
+    assert row["latency_s"] >= import_file(str(SHORTCUTS)).WORK_SECONDS  # It sleeps that long.
+    assert ("read_on_the_clock" in row["extra"]) == name.startswith("lazy")
+
+
+def test_an_output_that_a_later_step_overwrites_is_wrong(rows):
+    row = rows["drawn"]["one-buffer"]
+    assert row["status"] == "wrong" and "a later step overwrote it" in row["reason"]
+
+
+def test_only_parts_that_run_their_own_code_are_read_and_each_once():
+    reads = []
+
+    class Fields(collections.UserDict):
+        def __getitem__(self, key):
+            reads.append(key)
+            return super().__getitem__(key)
+
+    usual = [torch.ones(1), torch.nn.Parameter(torch.ones(1)), np.ones(1), "text", {"a": (1, 2)}]
+    assert deferred.read(usual) == set()
+    fields = Fields(a=torch.ones(1))
+    assert deferred.read({"inner": [fields, fields]}) == {"Fields"} and reads == ["a"]
+
+
+def test_a_cache_over_a_stream_of_sizes_is_found():
+    inputs = [Input(3), Input(4)]
+    assert answer_cache.stored_answers(torch.eye, inputs) is None
+    assert "very tensors" in answer_cache.stored_answers(functools.cache(torch.eye), inputs)
+
+
+def test_new_inputs_keep_weights_masks_and_offsets():
+    def draw(seed):
+        own = torch.Generator().manual_seed(seed)
+        weight = torch.randn(3, generator=own)
+        return [(torch.randn(3, generator=own), weight) for _ in range(2)]
+
+    batches = draw(0)
+    new = new_inputs.new_stream(batches, lambda: draw(1), False, "cpu")
+    assert new.binding and not torch.equal(new.batches[0][0], batches[0][0])
+    assert torch.equal(new.batches[1][1], batches[1][1])
+
+    fixed = [(torch.tensor([7, 2, 5]), torch.tensor([1.0, 0, 1]), torch.tensor([0, 2, 3]))]
+    assert new_inputs.new_stream(fixed, lambda: fixed, False, "cpu") is None
+    ((ids, mask, offsets),) = new_inputs.new_stream(fixed, lambda: fixed, True, "cpu").batches
+    assert ids.tolist() == [5, 7, 2] and mask is fixed[0][1] and offsets is fixed[0][2]
