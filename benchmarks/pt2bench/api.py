@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pt2bench.cases import CASE_PREFIX, as_text, with_shadowed
+from pt2bench.errors import InputError
 from pt2bench.registry import field_names
 
 if TYPE_CHECKING:
@@ -48,6 +49,9 @@ def run(
     effort = {"precision": precision, "budget": budget}
     for name in effort.keys() & fields:  # A case's own comes first.
         parameters[name], effort[name] = effort[name], None
+    for name, value in effort.items():
+        if value is not None and f"race_{name}" in parameters:
+            raise InputError(f"{name} and race_{name} mean the same here; give one of them")
     effort = {name: parameters.pop(f"race_{name}", value) for name, value in effort.items()}
     flags = {
         name if name in fields else name.removeprefix(CASE_PREFIX): _flag_value(value)
@@ -70,7 +74,8 @@ def run(
         profile=profile,
         **effort,
     )
-    return to_frame([run_session(request, Path(results), resuming=resume)])
+    any_run = resume and request.stored() == Request().stored()
+    return to_frame([run_session(None if any_run else request, Path(results), resuming=resume)])
 
 
 def tune(

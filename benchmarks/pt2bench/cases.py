@@ -6,6 +6,7 @@ import math
 import types
 import typing
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 
 from pt2bench.errors import InputError, unknown
 from pt2bench.paths import digest
+from pt2bench.redaction import redacted, scrubbed
 from pt2bench.scenario import Scenario
 
 BOOLEANS = {"true": True, "on": True, "yes": True, "1": True}
@@ -46,6 +48,8 @@ class Parameter:
 
     def sweep(self, given: Any) -> list[Any]:
         """The values of a comma list or of a Python list. A stream's items are joined by `:`."""
+        if given == []:
+            raise InputError(f"{self.flag} was given an empty list, which would make no case")
         if isinstance(given, list):
             texts = [as_text(value) for value in given]
         else:
@@ -125,8 +129,12 @@ def expand(scenario: Scenario[Any], preset: str, flags: Mapping[str, Any]) -> li
         name = _case_name(label, chosen, base, known)
         cases.setdefault(repr(case), NamedCase(name, case, stored_params(case, known)))
     # Rows are found by name, so two files called alike, from two folders, cannot share a run.
-    if len({named.name for named in cases.values()}) < len(cases):
-        raise InputError(f"two cases of '{scenario.name}' would have the same name")
+    for name, uses in Counter(named.name for named in cases.values()).items():
+        if uses > 1:
+            raise InputError(
+                f"two cases of '{scenario.name}' would have the same name, '{name}', since folders "
+                "and secrets are not stored; make them differ in another way, or run them apart"
+            )
     return list(cases.values())
 
 
@@ -146,12 +154,13 @@ def _case_name(label: str, case: Any, base: Any, known: Mapping[str, Parameter])
         value = getattr(case, name)
         implied = getattr(base, name) if labelled else parameter.default
         if value != implied or f" {name}=" in f" {label}":
-            words.append(Path(value).name if parameter.file else f"{name}={as_text(value)}")
-    return " ".join(words) or "default"
+            shown = redacted({name: as_text(value)})[name]
+            words.append(Path(shown).name if parameter.file else f"{name}={shown}")
+    return scrubbed(" ".join(words)) or "default"
 
 
 def stored_params(case: Any, known: Mapping[str, Parameter]) -> dict[str, Any]:
-    """What a row records: no folder names, and null for a parameter that played no part."""
+    """What a row records: no folder or secret, and null for a parameter that played no part."""
     params: dict[str, Any] = {}
     for name, parameter in known.items():
         value = getattr(case, name)
@@ -161,9 +170,9 @@ def stored_params(case: Any, known: Mapping[str, Parameter]) -> dict[str, Any]:
             # Data must match for rows to be comparable. Code (FILE.py:NAME) is meant to change.
             if Path(value).exists():
                 params[f"{name}_sha256"] = digest(Path(value))
-            value = Path(value).name
+            value = Path(redacted(value)).name
         params[name] = list(value) if isinstance(value, tuple) else value
-    return params
+    return scrubbed(params)
 
 
 def restore_case(scenario: Scenario[Any], fields: Mapping[str, Any]) -> Any:

@@ -6,9 +6,15 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from pt2bench.credentials import without_secrets
+
 
 class InputError(ValueError):
     """Bad usage or input: `bench` prints the message and exits with status 2."""
+
+    def __init__(self, message: object = "", *details: object) -> None:
+        # It may quote a flag, or what git or pip printed, and it ends up in CI's logs.
+        super().__init__(without_secrets(str(message)), *details)
 
 
 class Unsupported(Exception):
@@ -31,7 +37,8 @@ def shortened(text: str, width: int) -> str:
 
 
 def first_lines(error: BaseException, count: int = 3) -> str:
-    lines = [line.strip() for line in str(error).splitlines()]
+    # In the process that raised it, whose environment may hold secrets that no other has.
+    lines = [line.strip() for line in without_secrets(str(error)).splitlines()]
     # Dynamo puts general hints ahead of the line that names the cause.
     lines = [line for line in lines if line not in ("", "Explanation:") and line[:5] != "Hint:"]
     return ": ".join(filter(None, [type(error).__name__, shortened(" ".join(lines[:count]), 600)]))

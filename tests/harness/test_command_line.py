@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import pytest
 
@@ -8,7 +9,8 @@ import pt2bench
 from pt2bench.cli import COMMANDS
 from pt2bench.cli.options import Parser
 from pt2bench.cli.surveying import describe_noise
-from pt2bench.measure.plan import make_plan
+from pt2bench.measure.plan import Request, make_plan
+from pt2bench.registry import CORE
 from support import ROOT, bench
 
 
@@ -33,6 +35,46 @@ def test_an_override_keeps_names_true_and_drops_duplicates():
 
 
 @pytest.mark.parametrize(
+    ("name", "value", "scenarios_with_it"),
+    [("tolerance", 0.5, 3), ("backend", "eager", 3), ("batch", 3, 3), ("seed", 7, 2)],
+)
+def test_a_shared_flag_drops_none_of_the_core_scenarios(name, value, scenarios_with_it):
+    planned = make_plan(Request(preset="smoke", flags={name: value}))
+    assert {one.scenario.name for one in planned} == set(CORE)
+    acted_on = {one.scenario.name for one in planned if one.named.params.get(name) == value}
+    assert len(acted_on) == scenarios_with_it
+
+
+def test_a_scenario_is_left_out_only_for_a_file_or_with_a_notice():
+    with warnings.catch_warnings(action="error"):
+        (case,) = plan(f"--model {ROOT}/examples/encoder_model.py:build --tolerance 0.5")
+    assert case.name == "encoder_model.py:build tolerance=0.5"
+    with pytest.warns(match="only jagged-embedding"):
+        assert all(one.params["dim"] == 8 for one in plan("--preset smoke --dim 8"))
+    with pytest.warns(match="jagged-layout has none"):
+        assert len(plan("gauc jagged-layout --preset smoke --variant jagged")) == 1
+
+
+@pytest.mark.parametrize("effort", [{"precision": 1}, {"budget": 5}])
+def test_a_precision_or_a_budget_replaces_the_fixed_count_of_smoke(effort):
+    (planned,) = make_plan(Request(["gauc"], preset="smoke", **effort))
+    assert not planned.effort.processes
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": []}, "empty list"),
+        ({"processes": 2.5}, "whole number"),
+        ({"budget": 1, "race_budget": 2}, "give one of them"),
+    ],
+)
+def test_python_refuses_an_option_that_could_not_act(tmp_path, options, message):
+    with pytest.raises(pt2bench.InputError, match=message):
+        pt2bench.run("gauc", results=tmp_path, **options)
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("rnu", "did you mean 'run'"),
@@ -54,6 +96,11 @@ def test_an_override_keeps_names_true_and_drops_duplicates():
             "1,008 cases",
         ),
         ("run --model model.py", "FILE.py:FACTORY"),
+        ("run jagged-layout --backend eager", "--backend would have no effect"),
+        ("run gauc --processes 3 --precision 1", "--precision would have no effect"),
+        ("run gauc --processes 3 --budget 9", "--budget would have no effect"),
+        ("run --seed 1 --variant whole", "--seed would have no effect"),
+        ("run --variant eager --variant plan", "has the variant plan"),
         ("run nothing.py", "no such file"),
         ("show", "no results folder"),
         ("ab --base nowhere", "not a git ref"),

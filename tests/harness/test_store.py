@@ -7,10 +7,10 @@ import os
 import pytest
 
 import pt2bench
+from pt2bench.redaction import scrubbed
 from pt2bench.report.formats import format_rows
 from pt2bench.report.table import render_rows, render_run
 from pt2bench.results import store
-from pt2bench.results.rows import scrubbed
 from support import ROOT, bench, make_manifest, make_row, store_run
 
 

@@ -35,13 +35,18 @@ def run_command(parser: Parser, argv: Sequence[str]) -> int:
     asked: dict[str, Any] = {}
 
     def show(rows: Sequence[Row], measured: Request) -> None:
-        asked.update(vars(measured))  # After --resume, the earlier run's.
+        asked.update(measured.shown())  # After --resume, the earlier run's.
         finished.extend(rows)
         if as_table:
             print(render_rows(rows, asked), end="\n\n", flush=True)
 
+    # Naming a default, as in `--preset quick`, also says which run is meant.
+    names_a_default = any(word.partition("=")[0] in ("--preset", "--device") for word in argv)
+    any_run = options.resume and request.stored() == Request().stored() and not names_a_default
     try:
-        run = run_session(request, options.results, show, resuming=options.resume)
+        run = run_session(
+            None if any_run else request, options.results, show, resuming=options.resume
+        )
     finally:
         if finished and not as_table:
             print(format_rows(finished, options.format, asked))

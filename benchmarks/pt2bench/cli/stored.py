@@ -1,7 +1,6 @@
 """The commands that work on stored runs."""
 
 import fnmatch
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from pt2bench.cli.options import Parser
 from pt2bench.errors import InputError
 from pt2bench.jobs.notify import notify
 from pt2bench.jobs.site import build_site
+from pt2bench.redaction import redacted
 from pt2bench.report.formats import format_records, format_rows
 from pt2bench.report.history import KEYS, history_records, render_history
 from pt2bench.report.html import render_html
@@ -17,10 +17,11 @@ from pt2bench.report.table import against, render_run
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.results.asv_export import export_asv
 from pt2bench.results.baselines import accept_known_change
+from pt2bench.results.earlier import redacted_row_names
 from pt2bench.results.merge import merge_shards
 from pt2bench.results.outside import read_series
-from pt2bench.results.samples import read_samples
-from pt2bench.results.store import SAMPLES, find_run, read_runs, write_whole
+from pt2bench.results.samples import pyperf_json, read_samples
+from pt2bench.results.store import SAMPLES, Run, find_run, read_runs, write_whole
 from pt2bench.verdicts.compare import any_regression, compare_runs
 from pt2bench.verdicts.history import series_of
 from pt2bench.verdicts.steps import steps_and_drift
@@ -141,14 +142,23 @@ def export_command(parser: Parser, argv: Sequence[str]) -> int:
     options = parser.parse(argv)
     run = find_run(options.results, options.run)
     if options.pyperf:
-        if not read_samples(run.folder / SAMPLES):
-            raise InputError(f"run {run.id} has no timed rows")
-        print(shutil.copy(run.folder / SAMPLES, options.pyperf))
+        _export_samples(run, options.pyperf)
     if options.asv or not options.pyperf:
         folder = options.asv or Path(".asv/history")
         export_asv(read_runs(options.results), folder)
         print(f"asv publish --config {folder / 'asv.conf.json'}")
     return 0
+
+
+def _export_samples(run: Run, output: Path) -> None:
+    samples = read_samples(run.folder / SAMPLES)
+    if not samples:
+        raise InputError(f"run {run.id} has no timed rows")
+    if run.manifest.sources is None:
+        samples = dict(zip(redacted_row_names(list(samples)), samples.values(), strict=True))
+    file = output / SAMPLES if output.is_dir() else output
+    file.write_text(pyperf_json(samples, run.manifest))
+    print(file)
 
 
 def site_command(parser: Parser, argv: Sequence[str]) -> int:
@@ -167,7 +177,7 @@ def accept_command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_results()
     options = parser.parse(argv)
     run = find_run(options.results, options.run)
-    count = accept_known_change(run, options.reason, options.row)
+    count = accept_known_change(run, redacted(options.reason), options.row)
     print(f"Run {run.id} is now the baseline for {count} row(s).")
     return 0
 

@@ -6,30 +6,42 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from pt2bench.credentials import MASK
 from pt2bench.errors import InputError
+from pt2bench.jobs.sources import Sources
 from pt2bench.measure.plan import PlannedCase, Request
 from pt2bench.results.manifest import Manifest
-from pt2bench.results.rows import scrubbed
-from pt2bench.results.store import Run, read_runs
+from pt2bench.results.store import Run, read_runs, write_whole
 
 
 def _note_of(run: Run) -> Path:
-    """A stored run holds no folder names, so the full request waits here until the run ends."""
+    """A stored run holds no folders and no secrets, so those wait here until the run ends."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache / "pt2bench" / "unfinished" / f"{run.id}.json"
 
 
-def remember(run: Run, request: Request) -> None:
+def _read_note(run: Run) -> dict[str, Any]:
+    try:
+        return json.loads(_note_of(run).read_bytes())
+    except (OSError, ValueError):
+        return {}
+
+
+def remember(run: Run, request: Request, sources: Sources) -> None:
     def findable(text: object) -> object:
         return str(Path(text).absolute()) if isinstance(text, str) and _is_a_file(text) else text
 
     flags = {name: findable(value) for name, value in request.flags.items()}
     whole = replace(request, scenarios=[str(findable(s)) for s in request.scenarios], flags=flags)
+    note = _note_of(run)
+    # Without the note, `--resume` asks for what it lacks.
     with contextlib.suppress(OSError):
-        if whole != request or scrubbed(asdict(whole)) != asdict(whole):
-            _note_of(run).parent.mkdir(parents=True, exist_ok=True)
-            _note_of(run).write_text(json.dumps(asdict(whole), default=str))
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.parent.chmod(0o700)
+        content = {"request": asdict(whole), "files": sources.files}
+        write_whole(note, json.dumps(content, default=str))
 
 
 def _is_a_file(text: str) -> bool:
@@ -44,17 +56,36 @@ def forget(run: Run) -> None:
         _note_of(run).unlink()
 
 
-def interrupted_run(request: Request, results: Path) -> tuple[Run, Request]:
-    """The latest unfinished run of this request; with no options given, of any request."""
-    bare = request.stored() == Request().stored()
-    for run in reversed([run for run in read_runs(results) if "tune" not in run.manifest.request]):
-        if run.wall_s is None and bare:
-            with contextlib.suppress(OSError, ValueError):
-                return run, Request(**json.loads(_note_of(run).read_bytes()))
-            return run, Request(**run.manifest.request)
-        if run.wall_s is None and Request().stored() | run.manifest.request == request.stored():
-            return run, request
-    raise InputError(f"no interrupted run in {results}{'' if bare else ' has these options'}")
+def interrupted_run(request: Request | None, results: Path) -> tuple[Run, Request]:
+    """Return the latest unfinished run of this request, or with None of any, and its request."""
+    for run in reversed(read_runs(results)):
+        if run.wall_s is not None or "tune" in run.manifest.request:
+            continue
+        if request and Request().stored() | run.manifest.request != request.stored():
+            continue
+        if run.manifest.sources is None:
+            raise InputError(
+                f"run {run.id} cannot be resumed: an earlier pt2bench made it and did not record "
+                "which code ran. Its rows are kept; start a new run"
+            )
+        return run, request or _request_of(run)
+    raise InputError(f"no interrupted run in {results}{' has these options' if request else ''}")
+
+
+def _request_of(run: Run) -> Request:
+    note = _read_note(run)
+    if "request" in note:
+        return Request(**note["request"])
+    if MASK in json.dumps(run.manifest.request):
+        raise InputError(
+            f"run {run.id} was stored without its secrets; repeat its options with --resume"
+        )
+    return Request(**run.manifest.request)
+
+
+def require_same_sources(run: Run, sources: Sources) -> None:
+    assert run.manifest.sources is not None
+    _refuse_changes(run, sources.carry_over(run.manifest.sources, _read_note(run).get("files", {})))
 
 
 def require_unchanged(run: Run, now: Manifest, plan: Sequence[PlannedCase]) -> None:
@@ -64,10 +95,17 @@ def require_unchanged(run: Run, now: Manifest, plan: Sequence[PlannedCase]) -> N
     changes = [*now.changes_since(run.manifest), now.other_conditions(run.manifest)]
     params = {(case.scenario.name, case.named.name): case.named.params for case in plan}
     for row in run.rows:
-        today = params.get((row.scenario, row.case), {})
+        if (row.scenario, row.case) not in params:
+            changes.append(f"these options no longer make the case '{row.case}'")
+            continue
+        today = params[row.scenario, row.case]
         digests = [key for key in today if key.endswith("_sha256")]
         changes += [
             f"{key[:-7]} is another file" for key in digests if today[key] != row.params.get(key)
         ]
-    if changed := ", ".join(dict.fromkeys(filter(None, changes))):
-        raise InputError(f"run {run.id} cannot be resumed: {changed}")
+    _refuse_changes(run, [change for change in changes if change])
+
+
+def _refuse_changes(run: Run, changes: Sequence[str]) -> None:
+    if changes:
+        raise InputError(f"run {run.id} cannot be resumed: {', '.join(dict.fromkeys(changes))}")

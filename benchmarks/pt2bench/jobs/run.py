@@ -5,7 +5,6 @@ import itertools
 import re
 import sys
 import warnings
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -17,6 +16,7 @@ from pt2bench.environment import git
 from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
 from pt2bench.jobs import resume
+from pt2bench.jobs.sources import Sources, digest_of
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.conclude import row_of, rows_of
 from pt2bench.measure.held_arm import arm_for
@@ -38,35 +38,44 @@ Samples = Sequence[Sequence[float]]
 
 
 def run_session(
-    request: Request,
+    request: Request | None,
     results: Path,
     on_scenario: Callable[[Sequence[Row], Request], None] = lambda *_: None,
     *,
     resuming: bool = False,
     skipping: bool = False,
 ) -> Run:
-    """Measure and store. `on_scenario` gets each scenario's rows, also when it is cut short."""
+    """Measure and store. `on_scenario` gets each scenario's rows, also when it is cut short.
+
+    To resume the latest run whatever its options, give no request.
+    """
     clock = WallClock()
-    earlier, request = resume.interrupted_run(request, results) if resuming else (None, request)
+    earlier = None
+    if resuming:
+        earlier, request = resume.interrupted_run(request, results)
+    assert request is not None
     plan = make_plan(request, skipping)
+    sources = Sources(request)
+    if earlier:
+        resume.require_same_sources(earlier, sources)
     writer = RunWriter(results, render=render_run)
     with contextlib.ExitStack() as stack:
         stack.callback(writer.release)
         bar = stack.enter_context(_progress(len(plan)))
         with clock.charge("toolchain"):
             pool = stack.enter_context(pool_for(request, plan))
-            manifest = make_manifest(request, pool, results)
+            sources.add(pool.sources)
+            manifest = as_it_ran(make_manifest(request, pool, results), [], results, sources)
         if earlier:
             resume.require_unchanged(earlier, manifest, plan)
             writer.reopen(earlier)
         else:
             writer.begin(manifest)
-            resume.remember(writer.run, request)
         for name, cases in itertools.groupby(plan, key=lambda planned: planned.scenario.name):
             try:
                 for planned in cases:
                     _announce(bar, f"{name}: {planned.named.name}")
-                    _measure(planned, pool, writer, clock, request.profile)
+                    _measure(planned, request, pool, writer, sources, clock)
                     bar.update()
             finally:
                 if rows := [row for row in writer.rows if row.scenario == name]:
@@ -94,7 +103,12 @@ def make_manifest(request: Request, pool: WorkerPool, results: Path) -> Manifest
 
 
 def _measure(
-    planned: PlannedCase, pool: WorkerPool, writer: RunWriter, clock: WallClock, profile: bool
+    planned: PlannedCase,
+    request: Request,
+    pool: WorkerPool,
+    writer: RunWriter,
+    sources: Sources,
+    clock: WallClock,
 ) -> None:
     place = (planned.scenario.name, planned.named.name)
     stored = {row.variant for row in writer.rows if (row.scenario, row.case) == place}
@@ -103,23 +117,29 @@ def _measure(
 
     def keep(rows: Sequence[Row], samples: Mapping[str, Samples]) -> None:
         new = [row.without_paths() for row in rows if row.variant not in stored]
-        writer.amend(as_it_ran(writer.run.manifest, writer.rows + new, writer.results))
+        # Before the rows, so that a kill leaves no row whose sources are unknown.
+        sources.add(pool.sources)
+        resume.remember(writer.run, request, sources)
+        writer.amend(as_it_ran(writer.run.manifest, writer.rows + new, writer.results, sources))
         writer.append(
             new, {row.name: samples[row.variant] for row in new if row.variant in samples}
         )
 
     # All of them, even on resuming: a speed-up needs its baseline timed beside it.
-    measure_case(planned, pool, keep, clock, writer.run.folder / PROFILES if profile else None)
+    profiles = writer.run.folder / PROFILES if request.profile else None
+    measure_case(planned, pool, keep, clock, profiles)
     writer.flush()
 
 
-def as_it_ran(manifest: Manifest, rows: Sequence[Row], results: Path) -> Manifest:
-    """With edits made since the run began, and the threads that the measured code set itself."""
+def as_it_ran(manifest: Manifest, rows: Sequence[Row], results: Path, sources: Sources) -> Manifest:
+    """Add the sources so far, edits since the run began, and threads that the code set itself."""
     edited = git.is_dirty(results) or git.commit_of("HEAD") != manifest.commit
+    dirty = manifest.dirty or edited or sources.any_untracked()
     asked = Request(threads=manifest.request.get("threads")).thread_count
     used = {row.extra.get("threads", asked) for row in rows if row.latency_s}
     threads = used.pop() if len(used) == 1 else asked
-    return replace(manifest, dirty=manifest.dirty or edited, threads=threads)
+    digests = dict(sorted(sources.digests.items()))
+    return replace(manifest, dirty=dirty, threads=threads, sources=digests)
 
 
 def measure_case(
@@ -173,7 +193,7 @@ def pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerPo
 def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     """Probe and preload all that the plan needs, so that every worker starts from one state."""
     files = {Path(file).resolve() for planned in plan for file in planned.code_files}
-    pool.sources = {str(file): zlib.crc32(file.read_bytes()) for file in files if file.is_file()}
+    pool.sources = {str(file): digest_of(file) for file in files if file.is_file()}
     variants = [(planned, variant) for planned in plan for variant in planned.variants]
     known = pool.facts.get("backends")
     for planned, variant in variants:

@@ -1,10 +1,12 @@
 """What a run will measure, worked out and validated before any process starts."""
 
 import json
+import numbers
 import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -15,8 +17,8 @@ from pt2bench.environment.devices import DEVICES, Device
 from pt2bench.environment.machine import usable_cpus
 from pt2bench.errors import InputError, unknown
 from pt2bench.measure.memory import lack_of_memory
+from pt2bench.redaction import redacted, scrubbed
 from pt2bench.registry import CORE, load_scenario
-from pt2bench.results.rows import scrubbed
 from pt2bench.scenario import Scenario, Variant, torchrun_world_size
 
 
@@ -55,6 +57,7 @@ PRESETS = {
 USUAL_COLD_SECONDS = 30
 MOST_BUDGET = 1800.0
 PATIENCE = 4  # For a --precision that comes without a --budget.
+FOR_ANY_SCENARIO = {"backend", "tolerance"}
 SKIPPED = "skipped: it "
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
@@ -85,8 +88,26 @@ class Request:
         sharing = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_world_size() else 1
         return self.threads or max(1, cores // sharing)
 
+    @property
+    def code_files(self) -> list[Path]:
+        """The Python files that it names: scenarios, models and plans."""
+        values = list(self.scenarios)
+        for _, given in sorted(self.flags.items()):
+            values += map(str, given if isinstance(given, list) else [given])
+        return [Path(file).resolve() for file in _python_files(values) if Path(file).is_file()]
+
     def stored(self) -> dict[str, Any]:
         return scrubbed(json.loads(json.dumps(asdict(self), default=str)))
+
+    def shown(self) -> dict[str, Any]:
+        """Return it as a report may quote it, in a command that finds its files from here."""
+
+        def from_here(value: Any) -> Any:
+            return value.removeprefix(f"{Path.cwd()}/") if isinstance(value, str) else value
+
+        scenarios = [from_here(source) for source in self.scenarios]
+        flags = {name: from_here(value) for name, value in self.flags.items()}
+        return redacted(asdict(replace(self, scenarios=scenarios, flags=flags)))
 
     def effort(self, scenario: Scenario[Any]) -> Effort:
         usual = PRESETS[self.preset]
@@ -131,14 +152,19 @@ class PlannedCase:
     def code_files(self) -> list[str]:
         """The user's own, as far as they are known before any is imported."""
         values = [str(value) for value in astuple(self.named.case)]
-        named = [self.source, *values, *(value.rpartition(":")[0] for value in values)]
-        return [file for file in named if file.endswith(".py")]
+        return _python_files([self.source, *values])
 
     def row_name(self, variant: Variant) -> str:
         return f"{self.scenario.name}/{self.named.name}/{variant.name}"
 
     def needs(self, variant: Variant, device: Device) -> list[str]:
         return [*device.needs, *variant.needs, *[f"backend:{self.backend}"] * variant.compiled]
+
+
+def _python_files(values: Sequence[str]) -> list[str]:
+    """Return the files among values of the forms FILE.py and FILE.py:FACTORY."""
+    named = [*values, *(value.rpartition(":")[0] for value in values)]
+    return [file for file in named if file.endswith(".py")]
 
 
 def make_plan(request: Request, skipping: bool = False) -> list[PlannedCase]:
@@ -148,12 +174,8 @@ def make_plan(request: Request, skipping: bool = False) -> list[PlannedCase]:
     if len({scenario.name for scenario in scenarios.values()}) < len(scenarios):
         raise InputError("two of these scenarios have the same name")
     flags = {name for scenario in scenarios.values() for name in cases.parameters(scenario)}
-    for name in request.flags.keys() - flags:
-        if name == "tolerance":
-            continue
-        if name != "backend":
-            raise unknown("flag", _flag(name), map(_flag, flags))
-        warnings.warn("--backend has no effect: no case here has a `backend` field", stacklevel=1)
+    for name in request.flags.keys() - flags - FOR_ANY_SCENARIO:
+        raise unknown("flag", _flag(name), map(_flag, flags))
     variants = {name for scenario in scenarios.values() for name in scenario.variants}
     for name in set(request.variants) - variants:
         raise unknown("variant", name, variants)
@@ -167,7 +189,8 @@ def make_plan(request: Request, skipping: bool = False) -> list[PlannedCase]:
                 plan += _at_each_tolerance(planned, request.flags.get("tolerance"))
     if not plan:
         raise InputError(f"no case has the variant {' or '.join(request.variants)}")
-    plan = _narrowed(plan, request.cases)
+    plan = _narrowed(plan, scrubbed(request.cases))
+    _require_all_to_act(request, plan)
     if request.shard:
         plan = plan[request.shard[0] - 1 :: request.shard[1]]
     plan = [skipped_if_too_big(planned, DEVICES[request.device]) for planned in plan]
@@ -199,16 +222,32 @@ def _at_each_tolerance(planned: PlannedCase, given: Any) -> list[PlannedCase]:
 
 
 def _default(request: Request) -> list[str]:
-    """The core scenarios; with flags, those that have them all."""
-    fitting = [
-        name
-        for name in CORE
-        if request.flags.keys() <= cases.parameters(load_scenario(name)).keys()
-    ]
-    # Without a scenario's name, --batch has always meant the ones other than gauc.
-    if "batch" in request.flags and len(fitting) > 1:
-        fitting = [name for name in fitting if name != "gauc"]
-    return fitting or list(CORE)
+    """Return the core scenarios, unless the flags give a file or belong to just one of them."""
+    given = request.flags.keys() - FOR_ANY_SCENARIO
+    known = {name: cases.parameters(load_scenario(name)) for name in CORE}
+    fitting = [name for name in CORE if given <= known[name].keys()]
+    if any(known[name][flag].file for name in fitting for flag in given):
+        return fitting
+    if len(fitting) != 1:
+        return list(CORE)
+    flags = " with ".join(sorted(map(_flag, given)))
+    warnings.warn(f"measuring only {fitting[0]}: no other core scenario has {flags}", stacklevel=1)
+    return fitting
+
+
+def _require_all_to_act(request: Request, plan: Sequence[PlannedCase]) -> None:
+    """Refuse a flag or a variant that none of the chosen cases has."""
+    scenarios = {planned.source: planned.scenario for planned in plan}
+    names = ", ".join(scenario.name for scenario in scenarios.values())
+    fields = {name for scenario in scenarios.values() for name in cases.parameters(scenario)}
+    for name in sorted(request.flags.keys() - fields - {"tolerance"}):
+        raise InputError(f"{_flag(name)} would have no effect: {names} has no field '{name}'")
+    variants = {variant.name for planned in plan for variant in planned.variants}
+    for name in sorted(set(request.variants) - variants):
+        raise InputError(f"none of the chosen cases has the variant {name}")
+    for source in request.scenarios:
+        if source not in scenarios:
+            warnings.warn(f"{source} has none of the chosen variants and cases", stacklevel=1)
 
 
 def _flag(name: str) -> str:
@@ -222,16 +261,19 @@ def _validate_options(request: Request) -> None:
         raise InputError(
             f"--device is cpu or cuda, not '{request.device}'; CUDA_VISIBLE_DEVICES picks the GPU"
         )
+    for name in ("threads", "processes"):
+        value = getattr(request, name)
+        if value is not None and not isinstance(value, numbers.Integral):
+            raise InputError(f"--{name} takes a whole number, not {value!r}")
     if request.threads is not None and request.threads < 1:
         raise InputError("--threads must be at least 1")
     for name in ("timeout", "precision", "budget"):
         value = getattr(request, name)
         if value is not None and not (isinstance(value, int | float) and value > 0):
             raise InputError(f"--{name} must be a number above 0, not {value!r}")
-    if request.processes and (request.precision or request.budget):
-        warnings.warn(
-            "--processes fixes the count, so no precision or budget applies", stacklevel=1
-        )
+    for name in ("precision", "budget"):
+        if request.processes and getattr(request, name):
+            raise InputError(f"--processes fixes the count, so --{name} would have no effect")
     if request.processes is not None and request.processes < 2:
         raise InputError("--processes must be at least 2: intervals come from their spread")
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,18 +15,22 @@ import psutil
 
 from pt2bench.errors import InputError, shortened
 from pt2bench.processes.wire import Message, Wire
+from pt2bench.redaction import redacted, scrubbed
 
 POLL_SECONDS = 0.5
 SET_UP_SECONDS = 900
 
 
 class Failure(Exception):
-    """A request that ended badly, with the status that its row gets."""
+    """A request that ended badly, with the status that its row gets.
+
+    Its reason is redacted here, because it goes on to rows, verdicts and public issues.
+    """
 
     def __init__(self, status: str, reason: str, counts: Message | None = None) -> None:
-        super().__init__(reason)
         self.status = status
-        self.reason = reason
+        self.reason: str = scrubbed(reason)
+        super().__init__(self.reason)
         self.counts = counts or {}
 
 
@@ -40,7 +44,7 @@ class Callee(Protocol):
 
 def accepted(reply: Message) -> Message:
     if reply.get("failure") == "input":
-        raise InputError(reply["reason"])
+        raise InputError(redacted(reply["reason"]))
     if "failure" in reply:
         raise Failure(reply["failure"], reply["reason"], reply.get("counts"))
     return reply
@@ -106,7 +110,10 @@ class ForkServer(Parent):
 class Worker:
     """A new process. It is stopped between requests, so only one ever runs at a time."""
 
-    def __init__(self, server: Parent, timeout: float) -> None:
+    def __init__(
+        self, server: Parent, timeout: float, on_sources: Callable[[Mapping[str, int]], None]
+    ) -> None:
+        self.on_sources = on_sources
         self.server = server
         self.timeout = timeout
         self.seconds_used = 0.0
@@ -135,6 +142,7 @@ class Worker:
             raise Failure("error", self._cause_of_death()) from None
         self._signal(signal.SIGSTOP)
         self.seconds_used += time.monotonic() - start
+        self.on_sources(reply.get("sources", {}))  # Of a failure too, which also makes a row.
         return accepted(reply)
 
     def as_parent(self, how: str = "retire") -> Parent | None:

@@ -102,7 +102,7 @@ class WorkerPool:
         interpreted: bool = False,
         parent: Parent | None = None,
     ) -> Worker:
-        worker = Worker(parent or self._server(interpreted), timeout)
+        worker = Worker(parent or self._server(interpreted), timeout, self.require_unedited)
         worker.call("configure", threads=self.threads)
         return worker
 
@@ -110,7 +110,7 @@ class WorkerPool:
         """A worker that stands for `count` ranks, which share this machine's threads."""
         if self.cluster_worker:
             return self.cluster_worker(timeout)
-        worker = Worker(self._server(), timeout)
+        worker = Worker(self._server(), timeout, self.require_unedited)
         try:
             worker.call("launch", count=count)
             worker.call("configure", threads=max(1, self.threads // count))

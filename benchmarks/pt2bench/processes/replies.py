@@ -12,11 +12,18 @@ ECHOES = ("Connection closed", "Connection reset", "Broken pipe", "NCCL")
 
 def merge(by_rank: Mapping[int, Message]) -> Message:
     replies = [by_rank[rank] for rank in sorted(by_rank)]
-    if failed := [rank for rank in sorted(by_rank) if "failure" in by_rank[rank]]:
+    # A rank may import a file that no other does.
+    sources = {
+        file: digest for reply in replies for file, digest in reply.get("sources", {}).items()
+    }
+    failed = [rank for rank in sorted(by_rank) if "failure" in by_rank[rank]]
+    if failed:
         rank = min(failed, key=lambda rank: is_echo(by_rank[rank]))
         blame = f"rank {rank}: " * (by_rank[rank]["failure"] not in ("unsupported", "input"))
-        return by_rank[rank] | {"reason": blame + by_rank[rank]["reason"]}
+        return by_rank[rank] | {"reason": blame + by_rank[rank]["reason"], "sources": sources}
     merged = dict(replies[0])
+    if sources:
+        merged["sources"] = sources
     for key in merged.keys() & WORST_IS_LARGEST:
         merged[key] = max((r[key] for r in replies if r[key] is not None), default=None)
     if "cores" in merged:

@@ -1,4 +1,4 @@
-"""What a run was made on. It holds no host name, user name or absolute path."""
+"""What a run was made on. It holds no secret, host name, user name or absolute path."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -22,6 +22,8 @@ class Manifest:
     preset: str
     request: dict[str, Any] = field(default_factory=dict)
     merged_from: list[str] = field(default_factory=list)
+    sources: dict[str, str] | None = None
+    """By name, the digest of each source file. None in a run of a release that recorded none."""
 
     def __post_init__(self) -> None:
         datetime.fromisoformat(self.created)

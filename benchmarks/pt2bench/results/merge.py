@@ -14,12 +14,15 @@ ALIKE = ("commit", "versions", "hardware_key", "device", "threads", "timer")
 def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], str]) -> Run:
     _require_one_whole(shards)
     shards = sorted(shards, key=lambda run: run.manifest.request["shard"])
+    sources = _joined_sources(shards)
     first, all_samples = shards[0].manifest, [read_samples(run.folder / SAMPLES) for run in shards]
     writer = RunWriter(results, render)
     writer.begin(
         dataclasses.replace(
             first,
             created=max(run.manifest.created for run in shards),
+            dirty=any(run.manifest.dirty for run in shards),
+            sources=sources,
             request=first.request | {"shard": None},
             merged_from=[run.id for run in shards],
         )
@@ -30,6 +33,23 @@ def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], s
         for activity, seconds in (run.wall_s or {}).items():
             wall_s[activity] = wall_s.get(activity, 0) + seconds
     return writer.finish(wall_s)
+
+
+def _joined_sources(shards: Sequence[Run]) -> dict[str, str]:
+    """Shards may have imported different files, but never two versions of one."""
+    digests: dict[str, str] = {}
+    first_seen_in: dict[str, str] = {}
+    for run in shards:
+        if run.manifest.sources is None:
+            raise InputError(
+                f"shard {run.id} cannot be merged: an earlier pt2bench made it and did not record "
+                "which code ran. Its rows are kept; run the shards again"
+            )
+        for name, digest in run.manifest.sources.items():
+            other = first_seen_in.setdefault(name, run.id)
+            if digests.setdefault(name, digest) != digest:
+                raise InputError(f"shards {other} and {run.id} ran different versions of {name}")
+    return dict(sorted(digests.items()))
 
 
 def _require_one_whole(shards: Sequence[Run]) -> None:

@@ -2,14 +2,13 @@
 
 import dataclasses
 import enum
-import math
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from pt2bench.metrics import BUILT_IN, Metric
+from pt2bench.redaction import scrubbed
 
 
 class Status(enum.StrEnum):
@@ -23,9 +22,7 @@ class Status(enum.StrEnum):
 
 
 FAILURES = (Status.WRONG, Status.ERROR, Status.TIMEOUT)
-ABSOLUTE_PATH = re.compile(
-    r"(?<![\w.)\]/~])/(?:[^\s/:'\"(),]+(?: [^\s/:'\"(),]+)?/)+[^\s/:'\"(),]*"
-)
+TEXTS = ("case", "params", "reason", "recompile_reasons", "break_reasons", "extra")
 
 
 @dataclass(frozen=True)
@@ -88,9 +85,8 @@ class Row:
         return msgspec.to_builtins(self)
 
     def without_paths(self) -> "Row":
-        """Fit to store: no folder that could name a user, and no NaN, which JSON lacks."""
-        texts = ("case", "params", "reason", "recompile_reasons", "break_reasons", "extra")
-        return dataclasses.replace(self, **{key: scrubbed(getattr(self, key)) for key in texts})
+        """Fit to store: no secret, no user's name, no folder, and no NaN, which JSON lacks."""
+        return dataclasses.replace(self, **scrubbed({key: getattr(self, key) for key in TEXTS}))
 
 
 KEYS = tuple(column.name for column in dataclasses.fields(Row))
@@ -103,18 +99,3 @@ def different_work(base: Row, head: Row) -> str | None:
     if changed := [k for k in base.params if k in head.params and base.params[k] != head.params[k]]:
         return f"not compared: different {', '.join(changed)}"
     return None
-
-
-def scrubbed(value: Any) -> Any:
-    if isinstance(value, str):
-        return ABSOLUTE_PATH.sub(lambda found: _short_path(found[0]), value)
-    if isinstance(value, dict):
-        return {key: scrubbed(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [scrubbed(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _short_path(path: str) -> str:
-    inside_package = re.search(r".*/(?:site|dist)-packages/(.+)", path)
-    return inside_package[1] if inside_package else path.rstrip("/").rpartition("/")[2]

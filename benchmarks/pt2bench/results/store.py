@@ -7,13 +7,15 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from pt2bench.errors import InputError, first_lines
+from pt2bench.redaction import scrubbed
+from pt2bench.results.earlier import redacted_rows
 from pt2bench.results.manifest import SCHEMA_VERSION, Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.samples import pyperf_json, read_samples
@@ -200,6 +202,9 @@ def read_run(folder: Path) -> Run:
         except ValueError as error:
             intact = False
             _warn(f"{folder / ROWS}, line {number}, is damaged: {first_lines(error)}")
+    if manifest.sources is None:  # Releases that recorded no sources redacted no secrets either.
+        run.manifest = replace(manifest, request=scrubbed(manifest.request))
+        run.rows = redacted_rows(run.rows)
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         finished = json.loads((folder / FINISHED).read_bytes())
         if (lost := finished.get("rows", 0) - len(lines)) > 0 and intact:

@@ -1,0 +1,34 @@
+"""Whether the repository's commit holds the source files that ran."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from pt2bench.environment import git
+
+
+def any_untracked(imported: Collection[Path], named: Collection[Path]) -> bool:
+    """Return whether git lacks one of them. `named` are the files that the user asked to run.
+
+    An import from outside the repository is a library, which no commit is expected to hold.
+    """
+    top = git.root()
+    if top is None:
+        return False
+    if not all(file.is_relative_to(top) for file in named):
+        return True
+    # If git fails, nothing is listed, and so nothing is taken to be committed.
+    listing = git.ask("ls-files", "-z", "--recurse-submodules", cwd=top) or ""
+    tracked = {top / name for name in listing.split("\0")}
+    if not tracked.issuperset(named):
+        return True
+    untracked = [file for file in imported if file.is_relative_to(top) and file not in tracked]
+    return not all(_is_built(file, tracked) for file in untracked)
+
+
+def _is_built(file: Path, tracked: Collection[Path]) -> bool:
+    """A build leaves ignored files: extensions, and a package's modules such as `_version.py`."""
+    in_a_package = any(folder / "__init__.py" in tracked for folder in file.parents)
+    if file.suffix != ".so" and not in_a_package:
+        return False
+    # From its own folder, which may be a submodule's.
+    return git.ask("check-ignore", "--quiet", "--", file.name, cwd=file.parent) is not None
