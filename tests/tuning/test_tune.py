@@ -69,7 +69,7 @@ def test_what_plain_compile_shows_leads_to_a_plan_without_it(
         "_next",
         lambda self, strategy, made: None if made else propose(self, strategy, made),
     )
-    rows, _, _ = tune(tmp_path, factory, "--budget", "600", "--precision", "50")
+    rows, _, _ = tune(tmp_path, factory, "--budget", "600")
     assert list(rows) == ["eager", "whole", suggested]
     assert rows["whole"][count] > 0 == rows[suggested][count]
 

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from pt2bench.errors import InputError, unknown
 from pt2bench.jobs.run import as_it_ran, make_manifest, pool_for
+from pt2bench.jobs.sources import Sources
 from pt2bench.jobs.tune.contest import Contest
 from pt2bench.jobs.tune.goal import Goal
 from pt2bench.jobs.tune.rows import rows_of, samples_of
@@ -43,6 +44,7 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
         raise InputError("a nested region would bypass --checkpoint")
     if emit:
         _require_writable(emit, planned)
+    sources = Sources(request)
     writer, contest, interrupted = RunWriter(results, render_run), Contest(goal, clock), False
 
     def say(text: str) -> None:
@@ -67,7 +69,8 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
             for one in contest.candidates:
                 one.close()
             if len(contest.candidates) > 1:
-                _store(contest, writer)
+                sources.add(pool.sources)
+                _store(contest, writer, sources)
         run = writer.finish(clock.split())
     chosen = contest.choice()
     if chosen and emit:
@@ -76,10 +79,10 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
     return Tuned(run, chosen.source if chosen else None, meets_the_goal, interrupted)
 
 
-def _store(contest: Contest, writer: RunWriter) -> None:
+def _store(contest: Contest, writer: RunWriter, sources: Sources) -> None:
     rows = [row.without_paths() for row in rows_of(contest)]
     timed = ((one, row) for one, row in zip(contest.candidates, rows, strict=True) if one.has_time)
-    writer.amend(as_it_ran(writer.run.manifest, rows, writer.results))
+    writer.amend(as_it_ran(writer.run.manifest, rows, writer.results, sources))
     writer.append(rows, {row.name: samples_of(contest, one) for one, row in timed})
 
 
