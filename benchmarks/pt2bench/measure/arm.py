@@ -103,7 +103,6 @@ class Arm:
         """Have a new worker build, compile and check the step. Gives the time spent compiling."""
         seen = self.evidence
         reply = (self._parent and self._start_with_inherited_code()) or self._start()
-        self.pool.require_unedited(reply.get("sources", {}))
         if reply.get("threads", self.pool.threads) != self.pool.threads and not self.planned.ranks:
             seen.figures["threads"] = reply["threads"]
         compile_s = reply["compile_s"]

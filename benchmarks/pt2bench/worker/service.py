@@ -74,6 +74,11 @@ class Service:
             reply = {"failure": "error", "reason": located(error, self.user_file)}
             if crowded := this_device().crowded_out(error):  # It is not the variant's fault.
                 reply = {"failure": "unsupported", "reason": crowded}
+        if "job" in request:  # A reference and a failing variant import the user's code too.
+            try:
+                reply["sources"] = source_digests()
+            except InputError as error:
+                reply = {"failure": "input", "reason": str(error)}
         if self.log and action not in ("sample", "slice"):
             reply["counts"] = self.log.counts()
         return reply
@@ -173,7 +178,6 @@ class Service:
             "cache_hits": torch_private.cache_hits(),
             "figures": trial.figures | trial.limits(),
             "threads": torch.get_num_threads(),
-            "sources": source_digests(),
         }
 
     def profile(self, job: Message, answers: str, cache: str, folder: str) -> Message:
