@@ -116,7 +116,7 @@ def _worded(live: Verdict, stored: Verdict | None) -> Verdict:
 
 def _plan_of(names: Collection[str], request: Request) -> list[PlannedCase]:
     chosen = (
-        replace(case, variants=[v for v in case.variants if scrubbed(case.row_name(v)) in names])
+        replace(case, variants=[v for v in case.variants if case.row_name(v) in names])
         for case in paired_plan(request)
     )
     return [case for case in chosen if case.variants]

@@ -11,7 +11,7 @@ from pt2bench.jobs.duel import Duel, Enough, Terms
 from pt2bench.measure.intervals import estimate
 from pt2bench.measure.plan import PlannedCase
 from pt2bench.metrics import COLD, LATENCY
-from pt2bench.results.rows import Status, scrubbed
+from pt2bench.results.rows import Status
 from pt2bench.scenario import Variant
 from pt2bench.verdicts.compare import ROW, STATUS, Change, Verdict
 
@@ -83,7 +83,7 @@ def symptoms_in(
     symptoms = []
     for planned in plan:
         for variant in planned.variants:
-            own = [v for v in worse if v.row_name == scrubbed(planned.row_name(variant))]
+            own = [v for v in worse if v.row_name == planned.row_name(variant)]
             if any(v.metric == STATUS and v.head != Status.FALLBACK for v in own):
                 own = [v for v in own if v.metric == STATUS]  # A failed row's counts mean nothing.
             thresholds = {
