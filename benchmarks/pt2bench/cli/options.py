@@ -160,7 +160,9 @@ class Parser(argparse.ArgumentParser):
 
     def _add_scenario_flags(self, argv: Sequence[str]) -> None:
         valued = [flag for flag, known in self._option_string_actions.items() if known.nargs != 0]
-        valued += [flag for flag, shape in self.yielding.items() if "action" not in shape]
+        for flag, options in self.yielding.items():
+            if "action" not in options:
+                valued += [flag, f"--gate-{flag[2:]}"]
         named = [
             word
             for before, word in zip(["", *argv], argv, strict=False)
