@@ -31,6 +31,7 @@ def step(case):
     return lambda x: time.sleep(settings.SECONDS) or add(x)
 """
 FILE = "perf/scenario.py"
+PAIRED = ["--preset", "smoke", "--threads", "1"]
 USUAL = {"SECONDS": 0.005, "DYNAMIC": None, "ADDED": 1, "VERSION": 1}
 
 FAKE_GH = """#!/usr/bin/env python3
@@ -39,7 +40,10 @@ file = pathlib.Path(sys.argv[0] + ".json")
 issues = json.loads(file.read_text()) if file.exists() else []
 action = sys.argv[2]
 if action == "list":
-    print(json.dumps([issue for issue in issues if "closed" not in issue]))
+    found = [issue for issue in issues if "closed" not in issue]
+    print(json.dumps([one for one in found if "author" not in one or "@me" not in sys.argv]))
+elif action == "comment":
+    issues[int(sys.argv[3]) - 1].setdefault("comments", []).append(sys.stdin.read())
 elif action == "create":
     issues.append({"number": len(issues) + 1, "title": sys.argv[4], "body": sys.stdin.read()})
 elif action == "edit":
@@ -61,6 +65,26 @@ def commit(repo, **settings):
     return git(repo, "rev-parse", "HEAD")
 
 
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def new_repository(folder, files):
+    write(folder, files)
+    git(folder, "init", "--quiet", "--initial-branch", "main")
+    commit_all(folder)
+    return folder
+
+
+def add_submodule(repo, library, path):
+    submodule = ("-c", "protocol.file.allow=always", "submodule", "--quiet")
+    git(repo, *submodule, "add", library, path)
+    git(repo, *submodule, "update", "--init", "--recursive")
+    commit_all(repo)
+
+
 def make_repository(repo, **settings):
     for folder in ("perf", "shop"):
         (repo / folder).mkdir(parents=True)
@@ -72,7 +96,7 @@ def make_repository(repo, **settings):
 
 
 def stand_in_for_gh(folder, monkeypatch):
-    """Gives a function that lists the issues."""
+    """Gives a function that lists the issues. One with an `author` is somebody else's."""
     (folder / "gh").write_text(FAKE_GH)
     (folder / "gh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")

@@ -11,16 +11,15 @@ from pt2bench.cli.options import Parser
 from pt2bench.jobs.duel import Terms
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.scenario import Observed
-from pt2bench.verdicts import outcomes
 from pt2bench.verdicts.compare import Verdict, compare_rows
 from pt2bench.worker.across_sides import changed_answer
 from pt2bench.worker.reference import Recorder
-from repositories import FILE, commit, plant, regressions
-from support import ROOT, SMALL, bench, commit_all, git, make_row
+from repositories import FILE, PAIRED, commit, plant, regressions, write
+from support import ROOT, bench, commit_all, git, make_row
 
 
 def ab(repo, *arguments, **options):
-    done = bench("ab", FILE, *SMALL, "--format", "json", *arguments, cwd=repo, **options)
+    done = bench("ab", FILE, *PAIRED, "--format", "json", *arguments, cwd=repo, **options)
     return {verdict["metric"]: verdict for verdict in json.loads(done.stdout)}
 
 
@@ -74,20 +73,6 @@ def test_rounding_is_no_change_of_answer_but_shape_value_and_state_are(tmp_path)
         assert words in change if words else change is None
 
 
-def test_what_fails_a_gate_and_what_fails_a_strict_one():
-    def failing(base, head):
-        rows = ([make_row(**one)] if one is not None else [] for one in (base, head))
-        verdicts = compare_rows(*rows, None)
-        return [outcomes.fails(verdicts, strict) for strict in (False, True)]
-
-    assert failing({"compile_cold_s": 1}, {"compile_cold_s": 2}) == [False, False]
-    assert failing({}, {"recompiles": 1}) == [True, True]
-    assert failing({}, {"scenario_version": 2, "status": "wrong"}) == [True, True]
-    for base, head in [({}, {"scenario_version": 2}), ({}, {"latency_s": 1}), ({}, None)]:
-        assert failing(base, head) == [False, True]
-    assert failing({"status": "unsupported"}, {}) == [False, True]
-
-
 def test_the_verdict_leads_and_counts_rows():
     head = [make_row("a", recompiles=1, graphs=2), make_row("b")]
     verdicts = compare_rows([make_row("a"), make_row("b")], head, None)
@@ -107,8 +92,8 @@ def test_a_raised_version_and_a_removed_variant_pass_only_a_lenient_gate(repo):
     (repo / FILE).write_text(source)
     plant(repo, version=2)
     assert ab(repo, "--base", "HEAD")["row"]["reason"] == "vanished: not in head"
-    table = bench("ab", FILE, *SMALL, "--base", "HEAD", "--strict", cwd=repo, status=1).stdout
-    assert "2 not compared" in table and "version 1 → 2" in table
+    table = bench("ab", FILE, *PAIRED, "--base", "HEAD", "--strict", cwd=repo, status=1).stdout
+    assert "2 new or redefined" in table and "version 1 → 2" in table
 
 
 @pytest.mark.slow
@@ -140,14 +125,21 @@ def test_a_folder_against_an_interpreter_until_the_budget_ends(repo, tmp_path):
     assert "budget ended" in found["latency_s"]["reason"]
 
 
-@pytest.mark.slow
-def test_code_that_leaks_in_from_the_working_tree_is_refused(repo):
-    (repo / "lib").mkdir()
-    git(repo, "mv", "shop", "lib")
+def test_a_fresh_clone_is_refused_without_its_build_and_measured_with_it(repo):
+    (repo / "python").mkdir()
+    git(repo, "mv", "shop", "python")
+    git(repo, "mv", "python/shop/settings.py", "settings.in")
+    write(repo, {".gitignore": "settings.py\n", "python/shop/__init__.py": ""})
     commit_all(repo)
-    editable = {"PYTHONPATH": str(repo / "lib")}
-    done = bench("ab", FILE, "--base", "HEAD", *SMALL, cwd=repo, env=editable, status=2)
-    assert "'shop.settings' was imported from the working tree" in done.stderr
+    write(repo, {"settings.in": (repo / "settings.in").read_text() + "ADDED = 2\n"})
+    build = "cp settings.in python/shop/settings.py"
+    found = ab(repo, "--base", "HEAD", "--budget", "0.01", "--gate-build", build, status=1)
+    assert "got 3, expected 2" in found["answer"]["reason"]
+    assert git(repo, "status", "--porcelain", "--ignored") == "M settings.in"
+
+    shutil.copy(repo / "settings.in", repo / "python/shop/settings.py")
+    done = bench("ab", FILE, *PAIRED, "--base", "HEAD", cwd=repo, status=2)
+    assert "lacks python/shop/settings.py" in done.stderr and "--build" in done.stderr
 
 
 @pytest.mark.slow
@@ -155,5 +147,5 @@ def test_the_first_release_can_be_the_base():
     if not git(ROOT, "rev-list", "--ignore-missing", "-1", "31014d7"):
         pytest.skip("needs the repository's history")
     asked = ("jagged-layout", "--variant", "torch", "--base", "31014d7", "--budget", "0.01")
-    done = bench("ab", *asked, *SMALL, "--format", "json", cwd=ROOT)
+    done = bench("ab", *asked, *PAIRED, "--format", "json", cwd=ROOT, status=3)
     assert {v["metric"]: v["verdict"] for v in json.loads(done.stdout)}["answer"] == "unchanged"

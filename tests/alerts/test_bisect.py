@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pt2bench.environment.git import line_between
 from pt2bench.errors import InputError
 from pt2bench.jobs.bisect.search import Reading, Search
-from repositories import FILE, commit
-from support import SMALL, bench, bench_here, commit_all, git
+from repositories import FILE, PAIRED, commit, write
+from support import bench, bench_here, commit_all, git
 
 
 class Planted:
@@ -65,7 +65,7 @@ def test_the_line_follows_the_branch_that_holds_the_good_commit(repo, monkeypatc
 
 
 def bisect(repo, *arguments, status=0):
-    done = bench("bisect", FILE, *SMALL, "--format", "json", *arguments, cwd=repo, status=status)
+    done = bench("bisect", FILE, *PAIRED, "--format", "json", *arguments, cwd=repo, status=status)
     return json.loads(done.stdout)
 
 
@@ -111,3 +111,18 @@ def test_interpreters_are_bisected_in_their_order(repo, tmp_path):
         python.chmod(0o755)
     found = bisect(repo, *(f"--python={python}" for python in pythons))
     assert (found["commit"], found["python"]) == (None, str(pythons[2]))
+
+
+@pytest.mark.slow
+def test_each_candidate_is_built_and_one_that_does_not_build_is_skipped(repo):
+    settings = (repo / "shop/settings.py").read_text()
+    git(repo, "rm", "--quiet", "--cached", "shop/settings.py")
+    write(repo, {".gitignore": "settings.py\n", "shop/__init__.py": ""})
+    line = []
+    for added, build in [(1, "cp"), (1, "false"), (1, "cp"), (2, "cp")]:
+        write(repo, {"settings.in": f"{settings}ADDED = {added}\n"})
+        write(repo, {"build.sh": f"{build} settings.in shop/settings.py"})
+        commit_all(repo)
+        line.append(git(repo, "rev-parse", "HEAD"))
+    found = bisect(repo, "--good", line[0], "--build", "sh build.sh", "--budget", "0.01")
+    assert found["commit"] == line[3] and "--build command" in found["skipped"][line[1]]

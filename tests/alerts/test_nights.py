@@ -9,9 +9,10 @@ import pytest
 from pt2bench.environment import rebuild
 from pt2bench.jobs.nightly import Confirmation, judge
 from pt2bench.measure.plan import Request
+from pt2bench.report.night import night_markdown
 from pt2bench.results import baselines
-from repositories import FILE, commit, regressions
-from support import SMALL, bench, bench_here, make_row, store_run
+from repositories import FILE, commit, regressions, write
+from support import SMALL, bench, bench_here, commit_all, git, make_row, store_run
 
 OTHER_CPU = {"hardware_key": "other-cpu", "threads": 4}
 WRONG = {"status": "wrong", "latency_s": None, "reason": "off by 1"}
@@ -22,9 +23,9 @@ MISSING = {"status": "unsupported", "latency_s": None, "reason": "no fbgemm"}
 def night(tmp_path):
     days = iter(range(100))
 
-    def judged(*rows, **manifest):
+    def judged(*rows, how=None, **manifest):
         run = store_run(tmp_path, rows, next(days), **manifest)
-        return judge(run, Request(), Confirmation(budget=1))
+        return judge(run, Request(), Confirmation(budget=1, **how or {}))
 
     return judged
 
@@ -116,6 +117,54 @@ def test_drift_adds_up_and_what_cannot_be_rebuilt_is_unconfirmed(night):
     assert "unconfirmed: the baseline's commit" in nights[2].verdicts[-1].reason
 
 
+def exit_statuses(night):
+    return [night.exit_status(strict) for strict in (False, True)]
+
+
+def test_an_unsettled_night_has_its_own_status_and_a_redefined_row_passes(night):
+    assert exit_statuses(night(make_row())) == [0, 0]
+    assert exit_statuses(night(make_row(latency_s=0.067))) == [3, 1]
+    assert exit_statuses(night(make_row(), make_row("new"))) == [0, 0]
+    raised = night(make_row(scenario_version=2), make_row("new"))
+    assert raised.outcome == "redefined" and exit_statuses(raised) == [0, 1]
+
+
+def test_a_first_night_with_edits_sets_no_baseline(night):
+    for first in (night(make_row(), dirty=True), night(make_row(), dirty=True)):
+        assert exit_statuses(first) == [3, 1] and "Commit the file" in night_markdown(
+            first.to_dict()
+        )
+    assert [night(make_row()).outcome for _ in range(2)] == ["baseline-set", "clean"]
+
+
+def test_nights_on_a_stored_baseline_with_edits_are_unsettled_until_one_is_accepted(
+    night, tmp_path
+):
+    edited = store_run(tmp_path, [make_row()], day=-1, dirty=True)
+    baselines.accept(edited, baselines.FIRST_NIGHT, [make_row().name], automatic=True)
+    assert night(make_row(recompiles=1)).outcome == "regression"
+    last = night(make_row())
+    assert last.outcome == "unconfirmed" and "bench accept" in last.doubt
+    accept(last)
+    assert night(make_row()).outcome == "clean"
+
+
+def test_a_row_that_could_not_be_paired_is_unsettled(night):
+    checked = make_row("checked", status="checked", latency_s=None)
+    night(checked, make_row())
+    unpaired = night(checked, make_row(), how={"every_row": True})
+    doubts = {(v.variant, v.metric) for v in unpaired.verdicts if v.verdict == "inconclusive"}
+    assert doubts == {("checked", "answer"), ("eager", "latency_s")}
+
+
+def test_the_threshold_and_compile_time_choose_the_suspects(night):
+    night(make_row(compile_cold_s=1))
+    slower = make_row(latency_s=0.0103, compile_cold_s=2)
+    assert night(slower).outcome == "clean"
+    assert night(slower, how={"threshold": 0.02}).outcome == "unconfirmed"
+    assert night(slower, how={"compile_time": True}).outcome == "unconfirmed"
+
+
 def test_new_rows_are_watched_and_rows_are_accepted_one_by_one(night):
     night(make_row("a"))
     night(make_row("a"), make_row("b"))
@@ -161,3 +210,23 @@ def test_a_run_of_nights(repo):
     assert metric == "latency_s" and "confirmed" in found["reason"]
     bench("report", cwd=repo)
     assert (repo / "report.html").read_text().count("<title>Alert in") == 2
+
+
+@pytest.mark.slow
+def test_a_night_builds_what_it_stores_and_what_it_pairs(repo):
+    def live(status):
+        build = ("--build", "cp settings.in shop/settings.py", "--bisect-budget", "0")
+        asked = (FILE, *SMALL, *build, "--budget", "0.01", "--format", "json")
+        return json.loads(bench("nightly", *asked, cwd=repo, status=status).stdout)
+
+    git(repo, "mv", "shop/settings.py", "settings.in")
+    write(repo, {".gitignore": "settings.py\nresults\n"})
+    commit_all(repo)
+    write(repo, {"shop/__init__.py": ""})
+    assert "untracked file" in live(status=3)["doubt"]
+    commit_all(repo)
+    assert live(status=0)["outcome"] == "baseline-set"
+    write(repo, {"settings.in": (repo / "settings.in").read_text() + "ADDED = 2\n"})
+    commit_all(repo)
+    assert list(regressions(live(status=1)["verdicts"])) == ["answer"]
+    assert not (repo / "shop/settings.py").exists()

@@ -24,7 +24,7 @@ def usage() -> str:
             "",
             *lines,
             "",
-            "Exit status: 0 fine, 1 a finding, 2 bad usage or input.",
+            "Exit status: 0 fine, 1 a finding, 2 bad usage or input, 3 left unsettled.",
         ]
     )
 

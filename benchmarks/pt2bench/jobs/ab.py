@@ -2,17 +2,19 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pt2bench.environment.devices import DEVICES
-from pt2bench.jobs.duel import Duel, Terms
+from pt2bench.errors import InputError
+from pt2bench.jobs.coverage import Coverage, coverage_of, not_listed
+from pt2bench.jobs.duel import Duel, Enough, Terms
 from pt2bench.jobs.run import set_up
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.held_arm import arm_for
 from pt2bench.measure.plan import PlannedCase, Request, make_plan, skipped_if_too_big, too_big
 from pt2bench.measure.references import References
-from pt2bench.processes.sides import Side, SideSpec, open_side
+from pt2bench.processes.sides import Side, SideSpec, open_side, require_own_code
 from pt2bench.scenario import Variant
 from pt2bench.verdicts.compare import Verdict
 
@@ -44,7 +46,8 @@ def open_contender(
     spec: SideSpec, request: Request, plan: Sequence[PlannedCase]
 ) -> Iterator[Contender]:
     with open_side(spec, request.device, request.thread_count) as side:
-        contender = Contender(side, plan)
+        with side.provenance.explaining_errors() if side.provenance else contextlib.nullcontext():
+            contender = Contender(side, plan)
         try:
             yield contender
         finally:
@@ -68,10 +71,26 @@ class Comparison:
 
 
 def run_ab(
-    base: SideSpec, head: SideSpec, request: Request, plan: Sequence[PlannedCase], terms: Terms
+    base: SideSpec,
+    head: SideSpec,
+    request: Request,
+    plan: Sequence[PlannedCase],
+    terms: Terms,
+    list_rows: bool = False,
 ) -> Comparison:
+    """With `list_rows`, the rows that only one side has are reported too."""
     with open_contender(base, request, plan) as old, open_contender(head, request, plan) as new:
-        verdicts = compare_sides(old, new, plan, terms, every_variant=not request.variants)
+        coverage: dict[str, Coverage] = {}
+        left_out = []
+        one_of_each = {planned.source: planned for planned in plan} if list_rows else {}
+        for source, planned in one_of_each.items():
+            try:
+                coverage[source] = coverage_of(planned, request, old.side, new.side)
+                left_out += coverage[source].rows_left_out(request)
+            except InputError as error:
+                left_out.append(not_listed(planned, error))
+            require_own_code(old.side, new.side)
+        verdicts = compare_sides(old, new, plan, terms, coverage) + left_out
         return Comparison(verdicts, [one.side.pool.facts["versions"] for one in (old, new)])
 
 
@@ -80,21 +99,35 @@ def compare_sides(
     head: Contender,
     plan: Sequence[PlannedCase],
     terms: Terms,
-    every_variant: bool = False,
+    coverage: Mapping[str, Coverage],
 ) -> list[Verdict]:
-    """With `every_variant`, one that only the base has is reported."""
+    """`coverage` is by the scenario's source, and may lack some."""
     terms = replace(terms, rows=max(terms.rows, sum(len(planned.variants) for planned in plan)))
     verdicts = []
     for planned in plan:
-        of_base: set[str] = set()
         for variant in planned.variants:
             print(f"comparing {planned.row_name(variant)}", file=sys.stderr, flush=True)
             duel = Duel(base.arm(planned, variant), head.arm(planned, variant), terms)
-            verdicts += duel.run()
-            of_base.update(duel.arms[0].evidence.variants)
-        for name in sorted(of_base - planned.scenario.variants.keys()) if every_variant else ():
-            gone = replace(duel.rows[0], variant=name)
-            verdicts.append(Verdict.not_compared(gone, "vanished: not in head"))
+            found = run_on_own_code(duel, base, head)
+            before, after = duel.rows
+            if planned.source in coverage and not before.ran:
+                reason = coverage[planned.source].why_new(planned, variant.name)
+                if reason:
+                    found = [Verdict.redefined(after, reason, new=True)]
+            verdicts += found
         base.forget()
         head.forget()
+    return verdicts
+
+
+def run_on_own_code(
+    duel: Duel, base: Contender, head: Contender, enough: dict[str, Enough] | None = None
+) -> list[Verdict]:
+    """Run a row, and give its verdicts only if each side ran its own code."""
+    try:
+        verdicts = duel.run(enough)
+    except InputError:
+        require_own_code(base.side, head.side)  # It names the cause of a failed import.
+        raise
+    require_own_code(base.side, head.side)
     return verdicts

@@ -13,7 +13,7 @@ from pt2bench.measure.loop import Race
 from pt2bench.measure.plan import BUDGET_SECONDS
 from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.handles import Failure
-from pt2bench.results.rows import Row, Status, different_work, scrubbed
+from pt2bench.results.rows import Row, different_work, scrubbed
 from pt2bench.verdicts import compare, sequential
 from pt2bench.verdicts.compare import ANSWER, Change, Verdict
 from pt2bench.verdicts.sittings import Move, Sittings
@@ -52,19 +52,15 @@ class Duel:
         self._race(self.arms, LATENCY.key, enough.get(LATENCY.key))
         base, head = self.rows
         if reason := different_work(base, head):
-            return [Verdict.redefined(head, reason)]
-        status, *verdicts = compare.exact_verdicts(base, head)
-        if base.status == head.status and (head.is_finding or head.status == Status.UNSUPPORTED):
-            reason = f"on both sides: {head.reason}"
-            status = replace(status, verdict=Change.INCONCLUSIVE, reason=reason)
-        elif status.verdict == Change.IMPROVEMENT:
-            status = replace(status, reason=f"on the base: {base.reason}")
+            raised = head.scenario_version > base.scenario_version
+            return [Verdict.redefined(head, reason, new=raised)]
+        verdicts = compare.live_verdicts(base, head)
         if base.ran and head.ran:
             verdicts.append(self._answer(head))
         if self.terms.compile_time and base.compile_cold_s and head.compile_cold_s:
             cold = [ColdArm(arm.planned, arm.variant, arm.references) for arm in self.arms]
             self._race(cold, COLD.key, enough.get(COLD.key))
-        return [status, *verdicts, *map(self._paired, compare.noisy_verdicts(base, head))]
+        return [*verdicts, *map(self._paired, compare.noisy_verdicts(base, head))]
 
     def _race(self, arms: Sequence[Arm], metric: str, enough: Enough | None) -> None:
         terms, deadline, last = self.terms, time.monotonic() + self.terms.budget, time.monotonic()

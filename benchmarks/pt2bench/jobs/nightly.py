@@ -14,15 +14,18 @@ from pt2bench.errors import InputError
 from pt2bench.jobs.ab import paired_plan, run_ab
 from pt2bench.jobs.bisect.session import bisect_commits
 from pt2bench.jobs.duel import Terms
+from pt2bench.jobs.run import run_session
 from pt2bench.measure.plan import SKIPPED, PlannedCase, Request
-from pt2bench.metrics import LATENCY
+from pt2bench.metrics import COLD, LATENCY
+from pt2bench.processes.provenance import Provenance
 from pt2bench.processes.sides import SideSpec
+from pt2bench.processes.trees import Tree, imported_by_children
 from pt2bench.results import baselines
 from pt2bench.results.rows import Row, different_work, scrubbed
 from pt2bench.results.store import NIGHTLY, Run, write_whole
 from pt2bench.verdicts import compare, sequential
-from pt2bench.verdicts.compare import ANSWER, STATUS, Change, Verdict
-from pt2bench.verdicts.night import Night
+from pt2bench.verdicts.compare import ANSWER, ROW, STATUS, Change, Verdict
+from pt2bench.verdicts.night import UNCONFIRMED, Night
 
 BISECT_SECONDS = 900.0
 
@@ -37,9 +40,27 @@ class Confirmation:
     threshold: float = sequential.THRESHOLD
     compile_time: bool = False
     bisect_seconds: float = BISECT_SECONDS
+    build: str | None = None
+    tree: Tree | None = None
+    """Tonight's code, which is a built copy if there is a `build`."""
 
     def terms(self, rows: int) -> Terms:
         return Terms(self.budget, self.threshold, self.compile_time, rows)
+
+
+def measure(request: Request, results: Path, tree: Tree | None) -> Run:
+    """Store a run of the same code that the head of each pair will have."""
+    if tree is None:
+        return run_session(request, results, skipping=True)
+    with tempfile.TemporaryDirectory(prefix="pt2bench-imports-") as folder:
+        provenance = Provenance(tree, Path(folder) / "imports.jsonl")
+        with provenance.explaining_errors(), imported_by_children(tree, provenance.log):
+            run = run_session(request, results, skipping=True)
+        provenance.require_own_code()
+        # The run itself took the files of a built copy for a library's.
+        if tree.is_copy and provenance.imported_untracked_source():
+            run.manifest = replace(run.manifest, dirty=True)
+    return run
 
 
 def judge(run: Run, request: Request, how: Confirmation, job: str | None = None) -> Night:
@@ -51,14 +72,34 @@ def judge(run: Run, request: Request, how: Confirmation, job: str | None = None)
     if baseline.rows:
         new = [row for row in run.rows if row.name not in baseline.rows]
         night.verdicts += compare.compare_rows([], new, None)
-    _store(night)  # Before the bisection, which a job's time limit may cut short.
     adopted = [row.name for row in run.rows if baseline.would_adopt(row)]
-    if adopted and night.has_a_figure and not baseline.lost:
+    night.doubt = _doubt(night, adopting=bool(adopted))
+    _store(night)  # Before the bisection, which a job's time limit may cut short.
+    if adopted and night.has_a_figure and not baseline.lost and not run.manifest.dirty:
         reason = baselines.FIRST_SEEN if baseline.rows else baselines.FIRST_NIGHT
         baselines.accept(run, reason, adopted, automatic=True)
     night.culprits += _culprits(night, request, how)
     _store(night)
     return night
+
+
+def _doubt(night: Night, adopting: bool) -> str | None:
+    """Say why this night or its baseline is one that no night can be paired with."""
+    manifest = night.run.manifest
+    if not manifest.commit:
+        return "No night can be paired outside a git repository. Commit the code to one."
+    if adopting and manifest.dirty:
+        return (
+            "This night ran an edited or untracked file, so it became no row's baseline: no later "
+            "night could be paired with it. Commit the file to this repository."
+        )
+    for held in night.baseline.runs:
+        if held.manifest.dirty or not held.manifest.commit:
+            return (
+                f"The baseline, run {held.id}, ran uncommitted code, so no night can be paired "
+                "with it. Commit every file that is measured, run a night, and `bench accept` it."
+            )
+    return None
 
 
 def _store(night: Night) -> None:
@@ -77,7 +118,7 @@ def _against(
     for name, row in after.items():
         if (name, STATUS) in verdicts and not (row.reason or "").startswith(SKIPPED):
             verdicts[name, STATUS] = compare.status_verdict(before[name], row)
-    doubted = {v.row_name for v in stored if v.metric == LATENCY.key and v.verdict != "unchanged"}
+    doubted = {verdict.row_name for verdict in stored if _needs_pairs(verdict, how)}
     names = {
         name
         for name, row in after.items()
@@ -90,6 +131,7 @@ def _against(
         paired, obstacle = [], scrubbed(str(error))
     else:
         obstacle = "it could not be timed on both sides"
+    causes = {v.row_name: v.reason for v in paired if v.metric in (ROW, STATUS) and v.reason}
     for verdict in paired:
         known = verdicts.get(key := (verdict.row_name, verdict.metric))
         if verdict.pairs or verdict.metric == ANSWER:
@@ -99,16 +141,29 @@ def _against(
         elif verdict.metric == STATUS and verdict.verdict == Change.REGRESSION:
             verdicts[key] = verdict
     for name in names:
-        if (time_of := verdicts.get(key := (name, LATENCY.key))) and not time_of.pairs:
-            undecided = replace(time_of, verdict=Change.INCONCLUSIVE, reason=obstacle)
-            verdicts[key] = _worded(undecided, time_of)
+        cause = causes.get(name, obstacle)
+        time_of = verdicts.get((name, LATENCY.key))
+        if time_of and not time_of.pairs:
+            undecided = replace(time_of, verdict=Change.INCONCLUSIVE, reason=cause)
+            verdicts[name, LATENCY.key] = _worded(undecided, time_of)
+        elif (name, ANSWER) not in verdicts:  # A row that is only checked has no time to doubt.
+            undecided = Verdict.on(after[name], ANSWER, Change.INCONCLUSIVE, reason=cause)
+            verdicts[name, ANSWER] = _worded(undecided, None)
     return list(verdicts.values())
+
+
+def _needs_pairs(stored: Verdict, how: Confirmation) -> bool:
+    """Return whether two stored times differ, by the usual slack or by a lower threshold."""
+    if stored.metric != LATENCY.key and not (how.compile_time and stored.metric == COLD.key):
+        return False
+    threshold = how.terms(rows=1).threshold_for(stored.metric)
+    return stored.verdict != Change.UNCHANGED or (stored.ratio or 0) > 1 + threshold
 
 
 def _worded(live: Verdict, stored: Verdict | None) -> Verdict:
     if live.verdict == Change.INCONCLUSIVE:
         suspect = bool(stored and stored.suspect)
-        return replace(live, reason=f"unconfirmed: {live.reason}", suspect=suspect)
+        return replace(live, reason=f"{UNCONFIRMED}{live.reason}", suspect=suspect)
     if live.pairs and live.verdict != Change.UNCHANGED:
         return replace(live, reason="confirmed by a paired run")
     return live
@@ -129,21 +184,24 @@ def _paired_verdicts(
     if baseline.manifest.dirty:
         raise InputError("the baseline was measured with uncommitted changes")
     if not (commit and git.commit_of(commit)):
-        raise InputError("the baseline's commit is not in this repository")
+        raise InputError(
+            "the baseline's commit is not in this repository; fetch it, or `bench accept` a night"
+        )
     with tempfile.TemporaryDirectory(prefix="pt2bench-stack-") as folder:
         if rebuild.same_stack(versions, run.manifest.versions):
             python = sys.executable
         elif how.python:
-            python = how.python
+            python = SideSpec.of_interpreter(how.python).python
         elif how.rebuild_stack:
             python = rebuild.rebuild(versions, request.device, Path(folder))
         else:
             raise InputError(
                 "the baseline had other libraries; see --baseline-python and --rebuild-stack"
             )
-        base = SideSpec(commit=commit, python=python, borrows_untracked=False)
+        base = SideSpec(commit=commit, python=python, borrows_untracked=False, build=how.build)
+        head = SideSpec(build=how.build, tree=how.tree)
         terms = how.terms(rows=len(run.rows))
-        comparison = run_ab(base, SideSpec(), request, _plan_of(names, request), terms)
+        comparison = run_ab(base, head, request, _plan_of(names, request), terms)
     if not rebuild.same_stack(versions, comparison.versions[0]):
         raise InputError("the interpreter for the baseline does not have the baseline's libraries")
     return comparison.verdicts
@@ -164,7 +222,8 @@ def _culprits(night: Night, request: Request, how: Confirmation) -> Iterator[dic
             continue
         try:
             plan = _plan_of([name], request)
-            found = vars(bisect_commits(good, bad, request, plan, how.terms(rows=1), left))
+            terms = how.terms(rows=1)
+            found = vars(bisect_commits(good, bad, request, plan, terms, left, build=how.build))
         except InputError as error:
             found = {"commit": None, "reason": str(error)}
         yield found | {"row": name, "reason": scrubbed(found["reason"])}

@@ -15,10 +15,13 @@ from typing import Any
 from pt2bench.cases import parameters
 from pt2bench.environment import git
 from pt2bench.errors import InputError
+from pt2bench.processes.import_hook import HARNESS
 from pt2bench.processes.pool import WorkerPool
+from pt2bench.processes.provenance import Provenance
+from pt2bench.processes.trees import Tree, hook_environment, inherited_import_path, open_tree
 from pt2bench.scenario import OTHER_TREE_VARIABLE, Scenario
+from pt2bench.worker.sources import LOG_VARIABLE
 
-PACKAGES = ("pt2bench", "pt2bench_kernels")
 SOURCE_ROOTS = ("benchmarks", "kernels", "src", ".")
 
 
@@ -31,6 +34,16 @@ class SideSpec:
     python: str = sys.executable
     borrows_untracked: bool = True
     """A scenario or model file that the commit lacks is taken from the working tree."""
+    build: str | None = None
+    """A shell command, which is run on a copy of the side's code."""
+    only_the_stack_differs: bool = False
+    """The other side has the same files, so what each interpreter has installed is the point."""
+    tree: Tree | None = None
+    """Its code, if that has been copied and built already."""
+
+    @property
+    def is_working_tree(self) -> bool:
+        return not (self.commit or self.folder)
 
     @classmethod
     def parse(cls, text: str) -> "SideSpec":
@@ -49,7 +62,8 @@ class SideSpec:
 
     @classmethod
     def of_interpreter(cls, text: str) -> "SideSpec":
-        if (spec := cls.parse(text)).commit or spec.folder:
+        spec = cls.parse(text)
+        if not spec.is_working_tree:
             raise InputError(f"'{text}' is not an interpreter or a virtual environment")
         return spec
 
@@ -57,78 +71,93 @@ class SideSpec:
 @dataclass(frozen=True)
 class Side:
     spec: SideSpec
+    tree: Tree
     pool: WorkerPool
-    origin: Path
-    """The root of the working tree."""
-    root: Path
-    """What stands for it on this side."""
+    environment: dict[str, str]
+    """The variables that make a process one of this side's."""
+    provenance: Provenance | None
+    """None when both sides have the same files."""
 
     def case(self, scenario: Scenario[Any], case: Any) -> Any:
         """The case with its code taken from this side, and its data from where the user said."""
         for name, parameter in parameters(scenario).items():
-            if parameter.file and (value := getattr(case, name)):
-                file, colon, factory = value.rpartition(":")
-                if Path(value).exists():
-                    value = str(Path(value).resolve())
-                elif file.endswith(".py"):
-                    value = self._own_copy(file) + colon + factory
-                case = dataclasses.replace(case, **{name: value})
+            if parameter.file and getattr(case, name):
+                case = dataclasses.replace(case, **{name: self.file(getattr(case, name))})
         return case
+
+    def file(self, value: str) -> str:
+        """Return what a flag that names data, or code as FILE.py:NAME, means on this side."""
+        file, colon, factory = value.rpartition(":")
+        if Path(value).exists():
+            return str(Path(value).resolve())
+        if file.endswith(".py"):
+            return self._own_copy(file) + colon + factory
+        return value
 
     def source(self, source: str) -> str:
         return self._own_copy(source) if source.endswith(".py") else source
 
     def _own_copy(self, file: str) -> str:
-        path = Path(file).resolve()
-        if not path.is_relative_to(self.origin):
+        path, tree = Path(file).resolve(), self.tree
+        if not path.is_relative_to(tree.origin):
             return str(path)
-        own = self.root / path.relative_to(self.origin)
+        own = tree.root / path.relative_to(tree.origin)
         if not own.exists():
-            if not (self.spec.commit and self.spec.borrows_untracked):
-                raise InputError(f"{file} is not in {self.spec.commit or self.root}")
-            print(f"{file} is not in {self.spec.commit[:8]}; using today's", file=sys.stderr)
+            if self.spec.folder:
+                raise InputError(f"{file} is not in {tree.label}")
+            if not self.spec.borrows_untracked:
+                raise InputError(
+                    f"{file} is not in {tree.label}. Mend: commit it, run a night, and "
+                    "`bench accept` that as the baseline"
+                )
+            if self.spec.commit:
+                print(f"{file} is not in {tree.label}; using today's", file=sys.stderr)
             own.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, own)
         return str(own)
 
 
+def require_own_code(base: Side, head: Side) -> None:
+    """Refuse two sides if either has so far run anything but what its own files say."""
+    for side, other in ((base, head), (head, base)):
+        if side.provenance:
+            side.provenance.require_own_code()
+            side.provenance.require_nothing_ignored(other.tree)
+
+
 @contextlib.contextmanager
 def open_side(spec: SideSpec, device: str, threads: int) -> Iterator[Side]:
-    here = Path.cwd().resolve()
-    origin = git.root() or here
-    with tempfile.TemporaryDirectory(prefix="pt2bench-side-") as private:
-        root = spec.folder or origin
-        if spec.commit:
-            root = Path(private).resolve() / "tree"
-            git.copy_commit(spec.commit, root)
-        # A folder stands for the repository's root if it has the way to here, and else for here.
-        cwd = root / here.relative_to(origin)
-        if spec.commit:
-            cwd.mkdir(parents=True, exist_ok=True)
-        elif root == here or not cwd.is_dir():
-            origin, cwd = here, root
-        environment = {
-            "PYTHONPATH": os.pathsep.join(_import_path(root, Path(private))),
-            "PYTHONHASHSEED": "0",
-            OTHER_TREE_VARIABLE: ""
-            if root == origin
-            else os.pathsep.join([str(origin), str(root)]),
-        }
-        with WorkerPool(
-            device, threads, python=spec.python, cwd=cwd, environment=environment
-        ) as pool:
-            yield Side(spec, pool, origin, root)
+    with contextlib.ExitStack() as stack:
+        private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pt2bench-side-")))
+        opening = open_tree(spec.commit, spec.folder, spec.python, spec.build)
+        tree = spec.tree or stack.enter_context(opening)
+        search = _import_path(tree.root, private)
+        environment = {"PYTHONPATH": os.pathsep.join(search), "PYTHONHASHSEED": "0"}
+        environment[OTHER_TREE_VARIABLE] = ""
+        if tree.root != tree.origin:
+            environment[OTHER_TREE_VARIABLE] = f"{tree.origin}{os.pathsep}{tree.root}"
+        provenance = None
+        if tree.is_copy or not spec.only_the_stack_differs:
+            if tree.lack:
+                raise InputError(f"{tree.label} {tree.lack}")
+            log = private / "imports.jsonl"
+            environment |= hook_environment(tree, log, search)
+            environment[LOG_VARIABLE] = str(log)
+            provenance = Provenance(tree, log)
+        pool = WorkerPool(
+            device, threads, python=spec.python, cwd=tree.cwd, environment=environment
+        )
+        yield Side(spec, tree, stack.enter_context(pool), environment, provenance)
 
 
 def _import_path(root: Path, private: Path) -> list[str]:
     """The side's own source first; then this pt2bench, for a side that has none."""
     ours = private / "packages"
     ours.mkdir()
-    for package in PACKAGES:
+    for package in HARNESS:
         found = importlib.util.find_spec(package)
         assert found and found.origin
         (ours / package).symlink_to(Path(found.origin).parent)
     has_pt2bench = (root / "benchmarks" / "pt2bench").is_dir()
     roots = [root / name for name in SOURCE_ROOTS[0 if has_pt2bench else 2 :]]
-    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return [*map(str, filter(Path.is_dir, roots)), str(ours), *filter(None, inherited)]
+    return [*map(str, filter(Path.is_dir, roots)), str(ours), *inherited_import_path()]

@@ -16,7 +16,11 @@ SENTENCES = {
     Outcome.VANISHED: f"Some rows of the baseline were not measured. {ACCEPT}",
     Outcome.NO_FIGURE: f"No row gave a figure, so nothing was tested. {ACCEPT}",
     Outcome.BASELINE_SET: "First night: this run set the baseline.",
-    Outcome.UNCONFIRMED: "No confirmed regression, but some rows are unconfirmed.",
+    Outcome.UNCONFIRMED: (
+        "Unsettled: a regression was neither confirmed nor ruled out. If the baseline can no "
+        "longer be run, set another from a night of committed code with `bench accept`."
+    ),
+    Outcome.REDEFINED: "No regression, but rows whose version was raised were not compared.",
     Outcome.CLEAN: "No regression.",
 }
 
@@ -38,6 +42,7 @@ def night_markdown(night: Mapping[str, Any]) -> str:
         f"## pt2bench nightly, run {markdown_text(night['run'])}",
         SENTENCES[night["outcome"]],
         markdown_text(night.get("lost") or ""),
+        markdown_text(night.get("doubt") or ""),
         _list("Bisection", culprits),
         markdown_text(setting(night)),
         markdown_text(baselines) if night["baselines"] else "",

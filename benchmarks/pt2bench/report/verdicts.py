@@ -9,14 +9,15 @@ from pt2bench.report.formats import format_records, markdown_table, markdown_tex
 from pt2bench.report.table import fitted, wrapped
 from pt2bench.units import MISSING, human_figure
 from pt2bench.verdicts.compare import VERDICT_KEYS, Change, Verdict
-from pt2bench.verdicts.outcomes import RowOutcome, by_row
+from pt2bench.verdicts.outcomes import RowOutcome, by_row, nothing_was_compared
 
 HEADERS = ("scenario", "case", "variant", "metric", "verdict", "base", "head", "ratio")
 HEADLINES = {
     RowOutcome.REGRESSED: "Regression",
     RowOutcome.FAILING: "Failing",
-    RowOutcome.NOT_COMPARED: "No regression was found, but not every row was compared",
-    RowOutcome.INCONCLUSIVE: "No regression was found, but not every row was settled",
+    RowOutcome.NOT_COMPARED: "Unsettled: not every row was compared",
+    RowOutcome.INCONCLUSIVE: "Unsettled: not every row was settled",
+    RowOutcome.NEW: "No regression was found, but a new or redefined row is not compared",
 }
 
 
@@ -28,7 +29,8 @@ def row_counts(verdicts: Sequence[Verdict]) -> str:
 
 def headline(verdicts: Sequence[Verdict]) -> str:
     found = by_row(verdicts).values()
-    words = next((HEADLINES[name] for name in HEADLINES if name in found), "No regression")
+    usual = "Unsettled: nothing was compared" if nothing_was_compared(verdicts) else "No regression"
+    words = next((HEADLINES[name] for name in HEADLINES if name in found), usual)
     return f"{words}. {row_counts(verdicts)}"
 
 

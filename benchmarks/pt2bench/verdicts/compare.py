@@ -12,6 +12,7 @@ from pt2bench.results.store import Run
 STATUS_RANK = {status: min(rank, 4) for rank, status in enumerate(Status)}  # Failures are equal.
 # What a verdict can be about, besides a figure.
 ROW, STATUS, ANSWER = "row", "status", "answer"
+NEW, VANISHED = "new", "vanished: not in head"
 
 
 class Change(enum.StrEnum):
@@ -43,6 +44,8 @@ class Verdict:
     ratio_high: float | None = None
     pairs: int | None = None
     unit: str = ""
+    new: bool = False
+    """The row is new or its version was raised, so it is not meant to be compared."""
 
     @property
     def row_name(self) -> str:
@@ -57,10 +60,12 @@ class Verdict:
         return cls.on(row, ROW, Change.INCONCLUSIVE, reason=reason, **rest)
 
     @classmethod
-    def redefined(cls, row: Row, reason: str) -> "Verdict":
-        """A raised version is no excuse for failing."""
+    def redefined(cls, row: Row, reason: str, new: bool) -> "Verdict":
+        """Being new, or of a raised version, is no excuse for failing or for not running."""
+        if row.status == Status.UNSUPPORTED:
+            return cls.not_compared(row, f"{reason}; {row.reason}")
         if not row.is_finding:
-            return cls.not_compared(row, reason)
+            return cls.not_compared(row, reason, new=new)
         return cls.not_compared(row, f"{reason}; {row.reason}", head=row.status)
 
 
@@ -81,9 +86,10 @@ def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | Non
     verdicts = []
     for row in head:
         if (old := before.pop(row.name, None)) is None:
-            verdicts.append(Verdict.not_compared(row, "new", head=row.status))
+            verdicts.append(Verdict.not_compared(row, NEW, head=row.status, new=True))
         elif reason := different_work(old, row):
-            verdicts.append(Verdict.redefined(row, reason))
+            raised = row.scenario_version > old.scenario_version
+            verdicts.append(Verdict.redefined(row, reason, new=raised))
         else:
             for verdict in (*exact_verdicts(old, row), *noisy_verdicts(old, row)):
                 if conditions and _depends_on_the_machine(verdict, row):
@@ -91,10 +97,8 @@ def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | Non
                     verdicts.append(replace(unknown, verdict=Change.INCONCLUSIVE))
                 else:
                     verdicts.append(verdict)
-    gone = before.values()
-    return verdicts + [
-        Verdict.not_compared(r, "vanished: not in head", base=r.status) for r in gone
-    ]
+    gone = [Verdict.not_compared(row, VANISHED, base=row.status) for row in before.values()]
+    return verdicts + gone
 
 
 def _depends_on_the_machine(verdict: Verdict, row: Row) -> bool:
@@ -126,6 +130,22 @@ def status_verdict(base: Row, head: Row) -> Verdict:
         change = Change.REGRESSION if new_finding else Change.INCONCLUSIVE
     reason = None if change == Change.UNCHANGED else head.reason
     return Verdict.on(head, STATUS, change, base=base.status, head=head.status, reason=reason)
+
+
+def live_verdicts(base: Row, head: Row) -> list[Verdict]:
+    """Judge the status and the exact figures of a row that has just run on both sides."""
+    status, *figures = exact_verdicts(base, head)
+    if base.status == head.status and (head.is_finding or head.status == Status.UNSUPPORTED):
+        reason = f"on both sides: {head.reason}"
+        return [replace(status, verdict=Change.INCONCLUSIVE, reason=reason)]
+    if status.verdict != Change.IMPROVEMENT:
+        return [status, *figures]
+    # A base that gave a wrong answer has shown its fault. One that gave none may only have lacked
+    # something here, and says nothing of how the head compares.
+    if base.ran or (base.status == Status.WRONG and head.ran):
+        return [replace(status, reason=f"on the base: {base.reason}"), *figures]
+    reason = f"the base gave nothing to compare with: {base.reason}"
+    return [replace(status, verdict=Change.INCONCLUSIVE, reason=reason)]
 
 
 def _figure(metric: Metric, base: Row, head: Row) -> Verdict | None:

@@ -15,6 +15,7 @@ class RowOutcome(enum.StrEnum):
     FAILING = "failing"
     NOT_COMPARED = "not compared"
     INCONCLUSIVE = "inconclusive"
+    NEW = "new or redefined"
     IMPROVED = "improved"
     UNCHANGED = "unchanged"
 
@@ -27,30 +28,49 @@ BY_CHANGE = {
 IN_DOUBT = {RowOutcome.NOT_COMPARED, RowOutcome.INCONCLUSIVE}
 
 
+class ExitStatus(enum.IntEnum):
+    FINE = 0
+    FINDING = 1
+    UNSETTLED = 3
+
+
 def by_row(verdicts: Sequence[Verdict]) -> dict[str, RowOutcome]:
     outcomes: dict[str, RowOutcome] = {}
     for verdict in verdicts:
         so_far = outcomes.get(verdict.row_name, RowOutcome.UNCHANGED)
-        outcomes[verdict.row_name] = min(so_far, _outcome(verdict), key=list(RowOutcome).index)
+        outcomes[verdict.row_name] = min(so_far, outcome_of(verdict), key=list(RowOutcome).index)
     return outcomes
 
 
-def _outcome(verdict: Verdict) -> RowOutcome:
+def outcome_of(verdict: Verdict) -> RowOutcome:
     if verdict.verdict == Change.REGRESSION:
         return RowOutcome.REGRESSED
     undecided = verdict.verdict == Change.INCONCLUSIVE
     if verdict.metric in (ROW, STATUS) and undecided and verdict.head in FAILURES:
         return RowOutcome.FAILING
-    if verdict.metric == ROW or (
-        verdict.metric == STATUS and Status.UNSUPPORTED in (verdict.base, verdict.head)
-    ):
-        return RowOutcome.NOT_COMPARED
+    if verdict.metric == ROW:
+        return RowOutcome.NEW if verdict.new else RowOutcome.NOT_COMPARED
+    if verdict.metric == STATUS:
+        base_failed = undecided and verdict.base in FAILURES
+        if base_failed or Status.UNSUPPORTED in (verdict.base, verdict.head):
+            return RowOutcome.NOT_COMPARED
     # One sample of a compile time, say, is only a hint, and decides nothing.
     if undecided and not (verdict.pairs or verdict.metric in (STATUS, ANSWER, LATENCY.key)):
         return RowOutcome.UNCHANGED
     return BY_CHANGE[verdict.verdict]
 
 
-def fails(verdicts: Sequence[Verdict], strict: bool) -> bool:
-    failing = {RowOutcome.REGRESSED, RowOutcome.FAILING} | (IN_DOUBT if strict else set())
-    return not failing.isdisjoint(by_row(verdicts).values())
+def nothing_was_compared(verdicts: Sequence[Verdict]) -> bool:
+    """Return whether there is no row, or all that there are fail as they declared."""
+    return all(verdict.head in FAILURES for verdict in verdicts if verdict.metric in (ROW, STATUS))
+
+
+def exit_status(verdicts: Sequence[Verdict], strict: bool) -> ExitStatus:
+    found = set(by_row(verdicts).values())
+    if found & {RowOutcome.REGRESSED, RowOutcome.FAILING}:
+        return ExitStatus.FINDING
+    if found & IN_DOUBT or nothing_was_compared(verdicts):
+        return ExitStatus.FINDING if strict else ExitStatus.UNSETTLED
+    if strict and RowOutcome.NEW in found:
+        return ExitStatus.FINDING
+    return ExitStatus.FINE

@@ -1,36 +1,49 @@
 """Which source files a worker has imported."""
 
 import contextlib
+import json
 import os
 import sys
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
-from pt2bench.errors import InputError
-from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE
+from pt2bench.scenario import SCRATCH_VARIABLE
+
+LOG_VARIABLE = "PT2BENCH_LOADED_LOG"
+"""On a side of a comparison, the log from which the command learns whose code ran."""
+LOADED = "loaded"
 
 
 def source_digests() -> dict[str, int]:
     """Of the imported files that are not an installed library's, to notice an edit in mid-run."""
-    libraries = tuple(
-        folder + os.sep for folder in (sys.prefix, sys.base_prefix, os.environ[SCRATCH_VARIABLE])
-    )
     digests = {}
     for name, module in list(sys.modules.items()):
         file = str(getattr(module, "__dict__", {}).get("__file__"))
-        generated = name.startswith("torch.") or "-packages/" in file
-        if file.endswith((".py", ".so")) and not (generated or file.startswith(libraries)):
-            _refuse_code_from_the_other_tree(name, file)
+        is_code = file.endswith((".py", ".so"))
+        if is_code and not name.startswith("torch.") and not _is_installed(file):
             with contextlib.suppress(OSError):
                 digests[file] = zlib.crc32(Path(file).read_bytes())
+    if LOG_VARIABLE in os.environ:
+        _log([*digests, *_mapped_libraries()])
     return digests
 
 
-def _refuse_code_from_the_other_tree(name: str, file: str) -> None:
-    """An editable install can make an old commit import today's code, and so equal it."""
-    other, _, own = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)
-    if other and file.startswith(other + os.sep) and not file.startswith(own + os.sep):
-        raise InputError(
-            f"module '{name}' was imported from the working tree, not from the side being "
-            "measured; import it by a path relative to the repository's root or its src/"
-        )
+def _is_installed(file: str) -> bool:
+    folders = (sys.prefix, sys.base_prefix, os.environ[SCRATCH_VARIABLE])
+    return "-packages/" in file or file.startswith(tuple(one + os.sep for one in folders))
+
+
+def _mapped_libraries() -> list[str]:
+    """List the shared libraries, which ctypes and `torch.ops.load_library` load with no import."""
+    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    files = {line.split(maxsplit=5)[-1] for line in lines}
+    libraries = [file for file in files if ".so" in Path(file).suffixes]
+    # What is compiled on first use is cached by its source, and may be so inside the repository.
+    return [file for file in libraries if "/.cache/" not in file and not _is_installed(file)]
+
+
+def _log(files: Iterable[str]) -> None:
+    lines = [json.dumps({"place": LOADED, "file": file}) + "\n" for file in files]
+    with Path(os.environ[LOG_VARIABLE]).open("ab", buffering=0) as stream:
+        stream.write("".join(lines).encode())

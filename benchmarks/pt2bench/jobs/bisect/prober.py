@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pt2bench.errors import InputError, shortened
-from pt2bench.jobs.ab import Contender, compare_sides, open_contender
+from pt2bench.jobs.ab import Contender, compare_sides, open_contender, run_on_own_code
 from pt2bench.jobs.bisect.search import Reading
 from pt2bench.jobs.bisect.symptoms import Symptom, symptoms_in
-from pt2bench.jobs.duel import Duel, Terms
+from pt2bench.jobs.duel import Duel, Enough, Terms
 from pt2bench.measure.plan import PlannedCase, Request
 from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.sides import SideSpec
+from pt2bench.results.rows import scrubbed
 from pt2bench.verdicts.compare import Change, Verdict
 
 
@@ -74,27 +75,30 @@ class LiveProber:
     def compare_ends(self, metrics: Sequence[str]) -> list[Verdict]:
         terms = self.terms
         ends = self._contender(0), self._contender(len(self.line) - 1)
-        verdicts = compare_sides(*ends, self.plan, terms)
+        verdicts = compare_sides(*ends, self.plan, terms, coverage={})
         self.symptoms = symptoms_in(verdicts, self.plan, terms, metrics)
         self.confirmed = [verdict for one in self.symptoms for verdict in one.verdicts]
         self.plan = [replace(one.planned, variants=[one.variant]) for one in self.symptoms]
         self._latest[Reading.BAD] = len(self.line) - 1
         return verdicts
 
-    def _duel(self, before: int, index: int, symptom: Symptom, terms: Terms) -> Duel:
-        base, head = (
-            self._contender(at).arm(symptom.planned, symptom.variant) for at in (before, index)
-        )
-        return Duel(base, head, replace(terms, compile_time=COLD.key in symptom.thresholds))
+    def _pair(
+        self, before: int, index: int, symptom: Symptom, terms: Terms, enough: dict[str, Enough]
+    ) -> tuple[Duel, list[Verdict]]:
+        base, head = self._contender(before), self._contender(index)
+        row = symptom.planned, symptom.variant
+        terms = replace(terms, compile_time=COLD.key in symptom.thresholds)
+        duel = Duel(base.arm(*row), head.arm(*row), terms)
+        return duel, run_on_own_code(duel, base, head, enough)
 
     def read(self, index: int, care: int) -> Reading:
         reading, reason = Reading.GOOD, None
         for symptom in self.symptoms:
             try:
-                duel = self._duel(0, index, symptom, self.terms)
-                own, why = symptom.reading(duel, duel.run(symptom.enough(care)))
+                duel, found = self._pair(0, index, symptom, self.terms, symptom.enough(care))
+                own, why = symptom.reading(duel, found)
             except InputError as error:
-                own, why = Reading.SKIPPED, str(error)
+                own, why = Reading.SKIPPED, scrubbed(str(error))
             if own != Reading.GOOD:
                 reading, reason = own, why
             if own == Reading.BAD:
@@ -120,7 +124,7 @@ class LiveProber:
             untimed = {
                 key: enough[key] for key in {LATENCY.key, COLD.key} - symptom.thresholds.keys()
             }
-            found = self._duel(before, index, symptom, terms).run(untimed)
+            _, found = self._pair(before, index, symptom, terms, untimed)
             metrics = {verdict.metric for verdict in symptom.verdicts}
             if worse := [
                 v for v in found if v.metric in metrics and v.verdict == Change.REGRESSION

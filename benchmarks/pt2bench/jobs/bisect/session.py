@@ -44,9 +44,11 @@ def bisect_commits(
     terms: Terms,
     seconds: float = math.inf,
     metrics: Sequence[str] = (),
+    build: str | None = None,
 ) -> Finding:
     deadline = time.monotonic() + seconds
-    line = [Candidate(commit, SideSpec(commit=commit)) for commit in git.line_between(good, bad)]
+    commits = git.line_between(good, bad)
+    line = [Candidate(commit, SideSpec(commit=commit, build=build)) for commit in commits]
     found = _bisect(line, request, plan, terms, deadline, metrics)
     if found.reason:
         return found
@@ -57,7 +59,8 @@ def bisect_commits(
         fork = git.ask("merge-base", before, parent)
         with contextlib.suppress(InputError):
             left = deadline - time.monotonic()
-            inner = bisect_commits(fork or before, parent, request, plan, terms, left, metrics)
+            start = fork or before
+            inner = bisect_commits(start, parent, request, plan, terms, left, metrics, build)
             if inner.commit:
                 return replace(inner, skipped=found.skipped | inner.skipped)
     return replace(found, commit=culprit, subject=git.ask("log", "-1", "--format=%s", culprit))
@@ -70,8 +73,12 @@ def bisect_interpreters(
     terms: Terms,
     seconds: float = math.inf,
     metrics: Sequence[str] = (),
+    build: str | None = None,
 ) -> Finding:
-    line = [Candidate(name, SideSpec.of_interpreter(name)) for name in names]
+    line = []
+    for name in names:
+        spec = replace(SideSpec.of_interpreter(name), build=build, only_the_stack_differs=True)
+        line.append(Candidate(name, spec))
     found = _bisect(line, request, plan, terms, time.monotonic() + seconds, metrics)
     return found if found.reason else replace(found, python=found.range["bad"])
 
