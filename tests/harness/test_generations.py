@@ -6,10 +6,10 @@ import sys
 import pytest
 
 import pt2bench
+from repositories import PAIRED
 from support import (
     PLANTED,
     ROOT,
-    SMALL,
     bench,
     bench_here,
     by_variant,
@@ -102,9 +102,9 @@ def test_ab_works_across_releases(tmp_path, driver):
     old = tmp_path / "old"
     git(tmp_path, "clone", "--quiet", ROOT, old)
     git(old, "checkout", "--quiet", FIRST_RELEASE)
-    what = ("jagged-layout", "--variant", "torch", *SMALL, "--budget", "1", "--format", "json")
+    what = ("jagged-layout", "--variant", "torch", *PAIRED, "--budget", "0.01", "--format", "json")
     if driver == "today's":
-        done = bench("ab", "--base", FIRST_RELEASE, *what, cwd=ROOT)
+        done = bench("ab", "--base", FIRST_RELEASE, *what, cwd=ROOT, status=3)
     else:
         for name in ("benchmarks", "kernels"):
             shutil.copytree(ROOT / name, tmp_path / "new" / name)
