@@ -6,13 +6,15 @@ inputs:
     default: gate
   measure:
     description: What to measure, as the arguments of `bench ab` or `bench nightly`.
+  build:
+    description: A shell command that builds your project. It runs in a copy of each side.
   python:
     description: The interpreter that has your project's libraries.
     default: python
   base:
     description: For gate, the ref to compare with. The default is the pull request's base.
   strict:
-    description: For gate, whether a row that is inconclusive or was not compared fails it.
+    description: For gate, whether a row that is new, or whose version was raised, fails it.
     default: "true"
   job:
     description: The name of this night's job, which has a baseline of its own.
@@ -35,21 +37,23 @@ runs:
     - shell: bash
       env:
         PYTHON: ${{ inputs.python }}
+        MODE: ${{ inputs.mode }}
       run: |
-        "$PYTHON" -P -c 'import pt2bench' 2>/dev/null || "$PYTHON" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        "$PYTHON" "$GITHUB_ACTION_PATH/tools/action_install.py" "$MODE"
     - if: ${{ inputs.mode != 'publish' }}
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
         STEP: ${{ inputs.mode == 'gate' && 'gate' || 'measure' }}
         MEASURE: ${{ inputs.measure }}
+        BUILD: ${{ inputs.build }}
         BASE: ${{ inputs.base }}
         STRICT: ${{ inputs.strict }}
         JOB: ${{ inputs.job }}
         ACCEPT: ${{ inputs.accept }}
       run: >-
-        "$PYTHON" -P -m pt2bench ci "$STEP" --measure="$MEASURE" --base="$BASE" --strict="$STRICT"
-        --job="$JOB" --accept="$ACCEPT" --night="$RUNNER_TEMP/pt2bench-night"
+        "$PYTHON" -P -m pt2bench ci "$STEP" --measure="$MEASURE" --build="$BUILD" --base="$BASE"
+        --strict="$STRICT" --job="$JOB" --accept="$ACCEPT" --night="$RUNNER_TEMP/pt2bench-night"
     - if: ${{ !cancelled() && inputs.mode == 'measure' }}
       uses: actions/upload-artifact@v7
       with:

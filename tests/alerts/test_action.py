@@ -10,9 +10,10 @@ import pytest
 import yaml
 
 from pt2bench.environment import remote
+from pt2bench.environment.checkout import fetch_submodule_history
 from pt2bench.errors import InputError
-from repositories import FILE, commit
-from support import ROOT, SMALL, git
+from repositories import FILE, PAIRED, add_submodule, commit, new_repository, write
+from support import ROOT, commit_all, git
 
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
 
@@ -38,7 +39,7 @@ def run_action(folder, environment=(), **given):
     temporary.mkdir()
     (summary := temporary / "summary").touch()
     inputs = {name: one.get("default", "") for name, one in ACTION["inputs"].items()}
-    inputs |= {"python": sys.executable, "measure": " ".join([FILE, *SMALL]), **given}
+    inputs |= {"python": sys.executable, "measure": " ".join([FILE, *PAIRED]), **given}
     gate = inputs["mode"] == "gate"
     shared = {
         "RUNNER_TEMP": str(temporary),
@@ -96,11 +97,64 @@ def test_nights_open_an_issue_that_names_the_commit_and_close_it(repo, checkout,
     commit(repo, seconds=0.01)
     assert night() == [1, 0] and f"{culprit} is the first bad commit" in issues()[0]["body"]
     assert night(
-        accept="it's worth $(it)", measure=f"{FILE} {' '.join(SMALL)} --bisect-budget 0"
+        accept="it's worth $(it)", measure=f"{FILE} {' '.join(PAIRED)} --bisect-budget 0"
     ) == [0, 0]
     assert night(site=str(tmp_path / "site")) == [0, 0] and "closed" in issues()[0]
     assert "nightly/report.html" in (tmp_path / "site/index.html").read_text()
     assert night(measure="missing.py") == [2, 0] and "did not report" in issues()[1]["body"]
+
+
+@pytest.mark.slow
+def test_an_unsettled_gate_fails_even_if_it_is_not_strict(repo, checkout, tmp_path, capfd):
+    commit(repo)
+    inputs = {"strict": "false", "base": "main", "build": f"echo >> {tmp_path}/builds"}
+    measure = " ".join([FILE, *PAIRED, "--budget=0.01"])
+    statuses, summary = run_action(checkout("main"), measure=measure, **inputs)
+    assert statuses == [3] and "Unsettled" in summary
+    assert "::error::Unsettled" in capfd.readouterr().out
+    assert (tmp_path / "builds").read_text() == "\n\n"
+
+
+def test_a_shallow_submodule_gets_the_commit_that_the_base_needs(repo, tmp_path):
+    library = new_repository(tmp_path / "library", {"a.py": ""})
+    earlier = git(library, "rev-parse", "HEAD")
+    commit_all(library)
+    add_submodule(repo, library.as_uri(), "vendor")
+    shallow = ("--recurse-submodules", "--shallow-submodules", repo, "clone")
+    git(tmp_path, "-c", "protocol.file.allow=always", "clone", "--quiet", *shallow)
+    assert earlier not in git(tmp_path / "clone/vendor", "rev-list", "--all")
+    fetch_submodule_history(tmp_path / "clone")
+    assert earlier in git(tmp_path / "clone/vendor", "rev-list", "--all")
+
+
+def install(folder, torch, mode="gate"):
+    """Run the Action's installer where there is only that torch, and a pip that prints."""
+    write(folder, {"pip.py": "import sys; print('pip', *sys.argv[1:])"})
+    if torch:
+        write(folder, {"torch.py": f"__version__ = {torch!r}"})
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "env"], check=True)
+    (step,) = (one for one in ACTION["runs"]["steps"] if "action_install" in one.get("run", ""))
+    environment = {"PYTHON": str(folder / "env/bin/python"), "PYTHONPATH": str(folder)}
+    environment |= {"MODE": mode, "GITHUB_ACTION_PATH": str(ROOT)}
+    words = ["bash", "-e", "-c", step["run"]]
+    return subprocess.run(words, env=os.environ | environment, capture_output=True, text=True)
+
+
+def test_a_torch_that_is_too_old_is_refused_and_not_upgraded(tmp_path):
+    done = install(tmp_path, "2.9.1+cpu")
+    assert done.returncode == 2 and "has torch 2.9.1+cpu" in done.stdout
+    assert "pip install" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("torch", "mode", "asks_for_torch"),
+    [("2.11.0a0+git1", "gate", False), ("2.9.1", "publish", False), (None, "gate", True)],
+)
+def test_pip_is_never_asked_for_a_torch_that_is_there(tmp_path, torch, mode, asks_for_torch):
+    done = install(tmp_path, torch, mode)
+    libraries, own = done.stdout.splitlines()
+    assert "msgspec" in libraries and ("torch" in libraries) == asks_for_torch
+    assert own.endswith(f"--no-deps {ROOT}")
 
 
 def test_no_expression_stands_in_a_shell_command():

@@ -12,12 +12,16 @@ from pathlib import Path
 
 from pt2bench.cli.comparing import ab_command, nightly_command
 from pt2bench.cli.options import Parser
-from pt2bench.environment import remote
+from pt2bench.cli.planning import last_value
+from pt2bench.environment import checkout, git, remote
 from pt2bench.errors import InputError
 from pt2bench.jobs.notify import notify
 from pt2bench.jobs.site import build_site
 from pt2bench.results.baselines import accept_known_change
 from pt2bench.results.store import find_run
+from pt2bench.verdicts.outcomes import ExitStatus
+
+UNSETTLED = "Unsettled: a regression was neither found nor ruled out. The step's summary says why."
 
 
 def ci_command(parser: Parser, argv: Sequence[str]) -> int:
@@ -25,6 +29,7 @@ def ci_command(parser: Parser, argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("step", choices=steps)
     add("--measure", type=shlex.split, default="", metavar="WORDS", help="for `ab` or `nightly`")
+    add("--build", metavar="COMMAND", help="gate and measure: run on each side")
     add("--base", metavar="REF", help="gate: a ref of origin; default: the event's")
     add("--strict", choices=("true", "false"), default="true", help="gate; default: true")
     add("--job", type=_job_name, default="nightly", help="measure: its folder on the branch")
@@ -33,7 +38,28 @@ def ci_command(parser: Parser, argv: Sequence[str]) -> int:
     add("--site", metavar="DIR", help="publish: also build the site here")
     parser.add_expected_jobs()
     options = parser.parse(argv)
-    return steps[options.step](options)
+    _refuse_what_cannot_act(options)
+    status = steps[options.step](options)
+    if status == ExitStatus.UNSETTLED:
+        print(f"::error::{UNSETTLED}")
+    return status
+
+
+def _refuse_what_cannot_act(options: argparse.Namespace) -> None:
+    steps_of = {
+        "measure": ("gate", "measure"),
+        "build": ("gate", "measure"),
+        "base": ("gate",),
+        "accept": ("measure",),
+        "site": ("publish",),
+        "expect": ("publish",),
+    }
+    for name, steps in steps_of.items():
+        if getattr(options, name) and options.step not in steps:
+            raise InputError(f"--{name} applies to {' and '.join(steps)}, not to {options.step}")
+    for flag in ("--base", "--results"):
+        if last_value(options.measure, flag) is not None:
+            raise InputError(f"leave {flag} out of --measure: `bench ci` sets it")
 
 
 def _job_name(text: str) -> str:
@@ -46,10 +72,16 @@ def _summary(flag: str) -> list[str]:
     return [f"{flag}={file}"] if (file := os.environ.get("GITHUB_STEP_SUMMARY")) else []
 
 
+def _build(options: argparse.Namespace) -> list[str]:
+    return [f"--gate-build={options.build}"] if options.build else []
+
+
 def _gate(options: argparse.Namespace) -> int:
     base = remote.fork_point(options.base or _base_of_the_event())
-    strict = ["--gate-strict"] * (options.strict == "true")
-    words = [f"--base={base}", *_summary("--gate-summary"), *strict]
+    checkout.fetch_submodule_history(git.root() or Path.cwd())
+    words = [f"--base={base}", *_summary("--gate-summary"), *_build(options)]
+    if options.strict == "true":
+        words.append("--gate-strict")
     return ab_command(Parser("ab"), [*options.measure, *words])
 
 
@@ -67,12 +99,14 @@ def _base_of_the_event() -> str:
 def _measure(options: argparse.Namespace) -> int:
     """Needs only to read the remote. It leaves the new files and the verdict in `--night`."""
     remote.fetch_history()
+    checkout.fetch_submodule_history(git.root() or Path.cwd())
     with tempfile.TemporaryDirectory(prefix="pt2bench-results-") as folder:
         remote.copy_results(stored := Path(folder))
         earlier, results = set(stored.rglob("*")), stored / options.job
         verdict = options.night / "verdicts" / f"{options.job}.json"
         verdict.unlink(missing_ok=True)
         words = [f"--results={results}", f"--verdict={verdict}", *_summary("--summary")]
+        words += _build(options)
         try:
             status = nightly_command(Parser("nightly"), [*options.measure, *words])
         finally:
