@@ -97,8 +97,8 @@ def test_calibration_counts_its_trials(monkeypatch):
     assert renew.called
     *timed, recompile = json.loads(done.stdout)
     checks = [check["check"] for check in timed[0]["intervals"]]
-    assert checks == ["twin arms", "planted 5%"] * 2 + ["against a plain loop"] * 2
-    assert " of 2 intervals include 1" in timed[0]["intervals"][0]["reading"]
+    at_each_scale = ["twins in run", "twins in ab", "against a plain loop"]
+    assert checks == [*at_each_scale * 4, "twins in run", "planted 5%", "planted 5%"]
     assert [row["extra %"] for row in timed] == [0, 7, 3] * 2
     assert all(row["regression"] + row["unchanged"] + row["other"] == 1 for row in timed)
     assert all(row["improvement"] == row["timely"] == 0 for row in timed)  # In a tenth of a second.

@@ -1,9 +1,11 @@
 """Equal turns for equal code, a busy machine, and processes of two speeds."""
 
+import json
 import os
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,8 +17,11 @@ from pt2bench.measure import turns
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.groups import groups
 from pt2bench.measure.intervals import levels, paired
+from pt2bench.measure.plan import PRESETS
 from pt2bench.measure.slices import Slicing, shared_speeds
 from pt2bench.measure.turns import Turn
+from pt2bench.verdicts.compare import Change
+from pt2bench.verdicts.sequential import Decision, outlasts_waiting
 from pt2bench.worker.waiting import Waiting
 from support import PLANTED, bench_here, by_variant, run_rows
 
@@ -91,6 +96,43 @@ def test_a_machine_that_stays_busy_gives_no_confident_figure(tmp_path, scripted)
     other = by_variant(run_rows(tmp_path, SPEEDS))["other"]
     assert other["speedup_high"] > 10 and other["latency_low_s"] < 1e-3
     assert "The machine was busy" in bench_here("show", "--results", tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("verdict", "ratio", "stretches", "stands"),
+    [
+        ("unchanged", 1.0, (1.02, 1), True),
+        ("unchanged", 1.0, (3, 3), False),
+        ("regression", 1.5, (1, 2), False),
+        ("regression", 4, (2, 2), True),
+        ("improvement", 0.7, (2, 1), False),
+        ("improvement", 0.7, (1, 2), True),
+    ],
+)
+def test_ab_gives_no_verdict_that_waiting_could_overturn(verdict, ratio, stretches, stands):
+    assert outlasts_waiting(Decision(Change(verdict), ratio), *stretches, 0.05) == stands
+
+
+@pytest.mark.parametrize(("bias", "status"), [(1, 0), (1.2, 1)])
+def test_the_controls_fail_if_the_clock_favours_a_twin(scripted, monkeypatch, bias, status):
+    monkeypatch.setattr("pt2bench.jobs.calibrate.intervals.SCALES", {1e-3: "tiny"})
+    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["smoke"], processes=None))
+    scripted(lambda name, number: {"seconds": 1e-3 * (bias if name == "twin" else 1), "waited": 0})
+    options = ("--only", "twins", "--trials", "1", "--threads", "1", "--format", "json")
+    in_run, in_ab = json.loads(bench_here("calibrate", *options, status=status).stdout)
+    assert in_run["met"] == (bias == 1) and in_ab["reading"] == "1 unchanged"
+
+
+def test_numpy_gets_no_more_threads_than_torch(tmp_path):
+    (file := tmp_path / "blas.py").write_text(
+        SPEEDS.read_text()
+        + "\n\n@scenario.variant\ndef with_numpy(case):\n"
+        + "    import threadpoolctl\n"
+        + "    assert {pool['num_threads'] for pool in threadpoolctl.threadpool_info()} == {1}\n"
+        + "    return one(case)\n"
+    )
+    (row,) = run_rows(tmp_path / "results", file, "--variant", "with-numpy")
+    assert row["status"] == "ok"
 
 
 def test_retaking_ends_and_keeps_the_calmest_turn():

@@ -157,7 +157,7 @@ def test_every_ranks_sources_count():
         ("s.py", "ignored.py", True),
         ("new.py", "s.py", True),
         ("ignored.py", "s.py", True),
-        ("../outside.py", "s.py", True),
+        ("../outside.py", "s.py", False),
     ],
 )
 def test_only_untracked_code_that_ran_counts(tmp_path, monkeypatch, named, imported, untracked):

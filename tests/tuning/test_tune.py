@@ -102,7 +102,8 @@ def test_one_step_is_not_worth_compiling_for_and_the_eager_plan_is_no_fallback(t
 
 def test_no_plan_is_given_for_a_model_that_eager_cannot_repeat(tmp_path):
     rows, chosen, printed = tune(tmp_path, "random_anyway", status=1)
-    assert statuses(rows) == {"eager": "wrong", "whole": "wrong"} and not chosen
+    assert statuses(rows) == {"eager": "error", "whole": "error"} and not chosen
+    assert "the reference disagrees with itself" in rows["eager"]["reason"]
     assert "No plan can be chosen" in printed and not (tmp_path / "plan.py").exists()
 
 

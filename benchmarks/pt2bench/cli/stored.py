@@ -9,7 +9,6 @@ from pt2bench.cli.options import Parser
 from pt2bench.errors import InputError
 from pt2bench.jobs.notify import notify
 from pt2bench.jobs.site import build_site
-from pt2bench.redaction import redacted
 from pt2bench.report.formats import format_records, format_rows
 from pt2bench.report.history import KEYS, history_records, render_history
 from pt2bench.report.html import render_html
@@ -177,7 +176,7 @@ def accept_command(parser: Parser, argv: Sequence[str]) -> int:
     parser.add_results()
     options = parser.parse(argv)
     run = find_run(options.results, options.run)
-    count = accept_known_change(run, redacted(options.reason), options.row)
+    count = accept_known_change(run, options.reason, options.row)
     print(f"Run {run.id} is now the baseline for {count} row(s).")
     return 0
 

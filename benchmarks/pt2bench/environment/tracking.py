@@ -9,17 +9,15 @@ from pt2bench.environment import git
 def any_untracked(imported: Collection[Path], named: Collection[Path]) -> bool:
     """Return whether git lacks one of them. `named` are the files that the user asked to run.
 
-    An import from outside the repository is a library, which no commit is expected to hold.
+    No commit is expected to hold a file outside the repository, so those do not count.
     """
     top = git.root()
     if top is None:
         return False
-    if not all(file.is_relative_to(top) for file in named):
-        return True
     # If git fails, nothing is listed, and so nothing is taken to be committed.
     listing = git.ask("ls-files", "-z", "--recurse-submodules", cwd=top) or ""
     tracked = {top / name for name in listing.split("\0")}
-    if not tracked.issuperset(named):
+    if any(file.is_relative_to(top) and file not in tracked for file in named):
         return True
     untracked = [file for file in imported if file.is_relative_to(top) and file not in tracked]
     return not all(_is_built(file, tracked) for file in untracked)

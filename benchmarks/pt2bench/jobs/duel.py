@@ -93,14 +93,22 @@ class Duel:
             return verdict
         timers = {arm.pool.wire_version >= arm.pool.device.timer_since_wire for arm in self.arms}
         if len(timers) > 1 and verdict.metric == LATENCY.key:
-            reason = "one side's pt2bench is so old that it times this device in another way"
-            return Verdict.on(self.rows[1], verdict.metric, Change.INCONCLUSIVE, reason=reason)
+            too_old = "one side's pt2bench is so old that it times this device in another way"
+            return Verdict.on(self.rows[1], verdict.metric, Change.INCONCLUSIVE, reason=too_old)
         sittings = self.sittings[verdict.metric]
         found = sittings.decide()
+        change = found.verdict
+        reason = _why_unsettled(sittings) if change == Change.INCONCLUSIVE else None
+        stretches = [arm.evidence.stretch for arm in self.arms]
+        threshold = self.terms.threshold_for(verdict.metric)
+        if not sequential.outlasts_waiting(found, stretches[0], stretches[1], threshold):
+            change = Change.INCONCLUSIVE
+            share = 1 - 1 / max(stretches)
+            reason = f"the machine was busy: a side waited for a CPU for {share:.0%} of its time"
         return replace(
             verdict,
-            verdict=found.verdict,
-            reason=_why_unsettled(sittings) if found.verdict == Change.INCONCLUSIVE else None,
+            verdict=change,
+            reason=reason,
             suspect=False,
             ratio=found.ratio,
             ratio_low=found.low,

@@ -66,6 +66,7 @@ def doubts(
     may_win: Sequence[bool],
     baseline: int | None,
     precision: float,
+    stretches: Sequence[float] = (),
 ) -> Iterator[Doubt]:
     everyone = range(len(step_seconds))
     rivals = list(itertools.compress(everyone, may_win))
@@ -76,6 +77,8 @@ def doubts(
             stake |= Stake.LEAD
         first, second = (step_seconds[at] for at in pair)
         ratio = paired(first, second, TAIL_WITH_LOOKS)
+        if stretches:
+            ratio = ratio.allowing(stretches[pair[0]], stretches[pair[1]])
         if not is_known(ratio, min(len(first), len(second)), precision, stake):
             far = ratio.shows_order and not 1 / CLOSE < ratio.centre < CLOSE
             yield Doubt(pair, stake, close=not far)
@@ -122,5 +125,6 @@ class UntilKnown:
         times = [arm.evidence.step_seconds for arm in arms]
         may_win = [not arm.evidence.fallbacks for arm in arms]
         baseline = arms.index(first) if first else None
-        for doubt in doubts(times, may_win, baseline, self.effort.precision):
+        stretches = [arm.evidence.stretch for arm in arms]
+        for doubt in doubts(times, may_win, baseline, self.effort.precision, stretches):
             yield {arms[at] for at in doubt.pair}, doubt

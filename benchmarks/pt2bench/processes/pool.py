@@ -56,6 +56,7 @@ class WorkerPool:
         handover.offer(self.scratch)
         self._environment = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
         self._environment |= {DEVICE_VARIABLE: device, SCRATCH_VARIABLE: str(self.scratch)}
+        self._environment["OPENBLAS_NUM_THREADS"] = str(threads)  # numpy's, which torch cannot set.
         self._environment |= {**(environment or {}), **self.device.environment}
         self._servers: dict[bool, ForkServer] = {}
         self._problems: dict[str, str | None] = {}

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from pt2bench.errors import InputError, first_lines
+from pt2bench.redaction import redacted
 from pt2bench.results.rows import Row, different_work
 from pt2bench.results.store import NIGHTLY, Run, read_run, write_whole
 
@@ -96,7 +97,7 @@ def accept_known_change(run: Run, reason: str, patterns: Sequence[str]) -> int:
         if not (matched := fnmatch.filter(known, pattern)):
             raise InputError(f"no row of {run.id} matches '{pattern}'; one is '{names[0]}'")
         chosen.update(matched)
-    accept(run, reason, sorted(chosen) if patterns else None)
+    accept(run, redacted(reason), sorted(chosen) if patterns else None)
     return len(chosen or names)
 
 

@@ -20,6 +20,8 @@ BEYOND_BIAS = 0.4
 # `unchanged` means that there is no change of this size.
 RULED_OUT = 1.4
 ERROR_PER_LOOK = 0.005
+# Waiting for a CPU that stretches times by less than this is noise, which the pairs show.
+MOST_STRETCH = 1.1
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,16 @@ def decide(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> 
     elif 1 / change <= ratio <= change and least > 1 / ruled_out and most < ruled_out:
         verdict = Change.UNCHANGED
     return Decision(verdict, *estimate(ratios))
+
+
+def outlasts_waiting(
+    found: Decision, base_stretch: float, head_stretch: float, threshold: float
+) -> bool:
+    """Return whether the verdict holds though each side's times may be too long by its stretch."""
+    if max(base_stretch, head_stretch) <= MOST_STRETCH:
+        return True
+    if found.verdict == Change.REGRESSION:
+        return found.ratio / head_stretch > 1 + threshold
+    if found.verdict == Change.IMPROVEMENT:
+        return found.ratio * base_stretch < 1 / (1 + threshold)
+    return False

@@ -5,6 +5,7 @@ Caches of weights, masks and compiled code pass, because those stay the same her
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -21,8 +22,15 @@ from pt2bench.worker.new_inputs import Array
 ATTEMPTS = 8
 LEAST_RATIO = 1.5
 LEAST_GAP_SECONDS = 1.5e-6
-Change = Callable[[int, Tensor], Tensor]
-"""From the number of an attempt and an array, its new values."""
+# Ids in another order are new to the CPU's branch predictor too, which can double a short sort.
+LEAST_RATIO_FOR_IDS = 4
+
+
+@dataclass(frozen=True)
+class Change:
+    values: Callable[[int, Tensor], Tensor]
+    """From the number of an attempt and an array, its new values."""
+    least_ratio: float = LEAST_RATIO
 
 
 class NotProbed(Exception):
@@ -55,7 +63,9 @@ def _output_follows(step: Step, inputs: Sequence[Input], array: Array, change: C
             for leaf in answers.owned(answers.flatten(step(batch))).values()
         ]
 
-    copies = _copies(inputs, [array], lambda x: new_inputs.rolled(change(ATTEMPTS + 1, x), 1))
+    copies = _copies(
+        inputs, [array], lambda x: new_inputs.rolled(change.values(ATTEMPTS + 1, x), 1)
+    )
     before, after = outputs([given.restored() for given in inputs]), outputs(copies)
     return len(before) != len(after) or not all(map(answers.same, before, after))
 
@@ -73,11 +83,11 @@ def _what_to_change(arrays: list[Array]) -> tuple[list[Array], Change]:
     """Choose a change that leaves the work, and the memory that it reads, much as they were."""
     measurements = list(filter(new_inputs.holds_measurements, arrays))
     if measurements:
-        return measurements, lambda attempt, x: x * (1 - attempt / 32)
+        return measurements, Change(lambda attempt, x: x * (1 - attempt / 32))
     ids = list(filter(new_inputs.holds_ids, arrays))
     if ids:
-        return ids, lambda attempt, x: new_inputs.rolled(x, attempt)
-    return arrays, lambda attempt, x: x  # A copy is new to a cache that goes by identity.
+        return ids, Change(lambda attempt, x: new_inputs.rolled(x, attempt), LEAST_RATIO_FOR_IDS)
+    return arrays, Change(lambda attempt, x: x)  # A copy is new to a cache that goes by identity.
 
 
 def _slower_when_new(
@@ -85,13 +95,13 @@ def _slower_when_new(
 ) -> str | None:
     first_times, second_times, alive = [], [], []
     for attempt in range(1, ATTEMPTS + 1):
-        copies = _copies(inputs, changed, functools.partial(change, attempt))
+        copies = _copies(inputs, changed, functools.partial(change.values, attempt))
         alive.append(copies)  # Or a later copy could get the id of an earlier one.
         new = [Input(batch) for batch in copies]
         if attempt > 1:  # The first attempt clears most steps, even with cold code.
             _step_seconds(step, inputs)
         first, second = _step_seconds(step, new), _step_seconds(step, new)
-        if first < LEAST_RATIO * second + LEAST_GAP_SECONDS:
+        if first < change.least_ratio * second + LEAST_GAP_SECONDS:
             return None
         first_times.append(first)
         second_times.append(second)

@@ -75,10 +75,7 @@ class Service:
             if crowded := this_device().crowded_out(error):  # It is not the variant's fault.
                 reply = {"failure": "unsupported", "reason": crowded}
         if "job" in request:  # A reference and a failing variant import the user's code too.
-            try:
-                reply["sources"] = source_digests()
-            except InputError as error:
-                reply = {"failure": "input", "reason": str(error)}
+            reply["sources"] = source_digests()
         if self.log and action not in ("sample", "slice"):
             reply["counts"] = self.log.counts()
         return reply
