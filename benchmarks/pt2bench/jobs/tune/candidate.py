@@ -52,6 +52,7 @@ class Candidate(HeldArm):
         self.costly_generations = 2
         try:
             self.start()
+            self.finish()  # Some faults show only on new inputs, which come last.
         except Failure as failure:
             return failure.status
         finally:
