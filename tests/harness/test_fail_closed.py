@@ -7,14 +7,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.nn.utils.rnn import pack_padded_sequence
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from pt2bench import Observed, answers
 from pt2bench.environment import torch_private
 from pt2bench.scenario import Rounding
 from pt2bench.worker import streams
+from pt2bench.worker.across_sides import changed_answer
 from pt2bench.worker.check import Check, Expected
-from pt2bench.worker.judge import Judge, WrongAnswer
+from pt2bench.worker.judge import Judge, NoVerdict, WrongAnswer
 from pt2bench.worker.reference import Recorder, Reference
 from pt2bench.worker.watcher import Watcher
 from support import PLANTED, by_variant, run_rows, statuses
@@ -55,11 +56,26 @@ def verdict(unlearnt, *factors):
 
 
 def test_what_rounding_might_explain_is_neither_right_nor_wrong_without_it():
-    with pytest.raises(Exception, match=r"cannot be checked.*\(no jitter\)") as raised:
+    with pytest.raises(NoVerdict, match=r"cannot be checked.*\(no jitter\)"):
         verdict("no jitter", 1.07)
-    assert not isinstance(raised.value, WrongAnswer)
     with pytest.raises(WrongAnswer, match="batch 2 of 2"):
         verdict("no jitter", 1.07, 2)
+
+
+def test_ab_calls_no_answer_changed_that_unknown_rounding_might_explain(tmp_path):
+    def recorded(name, factor):
+        def step(x):
+            assert not _get_current_dispatch_mode()
+            return x * factor
+
+        batches, folder = [torch.ones(3).bfloat16()], tmp_path / f"{name}-rank0"
+        Recorder(lambda: Observed(step), batches, Rounding(1e-4), folder).record()
+        return tmp_path / name
+
+    base = recorded("base", 1)
+    with pytest.raises(NoVerdict, match="rounding is not known"):
+        changed_answer(base, recorded("near", 1.05), Rounding(1e-4))
+    assert "is off by" in changed_answer(base, recorded("far", 2), Rounding(1e-4))
 
 
 def test_a_mismatch_reports_the_worst_batch_and_the_worst_part():

@@ -7,7 +7,8 @@ import torch
 
 from pt2bench import answers
 from pt2bench.worker.check import Check, Expected, Tolerance
-from pt2bench.worker.reference import PASSES, Reference
+from pt2bench.worker.judge import NoVerdict
+from pt2bench.worker.reference import PASSES, Facts, Reference
 
 
 def changed_answer(base: Path, head: Path, tolerance: Tolerance) -> str | None:
@@ -22,9 +23,18 @@ def changed_answer(base: Path, head: Path, tolerance: Tolerance) -> str | None:
             check = Check(tolerance, growth=max((number + 1) / PASSES, 1))
             for position, (want, got) in enumerate(zip(wanted, found, strict=True), 1):
                 if problem := check.mismatch(got.leaves, want):
+                    _refuse_if_rounding_may_explain(before, check, got, want)
                     later = ", on a later pass" * bool(number)
                     return f"batch {position} of {len(wanted)}{later}: {problem}"
     return None
+
+
+def _refuse_if_rounding_may_explain(
+    base: Path, check: Check, got: Expected, want: Expected
+) -> None:
+    unlearnt = Facts.read(base).unlearnt if base.is_dir() else None
+    if unlearnt and check.is_within_the_usual(got.leaves, want):
+        raise NoVerdict(f"they differ a little, and the base's rounding is not known ({unlearnt})")
 
 
 def _passes(place: Path) -> Iterator[list[Expected]]:

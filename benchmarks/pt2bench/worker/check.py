@@ -76,6 +76,11 @@ class Check:
         declared = given.values() if isinstance(given, Mapping) else [given]
         return any(one is None or isinstance(one, Rounding) for one in declared)
 
+    def is_within_the_usual(self, actual: Mapping[Place, Any], expected: Expected) -> bool:
+        """Whether rounding might explain a mismatch, going by nothing but the dtypes."""
+        usual = Check(None, self.has_oracle)
+        return self.allows_for_rounding and usual.worst(actual, expected) is None
+
     def mismatch(self, actual: Mapping[Place, Any], expected: Expected) -> str | None:
         worst = self.worst(actual, expected)
         return worst.text if worst else None

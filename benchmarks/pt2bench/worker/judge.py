@@ -1,7 +1,7 @@
 """The verdict on one pass over the stream, from its worst batch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from pt2bench.answers import Place
@@ -37,10 +37,7 @@ class Judge:
         mismatch = self.check.worst(leaves, expected)
         if mismatch is None:
             return
-        may_be_rounding = False
-        if self.unlearnt and self.check.allows_for_rounding:
-            usual = replace(self.check, tolerance=None)
-            may_be_rounding = usual.worst(leaves, expected) is None
+        may_be_rounding = bool(self.unlearnt) and self.check.is_within_the_usual(leaves, expected)
         self._findings.append(_Finding(position, mismatch, may_be_rounding))
 
     def __enter__(self) -> "Judge":
