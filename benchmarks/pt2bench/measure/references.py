@@ -119,6 +119,6 @@ def _ask(spawn: Spawn, action: str, request: Message) -> Message:
 def _disagreeing(where: str) -> Failure:
     return Failure(
         "error",
-        f"{DISAGREES}. In a second process, {where}. Draw random numbers from the global "
+        f"{DISAGREES}. In another process, {where}. Draw random numbers from the global "
         "generators of torch, numpy or random, which are seeded",
     )

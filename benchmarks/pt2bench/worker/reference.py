@@ -18,7 +18,7 @@ from pt2bench.worker.inputs import Input
 from pt2bench.worker.kept_outputs import KeptOutputs
 from pt2bench.worker.new_inputs import NewStream
 from pt2bench.worker.passes import leaves_of, load, output_of, save
-from pt2bench.worker.rounding import PROBES, CannotProbe, Probes
+from pt2bench.worker.rounding import PLAIN_RUNS, PROBES, CannotProbe, Probes
 
 # After a recompile, other code serves the first batches than did the first time round.
 PASSES = 2
@@ -114,12 +114,12 @@ class Recorder:
                 facts.unlearnt = self._learn_here(facts)
             else:
                 facts.unlearnt = "the reference does not repeat its answers"
-                probes_left = len(PROBES) + 1
+                probes_left = len(PROBES) + PLAIN_RUNS
         self._write(facts)
         return probes_left
 
     def probe(self, number: int) -> str | None:
-        """Run one probe of rounding. The last is plain, and returns any disagreement.
+        """Run one probe of rounding. The later ones are plain, and the last gives any disagreement.
 
         A new process is rid of state that outlives a build, so what still differs there is the
         order of sums, or randomness.
@@ -129,7 +129,10 @@ class Recorder:
         if number < len(PROBES):
             probes.run_jittered(self.build(), *PROBES[number])
             return None
-        disagreement = probes.disagreement(self.build(), self.largest_declared)
+        probes.run_plainly(self.build())
+        if number + 1 < len(PROBES) + PLAIN_RUNS:
+            return None
+        disagreement = probes.disagreement(self.largest_declared)
         if disagreement is None:
             probes.learn()
             facts.unlearnt = None

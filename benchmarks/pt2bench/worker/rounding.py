@@ -16,14 +16,16 @@ from pt2bench.worker.check import Expected, usual_tolerance
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.jitter import Jitter
 from pt2bench.worker.passes import leaves_of, load, output_of, save
-from pt2bench.worker.yardstick import FEW_ELEMENTS, distance, magnitudes
+from pt2bench.worker.yardstick import distance, magnitudes
 
 # Each is a draw of the jitter and its sign.
 PROBES = ((0, 1), (0, -1), (1, 1), (1, -1))
+PLAIN_RUNS = len(PROBES)
+PLAIN = "plain"
 # Later, state has had time to blow a difference in rounding up.
 PASSES_COMPARED_PLAINLY = 2
-# A rerun of a random reference moves its answer about 0.7 times as far as the probes do.
-SHARE_OF_THE_JITTER = 0.5
+# The plain runs of a random reference move its answer as far as the jittered ones do.
+SHARE_OF_THE_JITTER = 0.4
 SMALL_SHARE = 0.05
 
 
@@ -45,23 +47,29 @@ class Probes:
                 moved = self._movements(step, run, name)
             except Exception as error:
                 raise CannotProbe(first_lines(error.__cause__ or error, 1)) from error
-            file = self.folder / f"{name}-{draw}"
-            if file.exists():  # A draw counts with the further of its two signs.
-                for now, before in zip(moved, load(file), strict=True):
-                    now.update({place: torch.maximum(now[place], before[place]) for place in now})
-            save(moved, file)
+            self._keep_the_furthest(moved, self.folder / f"{name}-{draw}")
 
-    def disagreement(self, step: Observed, tolerance: float) -> str | None:
-        """Return where a plain run differs from the record by more than an order of sums could.
+    def run_plainly(self, step: Observed) -> None:
+        for name in list(self.passes)[:PASSES_COMPARED_PLAINLY]:
+            moved = self._movements(step, step.run, name)
+            self._keep_the_furthest(moved, self.folder / f"{name}-{PLAIN}")
+
+    def _keep_the_furthest(self, moved: list[dict[Place, Tensor]], file: Path) -> None:
+        if file.exists():
+            for now, before in zip(moved, load(file), strict=True):
+                now.update({place: torch.maximum(now[place], before[place]) for place in now})
+        save(moved, file)
+
+    def disagreement(self, tolerance: float) -> str | None:
+        """Return where the plain runs differ from the record by more than an order of sums could.
 
         Such a difference would otherwise be learnt as rounding, and let any variant pass.
         """
         totals: dict[Place, _Totals] = {}
         for name in list(self.passes)[:PASSES_COMPARED_PLAINLY]:
-            plain = self._movements(step, step.run, name)
-            files = (name, f"{name}-0", f"{name}-1")
+            files = (f"{name}-{PLAIN}", name, f"{name}-0", f"{name}-1")
             recorded = [load(self.folder / file) for file in files]
-            for moved, known, first, second in zip(plain, *recorded, strict=True):
+            for moved, known, first, second in zip(*recorded, strict=True):
                 for place, by in moved.items():
                     jittered = torch.maximum(first[place], second[place])
                     totals.setdefault(place, _Totals()).add(known.leaves[place], by, jittered)
@@ -120,8 +128,7 @@ class _Totals:
     def moves_by_itself(self, tolerance: float) -> bool:
         if not self.plain or self.relative <= max(self.usual, tolerance):
             return False
-        doubt = 1 + FEW_ELEMENTS / self.elements
-        return doubt * math.sqrt(self.plain) > SHARE_OF_THE_JITTER * math.sqrt(self.jittered)
+        return math.sqrt(self.plain) > SHARE_OF_THE_JITTER * math.sqrt(self.jittered)
 
 
 def _squares(x: Tensor) -> float:
