@@ -21,7 +21,7 @@ from pt2bench.processes.provenance import Provenance
 from pt2bench.processes.sides import SideSpec
 from pt2bench.processes.trees import Tree, imported_by_children
 from pt2bench.results import baselines
-from pt2bench.results.rows import Row, different_work, scrubbed
+from pt2bench.results.rows import Row, Status, different_work, scrubbed
 from pt2bench.results.store import NIGHTLY, Run, write_whole
 from pt2bench.verdicts import compare, sequential
 from pt2bench.verdicts.compare import ANSWER, ROW, STATUS, Change, Verdict
@@ -56,7 +56,8 @@ def measure(request: Request, results: Path, tree: Tree | None) -> Run:
         provenance = Provenance(tree, Path(folder) / "imports.jsonl")
         with provenance.explaining_errors(), imported_by_children(tree, provenance.log):
             run = run_session(request, results, skipping=True)
-        provenance.require_own_code()
+        if any(row.status != Status.UNSUPPORTED for row in run.rows):
+            provenance.require_own_code()
         # The run itself took the files of a built copy for a library's.
         if tree.is_copy and provenance.imported_untracked_source():
             run.manifest = replace(run.manifest, dirty=True)
