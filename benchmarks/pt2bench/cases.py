@@ -38,6 +38,7 @@ class Parameter:
     minimum: float | None = None
     file: bool = False
     replaced_by: str | None = None
+    only_with: str | None = None
     prefix: str = ""
     may_stream: bool = False
     """It is typed `T | tuple[T, ...]`, and one value stays a `T`."""
@@ -114,6 +115,9 @@ def expand(scenario: Scenario[Any], preset: str, flags: Mapping[str, Any]) -> li
     for name in sweeps:
         if (file := known[name].replaced_by) in sweeps:
             raise InputError(f"{known[name].flag} has no effect with --{file}")
+        needed = known[name].only_with
+        if needed and needed not in sweeps:
+            raise InputError(f"{known[name].flag} has no effect without --{needed}")
     # A user's file takes the place of the preset's generated data or model.
     from_file = any(known[name].file for name in sweeps)
     bases = [("", scenario.case_type())] if from_file else _preset_cases(scenario, preset)

@@ -46,11 +46,13 @@ def param(
     file: bool = False,
     replaced_by: str | None = None,
     derived: bool = False,
+    only_with: str | None = None,
 ) -> Any:
     """A case field with help and bounds for its flag.
 
     `file` marks a user's file, stored as its name and digest. `replaced_by` names the file field
-    that makes this one meaningless. A `derived` field has no flag: `Scenario.prepare` fills it.
+    that makes this one meaningless, and `only_with` the one without which it is. A `derived` field
+    has no flag: `Scenario.prepare` fills it.
     """
     metadata = {
         "help": help,
@@ -59,6 +61,7 @@ def param(
         "file": file,
         "replaced_by": replaced_by,
         "derived": derived,
+        "only_with": only_with,
     }
     return dataclasses.field(default=default, metadata=metadata)
 

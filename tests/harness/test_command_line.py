@@ -144,3 +144,8 @@ def test_doctor_warns_of_noise():
     assert describe_noise(2, 0.01).startswith("ok")
     assert describe_noise(60, 0.01).startswith("warning")
     assert describe_noise(2, 0.3).startswith("warning")
+
+
+def test_a_columns_flag_is_refused_without_a_log():
+    done = bench("run", "gauc", "--user-column", "3", status=2)
+    assert "--user-column has no effect without --data" in done.stderr

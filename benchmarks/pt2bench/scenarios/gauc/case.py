@@ -8,10 +8,10 @@ from pt2bench.scenario import param
 @dataclass(frozen=True)
 class Case:
     data: str | None = param(None, "a log of users, labels, scores and, if any, weights", file=True)
-    user_column: str | None = param(None, "its name or number in --data")
-    label_column: str | None = param(None, "its name or number in --data")
-    score_column: str | None = param(None, "its name or number in --data")
-    weight_column: str | None = param(None, "its name or number in --data")
+    user_column: str | None = param(None, "its name or number in --data", only_with="data")
+    label_column: str | None = param(None, "its name or number in --data", only_with="data")
+    score_column: str | None = param(None, "its name or number in --data", only_with="data")
+    weight_column: str | None = param(None, "its name or number in --data", only_with="data")
     groups: int = param(
         4096, "in the first batch; later ones have fewer", minimum=1, replaced_by="data"
     )
@@ -28,8 +28,12 @@ class Case:
     backend: str = "inductor"
     file_slots: int = param(0, derived=True)
     file_longest: int = param(0, derived=True)
-    header: bool | None = param(None, "whether --data has a header, if that is unclear")
-    multiline: bool | None = param(None, "whether a quote in --data may span lines, if unclear")
+    header: bool | None = param(
+        None, "whether --data has a header, if that is unclear", only_with="data"
+    )
+    multiline: bool | None = param(
+        None, "whether a quote in --data may span lines, if unclear", only_with="data"
+    )
 
 
 SKEWED = Case(groups=1024, length=6, lengths="skewed", tasks=2, weighted=True)

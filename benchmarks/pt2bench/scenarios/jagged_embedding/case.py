@@ -27,8 +27,10 @@ DLRM_BAGS = (3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 2
 @dataclass(frozen=True)
 class Case:
     data: str | None = param(None, "a log of users and items, or a trace", file=True)
-    user_column: str | None = param(None, "its name or number in --data")
-    item_column: str | None = param(None, "its name or number; several tables as a:b or 15-40")
+    user_column: str | None = param(None, "its name or number in --data", only_with="data")
+    item_column: str | None = param(
+        None, "its name or number; several tables as a:b or 15-40", only_with="data"
+    )
     step: str = param("forward", "lookup alone, or with an update", choices=STEPS)
     shape: str = param(
         "equal",
@@ -58,9 +60,15 @@ class Case:
     seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
     backend: str = "inductor"
     file_rows: tuple[int, ...] = param((), derived=True)
-    header: bool | None = param(None, "whether --data has a header, if that is unclear")
-    multiline: bool | None = param(None, "whether a quote in --data may span lines, if unclear")
-    bag_in_cell: bool | None = param(None, "whether an item cell is a whole bag, if unclear")
+    header: bool | None = param(
+        None, "whether --data has a header, if that is unclear", only_with="data"
+    )
+    multiline: bool | None = param(
+        None, "whether a quote in --data may span lines, if unclear", only_with="data"
+    )
+    bag_in_cell: bool | None = param(
+        None, "whether an item cell is a whole bag, if unclear", only_with="data"
+    )
 
     def _sizes(self, mlperf: tuple[int, ...], own: int | tuple[int, ...]) -> tuple[int, ...]:
         if isinstance(own, tuple):
