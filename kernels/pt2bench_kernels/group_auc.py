@@ -12,6 +12,8 @@ from pt2bench_kernels import checks
 from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 
 WEIGHTINGS = ("equal", "impressions", "positives")
+# Added to a saved weighting's number, so that a loader that drops unknown keys is noticed.
+WITH_SAMPLES = 100
 _ADDING = threading.Lock()  # For all metrics, because one that held a lock could not be copied.
 
 
@@ -34,8 +36,23 @@ def gauc(
     return torch.div(*(sums if predictions.dim() == 2 else sums[0]).unbind(-1))
 
 
+class _Kept:
+    """Samples, linked to earlier ones. With a list, each compiled update would compile again."""
+
+    def __init__(self, ids: Tensor, samples: Tensor, earlier: "_Kept | None" = None) -> None:
+        self.ids = ids
+        self.samples = samples
+        self.earlier = earlier
+
+
 class GAUC(nn.Module):
-    """Accumulates `gauc`. Each group must lie within one batch on one rank."""
+    """Accumulates `gauc` over batches and ranks.
+
+    A group of `lengths` is whole, and is scored at once. One of `group_ids` may go on in any batch
+    and on any rank, so its samples are kept until `compute`.
+    """
+
+    _kept: _Kept | None = None
 
     def __init__(
         self,
@@ -71,36 +88,97 @@ class GAUC(nn.Module):
         samples = (predictions, labels, lengths, weights, group_ids)
         batch = _sums(*samples, self.weighting, self.backend)
         with contextlib.nullcontext() if torch.compiler.is_compiling() else _ADDING:
-            self.sums = self.sums.to(batch.device) + batch
+            self.sums = self.sums.to(batch.device)
+            if group_ids is None:
+                self.sums = self.sums + batch
+            else:  # The batch was scored only to refuse bad input where it is given.
+                ids = group_ids.to(torch.int64, copy=True)
+                self._kept = _Kept(ids, _stacked(predictions, labels, weights), self._kept)
+
+    def _kept_samples(self) -> list[tuple[Tensor, Tensor]]:
+        """Return the ids and their `[3, tasks, n]` samples as one pair, if there are any."""
+        with _ADDING:
+            parts, link = [], self._kept
+            while link is not None:
+                parts.append((link.ids, link.samples))
+                link = link.earlier
+            if not parts:
+                return []
+            joined = _joined(parts[::-1], self.sums.device)
+            self._kept = _Kept(*joined)
+            return [joined]
 
     def compute(self) -> Tensor:
         """The value over all ranks; once `torch.distributed` is up, each of them must call it."""
-        sums = self.sums.clone()
+        sums, kept = self.sums.clone(), self._kept_samples()
         if dist.is_available() and dist.is_initialized():
             dist.all_reduce(sums, group=self.process_group)
+            by_rank: list[Any] = [None] * dist.get_world_size(self.process_group)
+            own = [(ids.cpu(), samples.cpu()) for ids, samples in kept]
+            dist.all_gather_object(by_rank, own, group=self.process_group)
+            kept = [pair for pairs in by_rank for pair in pairs]
+        if kept:
+            ids, (predictions, labels, weights) = _joined(kept, sums.device)
+            sums += _sums(predictions, labels, None, weights, ids, self.weighting, self.backend)
         return (sums[:, 0] / sums[:, 1]).reshape(self.shape)
 
     def reset(self) -> None:
         with contextlib.nullcontext() if torch.compiler.is_compiling() else _ADDING:
             self.sums = torch.zeros_like(self.sums)
+            self._kept = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._kept_samples()  # It joins the chain, which is too deep to copy or pickle.
+        return super().__getstate__()
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination[prefix + "sums"] = self.sums.clone()
-        destination[prefix + "weighting"] = torch.tensor(WEIGHTINGS.index(self.weighting))
+        code = WEIGHTINGS.index(self.weighting)
+        for ids, samples in self._kept_samples():
+            destination[prefix + "group_ids"] = ids
+            destination[prefix + "samples"] = samples
+            code += WITH_SAMPLES
+        destination[prefix + "weighting"] = torch.tensor(code)
 
     def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
         """The oldest checkpoints hold nothing of a metric, and leave it as it is."""
         if prefix + "sums" in state and prefix + "weighting" in state:
-            sums, code = state.pop(prefix + "sums"), int(state.pop(prefix + "weighting"))
-            if (sums.shape, WEIGHTINGS[code]) == (self.sums.shape, self.weighting):
-                device = sums.device if self.sums.is_meta else self.sums.device
-                self.sums = sums.to(device, torch.float64, copy=True)
-            else:
-                rest[-1].append(
-                    f"the checkpoint of '{prefix}sums' has {len(sums)} task(s) and the weighting "
-                    f"{WEIGHTINGS[code]}, but this metric has {len(self.sums)} and {self.weighting}"
-                )
+            problem = self._take_from(state, prefix)
+            if problem:
+                rest[-1].append(f"the checkpoint of '{prefix}sums' {problem}")
         super()._load_from_state_dict(state, prefix, *rest)
+
+    def _take_from(self, state: dict[str, Any], prefix: str) -> str | None:
+        """Return what is wrong with the state, if it cannot be loaded."""
+        sums = state.pop(prefix + "sums")
+        has_samples, code = divmod(int(state.pop(prefix + "weighting")), WITH_SAMPLES)
+        ids, samples = (state.pop(prefix + key, None) for key in ("group_ids", "samples"))
+        if (sums.shape, WEIGHTINGS[code]) != (self.sums.shape, self.weighting):
+            return (
+                f"has {len(sums)} task(s) and the weighting {WEIGHTINGS[code]}, "
+                f"but this metric has {len(self.sums)} and {self.weighting}"
+            )
+        if has_samples and (ids is None or samples is None):
+            return "lacks its samples; save the metric's state_dict with torch.save, on each rank"
+        device = sums.device if self.sums.is_meta else self.sums.device
+        self.sums = sums.to(device, torch.float64, copy=True)
+        self._kept = _Kept(ids.clone(), samples.clone()) if has_samples else None
+        return None
+
+
+def _stacked(predictions: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
+    """Return a copy as `[3, tasks, n]`, because the caller may reuse its buffers."""
+    weights = torch.ones_like(predictions) if weights is None else weights
+    given = (predictions, labels, weights)
+    dtype = torch.float64 if any(one.dtype == torch.float64 for one in given) else torch.float32
+    shape = predictions.shape if predictions.dim() == 2 else (1, len(predictions))
+    return torch.stack([one.detach().to(dtype).expand(shape) for one in given])
+
+
+def _joined(parts: list[tuple[Tensor, Tensor]], device: torch.device) -> tuple[Tensor, Tensor]:
+    ids = torch.cat([own.to(device) for own, _ in parts])
+    samples = torch.cat([own.to(device) for _, own in parts], dim=-1)
+    return ids, samples
 
 
 def _require_weighting(weighting: str) -> None:

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -186,3 +188,60 @@ def test_many_groups_on_both_sides_of_sorting_at_any_thread_count(dtype, weighte
     torch.set_num_threads(before)
     want = by_scikit_learn(scores, labels, lengths, weights, "equal")
     assert list(values) == [pytest.approx(want, abs=1e-11)]
+
+
+def stream_of_users(tasks=2):
+    own = torch.Generator().manual_seed(0)
+    ids = torch.randint(12, (300,), generator=own)
+    scores, weights = torch.rand(tasks, 300, generator=own), torch.rand(300, generator=own)
+    labels = torch.randint(2, (tasks, 300), generator=own)
+    return scores.round(decimals=1), labels, weights, ids
+
+
+def over_the_whole_stream(scores, labels, weights, ids, weighting):
+    order, lengths = ids.argsort(), ids.bincount().tolist()
+    return [
+        by_scikit_learn(own[order], truth[order], lengths, weights[order], weighting)
+        for own, truth in zip(scores, labels, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("weighting", ["equal", "impressions", "positives"])
+@pytest.mark.parametrize("carried_by", ["itself", "state_dict", "deepcopy"])
+def test_a_user_who_spans_batches_counts_once(weighting, carried_by):
+    stream, metric = stream_of_users(), GAUC(2, weighting=weighting)
+    for start in range(0, 300, 7):
+        scores, labels, weights, ids = (x[..., start : start + 7].clone() for x in stream)
+        metric.update(scores, labels, weights=weights, group_ids=ids)
+        scores.zero_(), ids.zero_()  # As a loader that reuses its buffers does.
+        if start == 140 and carried_by == "deepcopy":
+            metric = copy.deepcopy(metric)
+        if start == 140 and carried_by == "state_dict":
+            state, metric = metric.state_dict(), GAUC(2, weighting=weighting)
+            metric.load_state_dict(state)
+    want = over_the_whole_stream(*stream, weighting)
+    assert metric.compute().tolist() == metric.compute().tolist() == pytest.approx(want, abs=1e-11)
+    metric.reset()
+    assert metric.compute().isnan().all()
+
+
+def test_a_compiled_update_by_ids_does_not_compile_for_each_batch():
+    torch._dynamo.reset()
+    graphs, stream, metric = [], stream_of_users(), GAUC(2)
+    update = torch.compile(
+        metric.update, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
+    )
+    for scores, labels, weights, ids in zip(*(x.split(10, -1) for x in stream), strict=True):
+        update(scores, labels, weights=weights, group_ids=ids)
+    assert len(graphs) <= 2
+    assert metric.compute().tolist() == pytest.approx(over_the_whole_stream(*stream, "equal"))
+
+
+def test_a_long_stream_can_be_copied_and_a_state_without_its_samples_is_refused():
+    metric, ids = GAUC(), torch.tensor([4, 4])
+    for _ in range(2000):
+        metric.update(torch.tensor([0.1, 0.9]), torch.tensor([0, 1]), group_ids=ids)
+    assert pickle.loads(pickle.dumps(metric)).compute() == 1
+    state = {key: value for key, value in metric.state_dict().items() if key in GAUC().state_dict()}
+    with pytest.raises(RuntimeError, match="lacks its samples"):
+        GAUC().load_state_dict(state)

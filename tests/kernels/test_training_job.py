@@ -1,6 +1,7 @@
 """What a real job does to a module: freezes it, saves it, wraps it and differentiates it."""
 
 import copy
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from kernel_support import random_bags
 from pt2bench_kernels import GAUC
 from pt2bench_kernels import TableBatchedEmbeddingBag as Tables
 
-FIRST_CHECKPOINTS = Path(__file__).parents[1] / "fixtures" / "checkpoints-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SHAPES = [(5, 3), (4, 2)]
 BAGS = torch.tensor([1, 1, 4, 3]), torch.tensor([0, 3, 4])
 
@@ -82,17 +83,19 @@ def test_fused_and_plain_tables_load_each_other():
 
 
 @pytest.mark.parametrize("whole", [False, True])
-def test_the_first_releases_checkpoints_train_on_as_they_did(whole):
+@pytest.mark.parametrize(("version", "gauc"), [(1, math.nan), (2, 0.5), (3, 0.5)])
+def test_checkpoints_of_each_version_train_on_as_they_did(whole, version, gauc):
+    folder = FIXTURES / f"checkpoints-{version}"
     if whole:
-        model = torch.load(FIRST_CHECKPOINTS / "module.pt", weights_only=False)
+        model = torch.load(folder / "module.pt", weights_only=False)
     else:
         tables = Tables(SHAPES, optimizer="adagrad", learning_rate=0.25, eps=1e-3)
         model = nn.ModuleDict({"tables": tables, "metric": GAUC()})
-        model.load_state_dict(torch.load(FIRST_CHECKPOINTS / "state_dict.pt"))
+        model.load_state_dict(torch.load(folder / "state_dict.pt"))
     train(model["tables"])
-    want, got = torch.load(FIRST_CHECKPOINTS / "one_step_later.pt"), model.state_dict()
+    want, got = torch.load(folder / "one_step_later.pt"), model.state_dict()
     torch.testing.assert_close({key: got[key] for key in want}, want)
-    assert model["metric"].compute().isnan()
+    assert float(model["metric"].compute()) == pytest.approx(gauc, nan_ok=True)
 
 
 def test_reset_parameters_sets_everything_after_to_empty():
@@ -256,6 +259,15 @@ metric = GAUC()
 for _ in range(1 + 2 * rank):
     metric.update(torch.tensor([1.0 - rank, rank]), torch.tensor([0, 1]), torch.tensor([2]))
 assert metric.compute() == metric.compute() == 0.75
+
+# Each rank sees one class of the same user, and then only one rank has samples at all.
+metric.reset()
+metric.update(torch.tensor([0.2 + rank]), torch.tensor([rank]), group_ids=torch.tensor([7]))
+assert metric.compute() == 1
+metric.reset()
+if rank:
+    metric.update(torch.tensor([0.9, 0.1]), torch.tensor([0, 1]), group_ids=torch.tensor([7, 7]))
+assert metric.compute() == 0
 dist.destroy_process_group()
 """
 
