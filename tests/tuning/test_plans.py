@@ -73,8 +73,7 @@ def test_any_plans_file_needs_only_torch_and_keeps_the_keys(plan):
     comments = " ".join(line[2:] for line in source.splitlines() if line.startswith("# "))
     assert all(condition in comments for condition in plan.conditions)
     assert list(applied(plan, model).state_dict()) == keys
-    wrapped = [path for path, m in model.named_modules() if hasattr(m.forward, "__wrapped__")]
-    assert sorted(wrapped) == sorted(plan.modules(outline_of(model)))
+    assert sorted(compiled_paths(model)) == sorted(plan.modules(outline_of(model)))
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,8 @@ def _frame_name(record: Any) -> str:
     if str(record.co_filename).startswith(TORCH_FOLDER):
         for entry in reversed(record.stack_trace or []):
             found = re.fullmatch(r"Line: (\d+), Name: (.+), Filename: (.+)", entry)
-            if found and "/torch/" not in f"/{found[3]}":
+            # A plan's wrapper is no more the user's line than torch's own is.
+            if found and "/torch/" not in f"/{found[3]}" and found[2] != "__call__":
                 return f"{found[3]}:{found[1]} (a call in {found[2]})"
     return f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})"
 
@@ -177,15 +178,16 @@ def compiled_modules() -> dict[torch.nn.Module, Any]:
 
 
 def _compiled_call(module: torch.nn.Module) -> Any:
-    calls = (vars(module).get(name) for name in ("_compiled_call_impl", "_forward", "forward"))
-
-    def is_compiled(call: Any) -> bool:
+    """Return the innermost one, because a decorator on top of it may have copied its attributes."""
+    for name in ("_compiled_call_impl", "_forward", "forward"):
+        layers: list[Any] = [vars(module).get(name)]
+        while hasattr(layers[-1], "__wrapped__") and not inspect.ismethod(layers[-1]):
+            layers.append(layers[-1].__wrapped__)
         # `torch.compiler.disable` wraps in the same way, but gives no configuration.
-        return hasattr(call, "get_compiler_config")
-
-    # A decorator on top of it has copied its attributes.
-    call = next(filter(is_compiled, calls), None)
-    return call and inspect.unwrap(call, stop=lambda f: not is_compiled(vars(f)["__wrapped__"]))
+        compiled = [layer for layer in layers if hasattr(layer, "get_compiler_config")]
+        if compiled:
+            return compiled[-1]
+    return None
 
 
 def what_is_compiled(call: Any) -> tuple[CodeType, str, Any]:

@@ -43,8 +43,9 @@ class Option(enum.StrEnum):
 
 CONDITIONS: dict[Option | Shapes, str] = {
     Option.FREEZING: (
-        "The weights must not change after the first call, because they are baked in: load them "
-        "first. Call the model in eval mode, under torch.no_grad()."
+        "Load the weights before the first call, and call the model under torch.no_grad(). If it "
+        "is then trained or its weights change, it compiles again without freezing, and is slower. "
+        "Only a write in place through `.data` is not noticed, so write to the parameter itself."
     ),
     Option.CUDA_GRAPHS: "Each call overwrites the outputs of the last; clone those that you keep.",
     Option.CHANNELS_LAST: "Images come out channels-last, so use reshape() on them, not view().",

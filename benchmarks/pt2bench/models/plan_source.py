@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Sequence
 
+from pt2bench.models import plan_file, plan_wrappers
 from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.models.outline import ROOT, Outline
 
@@ -15,37 +16,42 @@ COMPILER_OPTIONS = {
     Option.CUDA_GRAPHS: '"triton.cudagraphs": True',
 }
 # torch.compile's `options` come too late for these, and a global would reach other models.
+ACTIVATIONS = "torch._functorch.config.activation_memory_budget"
 SCOPED_SETTINGS = {
-    Option.FREEZING: ("torch._inductor.config", "freezing=True"),
-    Option.HALF_THE_ACTIVATIONS: ("torch._functorch.config", "activation_memory_budget=0.5"),
-    Option.NO_ACTIVATIONS: ("torch._functorch.config", "activation_memory_budget=0.0"),
+    Option.FREEZING: (plan_wrappers.FREEZING, "self.weights.may_freeze()"),
+    Option.HALF_THE_ACTIVATIONS: (ACTIVATIONS, "0.5"),
+    Option.NO_ACTIVATIONS: (ACTIVATIONS, "0.0"),
 }
-# On a subclass: put on each module, a region gives a wrong answer in torch 2.13.
-NESTING = (
-    "class Nested(kind):",
-    f"{INDENT}forward = torch.compiler.nested_compile_region(kind.forward)",
-    "",
-    "return made.setdefault(kind, Nested)",
-)
+MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 
 
 def source_of(plan: Plan, outline: Outline, paths: Sequence[str] | None = None) -> str:
     """With `paths`, those modules are compiled in place of the plan's own."""
     paths = plan.modules(outline) if paths is None else paths
     settings = _settings(plan) if paths else []
-    private = sorted({module for module, _ in settings if module.startswith("torch._")})
+    private = sorted(
+        {name.rpartition(".")[0] for name, _ in settings if name.startswith("torch._")}
+    )
+    imports = ["import torch", *(f"import {module}" for module in private)]
     sections = [
-        [*_preamble(plan, outline), "import torch", *(f"import {module}" for module in private)],
+        "\n".join([*_preamble(plan, outline), *imports]),
         _function("compile_model(model)", [*_model_lines(plan, outline, paths), "return model"]),
     ]
-    if paths:
-        sections.append(_function("_compiled(forward)", _compiling_lines(plan, settings)))
-    if _nests(plan, paths):
-        sections.append(_function("_nested(kind, made)", NESTING))
     if Option.OPTIMIZER in plan.options:
-        call = _call("optimizer.step = torch.compile", ["optimizer.step", *_backend(plan)])
-        sections.append(_function("compile_optimizer(optimizer)", [*call, "return optimizer"]))
-    return "\n\n\n".join(map("\n".join, sections)) + "\n"
+        arguments = ", ".join(["optimizer.step", *_backend(plan)])
+        sections.append(plan_wrappers.OPTIMIZER.format(arguments=arguments))
+    if paths:
+        sections.append(_function("_compile(forward)", _compiling_lines(plan)))
+        if plan.shapes == Shapes.VARYING:
+            sections.append("\n".join(_listed("_VARYING = [", map(repr, plan.varying), "]")))
+        sections.append(plan_wrappers.compiled_class(settings))
+        if Option.FREEZING in plan.options:
+            sections.append(plan_wrappers.WEIGHTS)
+    if _marks_steps(plan, paths):
+        sections.append(plan_wrappers.STEP_MARK)
+    if _nests(plan, paths):
+        sections.append(plan_wrappers.NESTED)
+    return plan_file.signed("\n\n\n".join(sections) + "\n")
 
 
 def _preamble(plan: Plan, outline: Outline) -> list[str]:
@@ -58,13 +64,24 @@ def _preamble(plan: Plan, outline: Outline) -> list[str]:
 
 
 def _model_lines(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str]:
-    lines = ["model.to(memory_format=torch.channels_last)"] * (Option.CHANNELS_LAST in plan.options)
+    lines = []
+    if Option.CHANNELS_LAST in plan.options:
+        lines.append("model.to(memory_format=torch.channels_last)")
     if _nests(plan, paths):
         nesting = "module.__class__ = _nested(type(module), made)"
         lines += ["made = {}", *_for_each(outline.blocks, outline, nesting)]
     if ROOT in paths:
-        return [*lines, "model.forward = _compiled(model.forward)"]
-    return lines + _for_each(paths, outline, "module.forward = _compiled(module.forward)")
+        lines.append("model.forward = _Compiled(model)")
+    else:
+        lines += _for_each(paths, outline, "module.forward = _Compiled(module)")
+    if _marks_steps(plan, paths):
+        lines.append("model.forward = _Marked(model.forward)")
+    return lines
+
+
+def _marks_steps(plan: Plan, paths: Sequence[str]) -> bool:
+    asks_for_graphs = Option.CUDA_GRAPHS in plan.options or plan.mode in MODES_WITH_CUDA_GRAPHS
+    return asks_for_graphs and bool(paths)
 
 
 def _nests(plan: Plan, paths: Sequence[str]) -> bool:
@@ -88,11 +105,11 @@ def _for_each(paths: Sequence[str], outline: Outline, body: str) -> list[str]:
 def _settings(plan: Plan) -> list[tuple[str, str]]:
     settings = [setting for option, setting in SCOPED_SETTINGS.items() if option in plan.options]
     if plan.shapes == Shapes.VARYING:
-        settings.append(("torch.compiler.config", 'dynamic_sources=",".join(varying)'))
+        settings.append(("torch.compiler.config.dynamic_sources", '",".join(_VARYING)'))
     return settings
 
 
-def _compiling_lines(plan: Plan, settings: Sequence[tuple[str, str]]) -> list[str]:
+def _compiling_lines(plan: Plan) -> list[str]:
     lines, arguments = [], ["forward", *_backend(plan)]
     if plan.shapes in (Shapes.STATIC, Shapes.DYNAMIC):
         arguments.append(f"dynamic={plan.shapes == Shapes.DYNAMIC}")
@@ -106,26 +123,15 @@ def _compiling_lines(plan: Plan, settings: Sequence[tuple[str, str]]) -> list[st
         arguments.append("options=options")
     elif plan.mode != "default":
         arguments.append(f"mode={plan.mode!r}")
-    if not settings:
-        return lines + _call("return torch.compile", arguments)
-    if plan.shapes == Shapes.VARYING:
-        lines += _listed("varying = [", map(repr, plan.varying), "]")
-    lines += _call("forward = torch.compile", arguments)
-    lines.append(
-        "# torch reads this as it traces. Set for these calls alone, it spares other models."
-    )
-    for number, (module, setting) in enumerate(settings, 1):
-        start = "return" if number == len(settings) else "forward ="
-        lines.append(f"{start} {module}.patch({setting})(forward)")
-    return lines
+    return lines + _call("return torch.compile", arguments)
 
 
 def _backend(plan: Plan) -> list[str]:
     return [f"backend={plan.backend!r}"] * (plan.backend != "inductor")
 
 
-def _function(signature: str, body: Iterable[str]) -> list[str]:
-    return [f"def {signature}:", *_indented(body)]
+def _function(signature: str, body: Iterable[str]) -> str:
+    return "\n".join([f"def {signature}:", *_indented(body)])
 
 
 def _call(start: str, arguments: Iterable[str]) -> list[str]:
