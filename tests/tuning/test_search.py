@@ -169,6 +169,13 @@ def test_the_goal_decides(goal, chosen):
     assert contest.choice() is entrants[chosen]
 
 
+def test_a_lead_within_the_noise_is_not_recommended():
+    for noise, chosen in ((0.1, 0), (0.005, 1)):
+        entrants = [Entrant(EAGER), Entrant(WHOLE)]
+        contest = contest_of(dict(zip(entrants, (1.06, 1), strict=True)), noise=noise)
+        assert contest.winner is entrants[1] and contest.choice() is entrants[chosen]
+
+
 def test_a_plan_that_compiled_nothing_cannot_win():
     eager, whole = Entrant(EAGER), Entrant(WHOLE)
     whole.evidence.counts = {"graphs": 0}

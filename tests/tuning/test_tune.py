@@ -3,6 +3,7 @@
 import hashlib
 import json
 import runpy
+import shutil
 import signal
 
 import pytest
@@ -11,6 +12,9 @@ import torch
 import pt2bench
 from planted import tunable
 from pt2bench.jobs.tune.search import Search
+from pt2bench.jobs.tune.trials import NO_OUTLINE
+from pt2bench.models.compile_plan import Plan, Regions
+from pt2bench.models.plan_source import source_of
 from support import PLANTED, SMALL, bench_here, by_variant, run_rows, shared_workers, statuses
 
 MODELS = PLANTED / "tunable.py"
@@ -155,3 +159,35 @@ def test_bad_input_is_refused_before_anything_runs(tmp_path, options, message):
     arguments = ("--model", f"{MODELS}:sound", "--results", tmp_path / "results", *options)
     assert message in bench_here("tune", *arguments, status=2).stderr
     assert not (tmp_path / "results").exists()
+
+
+def test_emit_overwrites_only_a_plan_that_is_as_it_was_written(tmp_path):
+    plan = source_of(Plan(Regions.NONE), NO_OUTLINE)
+    arguments = (
+        "--model",
+        f"{MODELS}:sound",
+        "--results",
+        tmp_path,
+        "--emit",
+        tmp_path / "plan.py",
+    )
+    for text in ("train()\n", plan + "train()\n"):
+        (tmp_path / "plan.py").write_text(text)
+        assert "is not a plan as" in bench_here("tune", *arguments, status=2).stderr
+        assert (tmp_path / "plan.py").read_text() == text
+    (tmp_path / "plan.py").write_text(plan)
+    rows, chosen, printed = tune(tmp_path, "sound")
+    assert (tmp_path / "plan.py").read_text() == rows[chosen[0]]["extra"]["plan_source"]
+    assert "No other plan was timed" in " ".join(printed.split())
+
+
+def test_the_plans_so_far_are_on_disk_while_the_search_goes_on(tmp_path, monkeypatch):
+    def copy_as_a_kill_would_leave_it(search):
+        shutil.copytree(tmp_path / "results", tmp_path / "killed")
+
+    monkeypatch.setattr(Search, "_explore", copy_as_a_kill_would_leave_it)
+    rows, _, _ = tune(tmp_path, "sound")
+    shown = " ".join(bench_here("show", "--results", tmp_path / "killed").stdout.split())
+    assert "best so far" in shown and "def compile_model" in shown
+    assert len(pt2bench.load_results(tmp_path / "killed")) == 2
+    assert len(pt2bench.load_results(tmp_path / "results")) == len(rows) == 2

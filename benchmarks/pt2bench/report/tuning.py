@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pt2bench.measure.intervals import TIE
-from pt2bench.report.standings import debugging_backend, lead_over, listed, versus
+from pt2bench.report.standings import debugging_backend, lead_over, listed, times, versus
 from pt2bench.results.rows import Row, Status
 from pt2bench.units import human_bytes, human_seconds
 
@@ -34,14 +34,31 @@ def verdict(rows: Sequence[Row]) -> str:
         text += f": with compiling, {steps:,} steps take {human_seconds(chosen.extra['total_s'])}"
         text += f", against {' and '.join(totals)}" * bool(totals)
     elif others:
-        text += ": it is " + ", and ".join(lead_over(chosen, row) for row in reversed(others))
+        text += ": it is " + ", and ".join(_known_lead(chosen, row) for row in reversed(others))
     if backend := debugging_backend(rows):
         text += f" (with the debugging backend {backend}, which is not built for speed)"
-    if not chosen.extra["confirmed"]:
-        return f"{text}. The search was cut short, so this is the best so far and is not confirmed."
-    return (
-        f"{text}. That is from {chosen.extra['processes']} fresh processes, timed after the search."
-    )
+    if chosen.extra["confirmed"]:
+        processes = chosen.extra["processes"]
+        basis = f"That is from {processes} fresh processes, timed after the search."
+    else:
+        basis = "The search was cut short, so this is the best so far and is not confirmed."
+    return " ".join([f"{text}.", basis, *_what_was_not_tried(rows)])
+
+
+def _known_lead(chosen: Row, other: Row) -> str:
+    lead = versus(chosen, other)
+    if lead.shows_order:
+        return lead_over(chosen, other)
+    return f"between {times(lead.low)} and {times(lead.high)} as fast as {other.variant}"
+
+
+def _what_was_not_tried(rows: Sequence[Row]) -> Iterator[str]:
+    further = [row for row in rows if row.variant not in ("eager", "whole")]
+    unfinished = [row for row in rows if row.status == Status.TIMEOUT]
+    if not any(row.latency_s for row in further):
+        yield "No other plan was timed, so a better one may exist; see --budget."
+    elif unfinished:
+        yield f"{listed(unfinished)} did not finish in time; see --budget."
 
 
 def guidance(rows: Sequence[Row]) -> list[str]:

@@ -113,6 +113,17 @@ class RunWriter:
         with contextlib.suppress(OSError):
             self._write_rows()
 
+    def rewrite(
+        self, rows: Sequence[Row], samples: Mapping[str, Sequence[Sequence[float]]]
+    ) -> None:
+        """Store these in place of all rows so far. A kill leaves the old ones or the new."""
+        self.samples = dict(samples)
+        self._samples_unwritten = bool(samples)
+        with self._storing():
+            self._write_rows()
+            write_whole(self.run.folder / ROWS, _lines(rows))
+        self.run.rows = list(rows)
+
     def _write_rows(self) -> None:
         """After their manifest and samples, so that a kill leaves no row without either."""
         if self._stored_manifest != self.run.manifest:
@@ -128,8 +139,7 @@ class RunWriter:
         if self._samples_unwritten:
             write_whole(self.run.folder / SAMPLES, pyperf_json(self.samples, self.run.manifest))
             self._samples_unwritten = False
-        lines = (json.dumps(row.to_dict(), allow_nan=False) + "\n" for row in self._unwritten)
-        _append_whole(self.run.folder / ROWS, "".join(lines).encode())
+        _append_whole(self.run.folder / ROWS, _lines(self._unwritten).encode())
         self.run.rows += self._unwritten
         self._unwritten = []
 
@@ -156,6 +166,10 @@ class RunWriter:
                 f"cannot store results in {self.results}: {error.strerror}. "
                 "Rows stored so far are intact."
             ) from error
+
+
+def _lines(rows: Sequence[Row]) -> str:
+    return "".join(json.dumps(row.to_dict(), allow_nan=False) + "\n" for row in rows)
 
 
 def write_whole(file: Path, text: str) -> None:

@@ -92,7 +92,7 @@ class Contest:
         """The winner, unless fresh samples fail to bear it out against eager and plain compile."""
         winner = self.winner
         if not (winner and self.may_win(winner) and self.is_confirmed(winner)):
-            return next(iter(self.ranking(self.searching)), None)
+            return self._first_worth_having(self.ranking(self.searching), self.searching)
         rivals = [
             one
             for one in self.defaults
@@ -100,6 +100,17 @@ class Contest:
         ]
         leads = (self.lead(winner, one, self.confirming) for one in rivals if one is not winner)
         borne_out = all(lead and lead.centre > 1 and lead.low > 1 / (1 + TIE) for lead in leads)
+        best_first = self.ranking(self.confirming, rivals) if rivals else []
         if borne_out and winner not in rivals:
-            return winner
-        return self.ranking(self.confirming, rivals)[0]
+            best_first.insert(0, winner)
+        return self._first_worth_having(best_first, self.confirming)
+
+    def _first_worth_having(self, ranked: list[Candidate], heats: Heats) -> Candidate | None:
+        """A plan must be known to beat eager, or to fit a memory bound better."""
+        for one in ranked:
+            if one is self.eager or self.excess(one) < self.excess(self.eager):
+                return one
+            lead = self.lead(one, self.eager, heats)
+            if lead and lead.low > 1:
+                return one
+        return self.eager if self.may_win(self.eager) else None

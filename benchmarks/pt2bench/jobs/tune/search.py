@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pt2bench.errors import InputError, Unsupported
@@ -23,7 +23,9 @@ WARM_SHARE = 0.4
 
 
 class Search:
-    def __init__(self, trials: Trials, deadline: float) -> None:
+    def __init__(self, trials: Trials, deadline: float, store: Callable[[], None]) -> None:
+        """`store` is called after each plan, so that a kill loses only the one under way."""
+        self.store = store
         self.trials, self.contest, self.say = trials, trials.contest, trials.say
         self.deadline = deadline
         self.effort = trials.planned.effort
@@ -121,10 +123,12 @@ class Search:
             one, list(filter(None, rivals)), deadline + RACING_SHARE * contest.goal.budget
         )
         seconds = time.monotonic() - began
+        self.store()
         if (failure := one.evidence.failure) and contest.eager.has_time:
             basic = plan.is_basic(self.trials.plain)
             if failure.status == "wrong" or (failure.status == "error" and basic):
                 self.trials.diagnose(one, deadline)
+                self.store()
         self.outcomes[one] = self._outcome(one, seconds)
         for loser in set(contest.candidates) - {
             contest.eager,

@@ -21,6 +21,7 @@ from pt2bench.measure.plan import PlannedCase, Request, make_plan
 from pt2bench.measure.references import References
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.models.compile_plan import Regions
+from pt2bench.models.plan_file import is_an_unedited_plan
 from pt2bench.report.table import render_run
 from pt2bench.results.store import Run, RunWriter, write_whole
 from pt2bench.scenario import torchrun_world_size
@@ -60,20 +61,25 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
             manifest = make_manifest(request, pool, results)
         writer.begin(replace(manifest, request=manifest.request | {"tune": vars(goal)}))
         references = stack.enter_context(References(pool))
+
+        def store() -> None:
+            if len(contest.candidates) > 1:
+                sources.add(pool.sources)
+                _store(contest, writer, sources)
+
         try:
-            Search(Trials(planned, references, contest, say), began + goal.budget).run(also)
+            Search(Trials(planned, references, contest, say), began + goal.budget, store).run(also)
         except KeyboardInterrupt:
             if not (interrupted := len(contest.candidates) > 1):
                 raise
         finally:
             for one in contest.candidates:
                 one.close()
-            if len(contest.candidates) > 1:
-                sources.add(pool.sources)
-                _store(contest, writer, sources)
+            store()
         run = writer.finish(clock.split())
     chosen = contest.choice()
     if chosen and emit:
+        _require_writable(emit, planned)  # Again, because the search took minutes.
         write_whole(emit, chosen.source)
     meets_the_goal = chosen is not None and not contest.excess(chosen)
     return Tuned(run, chosen.source if chosen else None, meets_the_goal, interrupted)
@@ -83,7 +89,7 @@ def _store(contest: Contest, writer: RunWriter, sources: Sources) -> None:
     rows = [row.without_paths() for row in rows_of(contest)]
     timed = ((one, row) for one, row in zip(contest.candidates, rows, strict=True) if one.has_time)
     writer.amend(as_it_ran(writer.run.manifest, rows, writer.results, sources))
-    writer.append(rows, {row.name: samples_of(contest, one) for one, row in timed})
+    writer.rewrite(rows, {row.name: samples_of(contest, one) for one, row in timed})
 
 
 def _planned(request: Request) -> PlannedCase:
@@ -108,13 +114,17 @@ def _named_plans(request: Request) -> list[Regions]:
 
 
 def _require_writable(emit: Path, planned: PlannedCase) -> None:
-    """Now, and not after minutes of search."""
     if emit.is_dir() or emit.suffix != ".py":
         raise InputError(f"--emit takes the name of a .py file, not '{emit}'")
     if emit.exists() and any(
         Path(file).exists() and emit.samefile(file) for file in planned.code_files
     ):
         raise InputError(f"--emit would overwrite the model's own file, {emit}")
+    if emit.exists() and emit.stat().st_size and not is_an_unedited_plan(emit):
+        raise InputError(
+            f"--emit would overwrite {emit}, which is not a plan as `bench tune` wrote it; "
+            "give another name, or delete the file"
+        )
     emit.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(emit.parent, os.W_OK):
         raise InputError(f"cannot write {emit}: permission denied")
