@@ -127,11 +127,12 @@ def test_a_frozen_model_follows_its_weights(regions, change):
     torch.testing.assert_close(answer(model), answer(eager))
 
 
-def test_a_plan_can_be_applied_again_after_new_weights():
+@pytest.mark.parametrize("second", [FROZEN, FROZEN.without(Option.FREEZING)])
+def test_a_plan_can_be_applied_again_after_new_weights(second):
     model = applied(FROZEN, net(0))
     answer(model)
     model.load_state_dict(net(1).state_dict())
-    torch.testing.assert_close(answer(applied(FROZEN, model)), answer(net(1)))
+    torch.testing.assert_close(answer(applied(second, model)), answer(net(1)))
 
 
 def test_inductors_own_freezing_follows_them_too():

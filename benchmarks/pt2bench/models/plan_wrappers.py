@@ -7,7 +7,9 @@ class _Compiled:
     """A module's compiled forward."""
 
     def __init__(self, module):
-        self.eager = getattr(module.forward, "eager", module.forward)  # It may have a plan.
+        if hasattr(module.forward, "eager"):
+            torch.compiler.reset()  # An earlier plan may have baked older weights in.
+        self.eager = getattr(module.forward, "eager", module.forward)
         self.__wrapped__ = _compile(self.eager)
 {set_up}
     def __reduce__(self):
@@ -29,8 +31,6 @@ class _Weights:
         self.buffers = [part._buffers for part in parts if part._buffers]
         self.baked = None
         self.writes_buffers = None
-        if hasattr(module.forward, "eager"):
-            torch.compiler.reset()  # An earlier plan may have baked older weights in.
         # A tensor that was made in inference mode does not count its changes.
         tensors = [*module.parameters(), *module.buffers()]
         self.may_change = any(tensor.is_inference() for tensor in tensors)
