@@ -5,10 +5,11 @@ from unittest import mock
 import pytest
 
 import pt2bench
-from pt2bench.jobs.sources import Sources, digest_of
+from pt2bench.jobs.sources import Sources
 from pt2bench.measure.plan import Request
 from pt2bench.processes.replies import merge
 from pt2bench.results.store import RunWriter, find_run
+from pt2bench.worker.sources import digest_of
 from support import ROOT, SMALL, bench_here, commit_all, git, make_row, store_run
 
 SCENARIO = """

@@ -16,7 +16,7 @@ from pt2bench.environment import git
 from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
 from pt2bench.jobs import resume
-from pt2bench.jobs.sources import Sources, digest_of
+from pt2bench.jobs.sources import Sources
 from pt2bench.measure.arm import Arm
 from pt2bench.measure.conclude import row_of, rows_of
 from pt2bench.measure.held_arm import arm_for
@@ -33,6 +33,7 @@ from pt2bench.results.manifest import Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.store import PROFILES, Run, RunWriter
 from pt2bench.scenario import torchrun_world_size
+from pt2bench.worker.sources import digest_of
 
 Samples = Sequence[Sequence[float]]
 

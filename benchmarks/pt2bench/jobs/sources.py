@@ -6,23 +6,18 @@ folder of a file that the user named; and its `repository`. Any other file is `i
 
 import importlib.util
 import sys
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pt2bench.environment.tracking import any_untracked
 from pt2bench.errors import InputError
 from pt2bench.measure.plan import Request
+from pt2bench.worker.sources import digest_of
 
 OWN_PACKAGES = ("pt2bench", "pt2bench_kernels")
 OWN_SUFFIXES = (".py", ".cpp", ".h")
 NOT_MEASURED = ("asv_suite", "cli", "report", "verdicts")
 IMPORTED = "imported"
-
-
-def digest_of(file: Path) -> int:
-    """Return the digest that a worker reports for this file."""
-    return zlib.crc32(file.read_bytes())
 
 
 class Sources:

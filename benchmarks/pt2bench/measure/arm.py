@@ -31,8 +31,6 @@ class Evidence:
     has_reference: bool = True
     answers: str | None = None
     """The place of those that it was checked against."""
-    variants: list[str] = field(default_factory=list)
-    """All that the worker's copy of the scenario has for this case."""
     counts: Message = field(default_factory=dict)
     """Of the process that compiled most."""
     figures: Message = field(default_factory=dict)
@@ -107,7 +105,6 @@ class Arm:
             seen.figures["threads"] = reply["threads"]
         compile_s = reply["compile_s"]
         seen.scenario_version, seen.batches = reply["scenario_version"], reply.get("batches", 1)
-        seen.variants = reply.get("variants", [])
         if compile_s:
             state = "warm" if seen.compile_seconds else "cold"
             seen.figures[f"{state}_cache_hits"] = reply["cache_hits"]

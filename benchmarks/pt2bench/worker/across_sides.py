@@ -8,7 +8,7 @@ import torch
 from pt2bench import answers
 from pt2bench.worker.check import Check, Expected, Tolerance
 from pt2bench.worker.judge import NoVerdict
-from pt2bench.worker.reference import PASSES, Facts, Reference
+from pt2bench.worker.reference import PASSES, Facts, Reference, growth_in
 
 
 def changed_answer(base: Path, head: Path, tolerance: Tolerance) -> str | None:
@@ -20,7 +20,7 @@ def changed_answer(base: Path, head: Path, tolerance: Tolerance) -> str | None:
         ):
             if len(wanted) != len(found):
                 return f"there are {len(found)} batches, and the base has {len(wanted)}"
-            check = Check(tolerance, growth=max((number + 1) / PASSES, 1))
+            check = Check(tolerance, growth=growth_in(number))
             for position, (want, got) in enumerate(zip(wanted, found, strict=True), 1):
                 if problem := check.mismatch(got.leaves, want):
                     _refuse_if_rounding_may_explain(before, check, got, want)

@@ -81,15 +81,19 @@ def _usable(drawn: list[Any], batches: list[Any]) -> list[Any] | None:
 
 def own_arrays(batches: Sequence[Any]) -> list[Array]:
     """Return the data: not parameters, nor what batches share, unless they share everything."""
-    uses = Counter(id(array) for batch in batches for array in _arrays(batch))
+    uses = _batches_using(batches)
     data = [array for array in _arrays(batches) if not isinstance(array, torch.nn.Parameter)]
     return [array for array in data if uses[id(array)] == 1] or data
 
 
 def tells_batches_apart(batches: Sequence[Any]) -> bool:
     """Whether some arrays are a single batch's own, so that weights can be told from data."""
-    uses = Counter(id(array) for batch in batches for array in _arrays(batch))
-    return len(batches) > 1 and 1 in uses.values()
+    return len(batches) > 1 and 1 in _batches_using(batches).values()
+
+
+def _batches_using(batches: Sequence[Any]) -> Counter[int]:
+    """Return, by the id of each array, the number of batches that hold it."""
+    return Counter(id(array) for batch in batches for array in _arrays(batch))
 
 
 def holds_measurements(array: Array) -> bool:

@@ -31,6 +31,11 @@ NEW = "new"
 """The name of the last pass, which is on inputs that the step has never seen."""
 
 
+def growth_in(pass_number: int) -> float:
+    """Return the factor on a declared tolerance, as differences build up in state."""
+    return max((pass_number + 1) / PASSES, 1)
+
+
 @dataclass
 class Facts:
     """What was learnt of a reference, beside its answers."""
@@ -70,8 +75,7 @@ class Reference:
         return self.whole_pass(pass_number)[position]
 
     def growth(self, pass_number: int) -> float:
-        """Return the factor on a declared tolerance, as differences build up in state."""
-        return 1 if self.stateless else max((pass_number + 1) / PASSES, 1)
+        return 1 if self.stateless else growth_in(pass_number)
 
     def unload(self) -> None:
         self._loaded = {}

@@ -15,6 +15,10 @@ LOG_VARIABLE = "PT2BENCH_LOADED_LOG"
 LOADED = "loaded"
 
 
+def digest_of(file: Path) -> int:
+    return zlib.crc32(file.read_bytes())
+
+
 def source_digests() -> dict[str, int]:
     """Of the imported files that are not an installed library's, to notice an edit in mid-run."""
     digests = {}
@@ -23,7 +27,7 @@ def source_digests() -> dict[str, int]:
         is_code = file.endswith((".py", ".so"))
         if is_code and not name.startswith("torch.") and not _is_installed(file):
             with contextlib.suppress(OSError):
-                digests[file] = zlib.crc32(Path(file).read_bytes())
+                digests[file] = digest_of(Path(file))
     if LOG_VARIABLE in os.environ:
         _log([*digests, *_mapped_libraries()])
     return digests
