@@ -1,16 +1,13 @@
 """torchrec's `EmbeddingBagCollection`, with all its tables behind one kernel call."""
 
-import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torchrec.modules.embedding_configs import EmbeddingBagConfig, pooling_type_to_str
-from torchrec.modules.embedding_modules import (
-    EmbeddingBagCollectionInterface,
-    get_embedding_names_by_table,
-)
+from torchrec.modules.embedding_modules import EmbeddingBagCollection as TorchrecCollection
+from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor, KeyedTensor
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 
@@ -19,16 +16,25 @@ from pt2bench_kernels.huge_pages import use_huge_pages
 from pt2bench_kernels.summing import sum_bags
 from pt2bench_kernels.tables import route
 from pt2bench_kernels.torchrec import variable_batch
+from pt2bench_kernels.torchrec.identity import StandIn
+from pt2bench_kernels.torchrec.internals import has_optimizer_in_backward
 
 DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16}
 
 
-class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
+class EmbeddingBagCollection(
+    FusedOptimizer, TorchrecCollection, metaclass=StandIn, original=TorchrecCollection
+):
     """It has torchrec's parameters and `state_dict`, and from one seed the same first weights.
 
     With `optimizer` "sgd" or "adagrad" (row-wise), `backward()` updates the tables itself, and
     their `grad` stays None.
+
+    torchrec takes this class for its own, so sharding and quantising replace it with torchrec's
+    modules.
     """
+
+    embedding_bags: nn.ModuleDict
 
     def __init__(
         self,
@@ -42,27 +48,21 @@ class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
         backend: str = "auto",
         huge_pages: bool = True,
     ) -> None:
-        super().__init__()
-        self._fuse(optimizer, learning_rate, eps)
-        self._configs = [copy.copy(config) for config in tables]
-        self._is_weighted, self.backend = is_weighted, backend
+        self._configs = list(tables)
         dtype = _dtype_of(self._configs)
-        self.embedding_bags = nn.ModuleDict()
+        _check_tables(self._configs, is_weighted)
+        # On the meta device, because huge pages must be asked for before a table is filled.
+        super().__init__(self._configs, is_weighted, torch.device("meta"))
+        self._fuse(optimizer, learning_rate, eps)
+        self._is_weighted, self.backend = is_weighted, backend
         for config in self._configs:
-            if config.name in self.embedding_bags:
-                raise ValueError(f"two tables are named '{config.name}'")
-            mode = pooling_type_to_str(config.pooling)
-            if is_weighted and mode != "sum":
-                raise ValueError(f"weights need pooling by sum, but '{config.name}' has {mode}")
-            config.feature_names = list(config.feature_names) or [config.name]
             shape = (config.num_embeddings, config.embedding_dim)
             weight = torch.empty(shape, dtype=dtype, device=device)
             if huge_pages:
                 use_huge_pages(weight)
-            # Only to hold the weight, and to draw the random numbers that torchrec's would.
-            bag = nn.EmbeddingBag(*shape, mode=mode, _weight=weight, include_last_offset=True)
-            bag.reset_parameters()
-            self.embedding_bags[config.name] = bag
+            bag: Any = self.embedding_bags[config.name]
+            bag.weight = nn.Parameter(weight)
+            bag.reset_parameters()  # Only to draw the random numbers that torchrec's would.
         self._rows = tuple(config.num_embeddings for config in self._configs)
         self._dims = tuple(config.embedding_dim for config in self._configs)
         self._features = [
@@ -87,6 +87,8 @@ class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
             self.momentum.zero_()
 
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
+        if isinstance(features, fx.Proxy):
+            return self._trace(features)
         features = maybe_td_to_kjt(features, None)
         weights, ids = self._weights(), features.values()
         varies = features.variable_stride_per_key()
@@ -95,6 +97,7 @@ class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
         routes = self._routes(features.keys(), weights)
         lookup = (ids, offsets.to(ids.dtype), scales, self._rows, self._dims, routes, -1)
         if self.optimizer and torch.is_grad_enabled() and any(w.requires_grad for w in weights):
+            self.require_one_optimizer()
             pooled = self._train_on(weights, None, *lookup, self.backend)
         else:
             pooled = sum_bags(weights, *lookup, self.backend)
@@ -102,6 +105,35 @@ class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
             names = [name for _, name, _ in self._features]
             pooled = variable_batch.whole_batch(pooled.split(self._widths, 1), names, features)
         return KeyedTensor(keys=self._names, values=pooled, length_per_key=self._widths)
+
+    def _trace(self, features: fx.Proxy) -> Any:
+        """Record the lookup in an FX graph as one call, since it branches on the batch."""
+        if self is not getattr(features.tracer, "root", None):
+            # Not a call of the module: its hooks are in the graph already, and would run twice.
+            return features.tracer.create_proxy("call_method", "forward", (self, features), {})
+        # A graph cannot call its own root, so that gets torchrec's lookups.
+        if self.optimizer or self.backend != "auto":
+            raise ValueError(
+                "a collection traced by itself runs torchrec's lookups, without its optimizer or "
+                "backend. Trace a module that holds it, such as torch.nn.Sequential(collection)"
+            )
+        return super().forward(features)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise TypeError(
+            "TorchScript cannot run pt2bench_kernels' EmbeddingBagCollection. Quantise the model "
+            "first, or load its state_dict into one built with torchrec's class"
+        )
+
+    def require_one_optimizer(self) -> None:
+        """Raise if a table has an optimizer from `apply_optimizer_in_backward` beside ours."""
+        for config, weight in zip(self._configs, self._weights(), strict=True):
+            if has_optimizer_in_backward(weight):
+                raise ValueError(
+                    f"table '{config.name}' has both optimizer='{self.optimizer}' and one from "
+                    "apply_optimizer_in_backward. Build the collection with optimizer=None, or "
+                    "leave its tables out of that call"
+                )
 
     def _weights(self) -> list[Any]:
         return [bag.weight for bag in self.embedding_bags.values()]
@@ -148,6 +180,17 @@ class EmbeddingBagCollection(FusedOptimizer, EmbeddingBagCollectionInterface):
         if weight is not None and self.momentum is not None and self.momentum.is_meta:
             self.momentum = torch.zeros_like(self.momentum, device=weight.device)
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _check_tables(configs: Sequence[EmbeddingBagConfig], is_weighted: bool) -> None:
+    names = set()
+    for config in configs:
+        if config.name in names:
+            raise ValueError(f"two tables are named '{config.name}'")
+        names.add(config.name)
+        mode = pooling_type_to_str(config.pooling)
+        if is_weighted and mode != "sum":
+            raise ValueError(f"weights need pooling by sum, but '{config.name}' has {mode}")
 
 
 def _dtype_of(configs: Sequence[EmbeddingBagConfig]) -> torch.dtype:
