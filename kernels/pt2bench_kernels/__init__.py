@@ -1,6 +1,6 @@
 """Jagged kernels for recommenders: C++ on CPUs and Triton on GPUs, as torch operators."""
 
-from pt2bench_kernels import flat_operators  # noqa: F401  Importing registers them.
+from pt2bench_kernels import optim
 from pt2bench_kernels.group_auc import GAUC, gauc
 from pt2bench_kernels.layout import embedding_sequence, jagged_to_padded, padded_to_jagged
 from pt2bench_kernels.pooled import embedding_bag
@@ -15,5 +15,6 @@ __all__ = [
     "embedding_sequence",
     "gauc",
     "jagged_to_padded",
+    "optim",
     "padded_to_jagged",
 ]

@@ -27,16 +27,18 @@ _WATCHERS = (
 )
 
 
-def operator(schema: str, composite: bool = False) -> Callable[[FunctionT], FunctionT]:
+def operator(schema: str, calls_python: bool = False) -> Callable[[FunctionT], FunctionT]:
     """Register `pt2bench::SCHEMA`. `torch.library.custom_op` would add tens of µs to each call.
 
-    Autograd and the compiler see through a `composite` one, to the operators that it calls.
+    An operator that `calls_python` objects does work that a CUDA graph's replay would leave out.
     """
+    tags = [torch.Tag.pt2_compliant_tag]
+    if calls_python:
+        tags.append(torch.Tag.cudagraph_unsafe)
 
     def register(function: FunctionT) -> FunctionT:
-        key = "CompositeImplicitAutograd" if composite else "CompositeExplicitAutograd"
-        _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-        _LIBRARY.impl(schema.partition("(")[0], function, key)
+        _LIBRARY.define(schema, tags=tags)
+        _LIBRARY.impl(schema.partition("(")[0], function, "CompositeExplicitAutograd")
         return function
 
     return register

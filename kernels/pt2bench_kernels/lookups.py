@@ -28,7 +28,7 @@ def checked(
     bits: int = 0,
 ) -> Bags:
     tables = tables_of(tuple(rows), tuple(dims), routes, bits)
-    _require_tables(weights, tables)
+    require_tables(weights, tables)
     checks.require_one_device(
         weight=weights[0], indices=indices, offsets=offsets, per_sample_weights=sample_weights
     )
@@ -50,7 +50,7 @@ def checked(
     return Bags(tables, indices.contiguous(), offsets.contiguous(), sample_weights, padding)
 
 
-def _require_tables(weights: Sequence[Tensor], tables: Tables) -> None:
+def require_tables(weights: Sequence[Tensor], tables: Tables) -> None:
     flat = len(weights) == 1 and weights[0].dim() != 2
     if not flat and len(weights) != len(tables.each):
         raise ValueError(f"there are {len(weights)} weights for {len(tables.each)} tables")

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.backends import choose, needs_dispatcher, operator
+from pt2bench_kernels.lookup_gradient import LookupGradient
 from pt2bench_kernels.lookups import LOOKUP, checked, checked_gradient, contiguous, fake_pooled
 
 OPS = torch.ops.pt2bench
@@ -20,36 +21,11 @@ def run_lookup(weights: Sequence[Tensor], *lookup: Any) -> Tensor:
     return choose(lookup[-1], weights[0].device.type).pooled_lookup(contiguous(weights), bags)
 
 
-@operator(
-    "update_tables_(Tensor(a!)[] weights, Tensor(b!)? momentum, Tensor gradient, "
-    f"Tensor learning_rate, Tensor eps, {LOOKUP}) -> ()"
-)
-def _update(
-    weights: list[Tensor],
-    momentum: Tensor | None,
-    gradient: Tensor,
-    rate: Tensor | float,
-    eps: Tensor | float,
-    *lookup: Any,
-) -> None:
-    """SGD, or row-wise Adagrad when there is a `momentum`. Each row is updated once."""
-    bags = checked(weights, *lookup[:-1])
-    if momentum is not None:
-        checks.require_one_device(weight=weights[0], momentum=momentum)
-        checks.require_dtype("momentum", momentum, [torch.float32])
-        checks.require_shape("momentum", momentum, (bags.tables.rows,))
-    if not all(tensor is None or tensor.is_contiguous() for tensor in (*weights, momentum)):
-        raise ValueError("weights and momentum must be contiguous to be updated in place")
-    choose(lookup[-1], weights[0].device.type).pooled_update(
-        weights, momentum, checked_gradient(gradient, bags), bags, float(rate), float(eps)
-    )
-
-
 @operator(f"table_gradients(Tensor[] weights, Tensor gradient, {LOOKUP}) -> Tensor[]")
 def _table_gradients(weights: list[Tensor], gradient: Tensor, *lookup: Any) -> list[Tensor]:
-    # One SGD step from zero at a rate of -1 leaves the gradient.
+    bags = checked(weights, *lookup[:-1])
     dense = [weight.new_zeros(weight.shape) for weight in weights]
-    _update(dense, None, gradient, -1.0, 0.0, *lookup)
+    LookupGradient(checked_gradient(gradient, bags), bags, backend=lookup[-1]).add_to(dense)
     return dense
 
 
@@ -61,7 +37,6 @@ def _sample_gradient(weights: list[Tensor], gradient: Tensor, *lookup: Any) -> T
 
 
 torch.library.register_fake("pt2bench::sum_bags", fake_pooled)
-torch.library.register_fake("pt2bench::update_tables_", lambda *_: None)
 torch.library.register_fake(
     "pt2bench::table_gradients", lambda weights, *_: [one.new_empty(one.shape) for one in weights]
 )

@@ -1,4 +1,4 @@
-"""Many embedding tables behind one call, with the optimizer fused into the backward pass."""
+"""Many embedding tables behind one call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,15 +8,14 @@ from torch import Tensor, nn
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.flat_tables import FlatTables
-from pt2bench_kernels.fused import FusedOptimizer
-from pt2bench_kernels.summing import sum_bags
+from pt2bench_kernels.trained_tables import TrainedTables
 
 
-class TableBatchedEmbeddingBag(FlatTables, FusedOptimizer):
+class TableBatchedEmbeddingBag(FlatTables, TrainedTables):
     """Pooled lookup in tables of `(rows, dim)`, with fbgemm's input and output layout.
 
-    With `optimizer` "sgd" or "adagrad" (row-wise), `backward()` updates the tables itself and no
-    gradient is stored. With None, `weights` is an ordinary parameter with a dense gradient.
+    `weights` is an ordinary parameter, which an optimizer from `optim` trains with no dense
+    gradient. With `optimizer` "sgd" or "adagrad" (row-wise), `backward()` updates the tables.
     """
 
     def __init__(
@@ -32,9 +31,11 @@ class TableBatchedEmbeddingBag(FlatTables, FusedOptimizer):
         backend: str = "auto",
         initialize: bool = True,
         huge_pages: bool = True,
+        stochastic_rounding: bool = True,
+        seed: int | None = None,
     ) -> None:
         super().__init__(tables, mode, backend)
-        self._fuse(optimizer, learning_rate, eps)
+        self._set_up_training(optimizer, learning_rate, eps, stochastic_rounding, seed)
         weights = self._allocate(dtype, device, huge_pages)
         checks.require_dtype("the tables", weights, checks.TABLE_DTYPES)
         if optimizer is None:
@@ -64,20 +65,30 @@ class TableBatchedEmbeddingBag(FlatTables, FusedOptimizer):
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Takes tables × batch + 1 offsets, table by table. Gives float32 `[batch, Σ dim]`."""
-        lookup: tuple[Any, ...] = (indices, offsets, per_sample_weights, *self._settings)
-        if self.optimizer and torch.is_grad_enabled() and self._anchor.requires_grad:
-            return self._train_on([self.weights], self._anchor, *lookup)
-        return sum_bags([self.weights], *lookup)
+        return self._pool(indices, offsets, per_sample_weights, *self._settings)
+
+    def _weights(self) -> list[Tensor]:
+        return [self.weights]
+
+    def _leaves(self) -> list[Tensor]:
+        return [self._anchor if self.optimizer else self.weights]
+
+    def _shapes_of_tables(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self.rows, self.dims
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self.optimizer:
             del destination[prefix + "_anchor"]
             destination[prefix + "learning_rate"] = self._rate.clone()
+            if self._rounds_at_random:
+                destination[prefix + "seed"] = self._seed.clone()
 
     def _take_from(self, state: dict[str, Any], prefix: str) -> None:
-        if (rate := state.pop(prefix + "learning_rate", None)) is not None:
-            self.learning_rate = float(rate)
+        if prefix + "learning_rate" in state:
+            self._rate.copy_(state.pop(prefix + "learning_rate"))
+        if prefix + "seed" in state:
+            self._seed.copy_(state.pop(prefix + "seed"))
         if self.optimizer:
             state[prefix + "_anchor"] = state.get(prefix + "weights", self.weights).new_empty(0)
 
@@ -85,7 +96,7 @@ class TableBatchedEmbeddingBag(FlatTables, FusedOptimizer):
         super().__setstate__(state)
         if "eps" in state:  # Pickled whole, before the anchor was a parameter.
             del vars(self)["_anchor"]
-            self._fuse(self.optimizer, self.learning_rate, vars(self).pop("eps"))
+            self._set_up_training(self.optimizer, self.learning_rate, vars(self).pop("eps"))
             if self.optimizer:
                 self._add_anchor()
 

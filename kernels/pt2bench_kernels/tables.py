@@ -76,7 +76,7 @@ class Tables:
             self.each.append(Table(number, start, count, dim, row_size, self.rows))
             self.elements = start + count * row_size
             self.rows += count
-        self.dims, self.bits, self.widest = dims, bits, max(dims)
+        self.row_counts, self.dims, self.bits, self.widest = rows, dims, bits, max(dims)
         self.keys, self.features = self._routed(routes)
         self.width = sum(feature.table.dim for feature in self.features)
         self.has_mean = any(feature.mean for feature in self.features)

@@ -42,11 +42,35 @@ def test_a_cuda_graph_captures_a_training_step_and_replays_it_on_new_ids():
         module(ids, offsets).square().sum().backward()
     with torch.cuda.graph(graph):
         captured(ids, offsets).square().sum().backward()
-    for _ in range(2):
+    for rate in (0.5, 0.25):
+        plain.learning_rate = captured.learning_rate = rate
         ids.copy_(torch.randint_like(ids, 50))
         graph.replay()
         plain(ids, offsets).square().sum().backward()
     assert torch.equal(plain.weights, captured.weights)
+
+
+def test_an_optimizer_is_captured_only_with_a_rate_that_can_change():
+    tables, (ids, offsets) = kernels.TableBatchedEmbeddingBag(TABLES, device="cuda"), bags()
+    optimizer = kernels.optim.SGD(tables, lr=0.1)
+    tables(ids, offsets).sum().backward()
+    optimizer.step()
+    with (
+        pytest.raises(RuntimeError, match="lr as a tensor"),
+        torch.cuda.graph(torch.cuda.CUDAGraph()),
+    ):
+        optimizer.step()
+    rate = optimizer.param_groups[0]["lr"] = torch.tensor(0.1, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        optimizer.step()
+    before = tables.weights.clone()
+    rate.zero_()
+    graph.replay()
+    assert torch.equal(tables.weights, before)
+    rate.fill_(0.1)
+    graph.replay()
+    assert not torch.equal(tables.weights, before)
 
 
 def test_the_lookup_runs_under_reduce_overhead():

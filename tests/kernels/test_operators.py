@@ -15,31 +15,25 @@ from pt2bench.scenarios.gauc.case import Case
 
 def operator_inputs():
     ids, offsets = random_bags(0, [8, 8], 3)
-    lookup = (ids, offsets, torch.rand(len(ids)), [8, 8], [4, 4], False, "auto")
-    weights, gradient = torch.randn(64), torch.randn(3, 8)
+    lookup = (ids, offsets, torch.rand(len(ids)), [8, 8], [4, 4])
     scores, labels = torch.rand(2, len(ids)), torch.randint(2, (2, len(ids)))
 
     def leaf(*shape):
         return torch.randn(shape, requires_grad=True)
 
-    routed = (*lookup[:5], "2 0:1:sum:trains 1:1:sum:trains 1:0:sum:trains", 3, "auto")
+    routed = (*lookup, "2 0:1:sum:trains 1:1:sum:trains 1:0:sum:trains", 3, "auto")
     tables, wide = [torch.randn(8, 4), torch.randn(8, 4)], torch.randn(3, 12)
-    rates = torch.tensor(0.1), torch.tensor(1e-8)
     codes = kernels.QuantizedTableBatchedEmbeddingBag.from_float(tables).weights
     return {
         "sum_bags": ([leaf(8, 4), leaf(8, 4)], ids, offsets, leaf(len(ids)), *routed[3:]),
-        "sum_fused_bags": (tables, *routed),
+        "sum_trained_bags": (tables, torch.tensor(0), True, *routed),
         "sum_quantized_bags": ([codes], *routed, 8),
         "max_bags": (tables, True, *routed),
-        "update_tables_": (tables, torch.zeros(16), wide, *rates, *routed),
+        "hand_over_gradient_": (torch.tensor(0), torch.tensor(0), wide, *routed),
         "table_gradients": (tables, leaf(3, 12), *routed),
         "sample_gradient": (tables, leaf(3, 12), *routed),
         "padded_lookup": (leaf(8, 2), ids, offsets, 3, "auto"),
         "gauc_sums_by_id": (scores, labels, ids, None, "equal", "auto"),
-        "pooled_lookup": (leaf(64), ids, offsets, leaf(len(ids)), *lookup[3:]),
-        "pooled_update_": (weights, torch.zeros(16), gradient, torch.tensor(0.1), 1e-8, *lookup),
-        "pooled_weight_gradient": (weights, gradient, *lookup),
-        "pooled_sample_gradient": (weights, gradient, *lookup),
         "jagged_to_padded": (leaf(len(ids), 2), offsets, 3, 0.0, "auto"),
         "padded_to_jagged": (leaf(6, 3, 2), offsets, len(ids), "auto"),
         "gauc_sums": (scores, labels, offsets.diff(), None, "equal", "auto"),
@@ -49,7 +43,10 @@ def operator_inputs():
 
 @pytest.mark.parametrize("name", operator_inputs())
 def test_opcheck(name):
-    outcome = torch.library.opcheck(getattr(torch.ops.pt2bench, name), operator_inputs()[name])
+    operator, options = getattr(torch.ops.pt2bench, name), {}
+    if name == "sum_trained_bags":  # It returns an address, which differs for a copy of its input.
+        options["test_utils"] = ("test_schema", "test_autograd_registration", "test_faketensor")
+    outcome = torch.library.opcheck(operator, operator_inputs()[name], **options)
     assert set(outcome.values()) == {"SUCCESS"}
 
 

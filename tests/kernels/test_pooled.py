@@ -6,6 +6,9 @@ from hypothesis import strategies as st
 
 from kernel_support import BACKENDS, DTYPES, device_of, random_bags, rounding
 from pt2bench_kernels import TableBatchedEmbeddingBag, embedding_bag
+from pt2bench_kernels.lookup_gradient import LookupGradient
+from pt2bench_kernels.lookups import checked
+from pt2bench_kernels.rule import Rule
 
 DIMS = st.sampled_from([1, 3, 4, 8, 13, 16, 40, 128, 131, 300])
 POOLINGS = st.sampled_from(["sum", "mean", "max", "weighted"])
@@ -258,9 +261,11 @@ def test_bad_bags_are_named_and_change_nothing(backend, ids, offsets, cause):
     before, bags = module.weights.clone(), (torch.tensor(ids), torch.tensor(offsets))
     with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
         module(*bags)
-    state = (module.weights, module.momentum, torch.ones(len(offsets) // 2, 8), torch.tensor(1.0))
+    lookup = checked([module.weights], *bags, None, module.rows, module.dims, "sum", -1)
+    gradient = LookupGradient(torch.ones(len(offsets) // 2, 8), lookup, backend)
+    rule = Rule(rate=torch.tensor(1.0), momentum=module.momentum, eps=torch.tensor(1e-8))
     with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
-        torch.ops.pt2bench.pooled_update_(*state, 1e-8, *bags, None, [9, 4], [4, 4], False, backend)
+        gradient.apply([module.weights], rule)
     assert torch.equal(module.weights, before) and not module.momentum.any()
 
 

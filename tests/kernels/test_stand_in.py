@@ -246,6 +246,7 @@ def test_a_fused_optimizer_survives_sharding(one_rank, rule):
     unsharded = build_fused(rule)
     weights = {key: x.local_tensor() for key, x in sharded.state_dict().items()}
     unsharded.load_state_dict(weights)
+    unsharded.reset_optimizer_state()
     got = train(sharded)
     torch.testing.assert_close(got, train(unsharded))
     torch.testing.assert_close(

@@ -223,7 +223,7 @@ def test_the_metric_loses_no_update_between_threads():
 RANK = """
 import sys, pytest, torch, torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel as DDP
-from pt2bench_kernels import GAUC, TableBatchedEmbeddingBag
+from pt2bench_kernels import GAUC, TableBatchedEmbeddingBag, optim
 rank = int(sys.argv[1])
 dist.init_process_group("gloo", store=dist.FileStore(sys.argv[2], 2), rank=rank, world_size=2)
 
@@ -240,6 +240,11 @@ class Model(torch.nn.Module):
 for wrap in (lambda model: model, torch.compile(backend="eager")):
     with pytest.raises(RuntimeError, match="optimizer=None"):
         DDP(wrap(Model("sgd")))()
+
+sparse = Model(None)
+optimizer = optim.SGD(sparse.tables)
+with pytest.raises(RuntimeError, match="a torch optimizer"):
+    DDP(sparse)()
 
 plain = Model(None)
 replicated = DDP(plain)

@@ -24,6 +24,8 @@ def test_embedding_steps_through_the_command(tmp_path):
     for step in ("forward", "adagrad"):
         own = by_variant(rows, step=step)
         timed = dict.fromkeys(("fbgemm", "aten", "compiled", "native"), "ok")
+        if step == "adagrad":
+            timed["native-optim"] = "ok"
         assert statuses(own) == timed | {"triton": "checked"}
         assert own["triton"]["latency_s"] is None
         extra = own["native"]["extra"]
@@ -180,7 +182,7 @@ def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path, target):
 
 
 def test_the_build_figures_can_get_worse(tmp_path):
-    options = ("--target", "sm_80", "--dim", "16383", "--variant", "update-rows")
+    options = ("--target", "sm_80", "--dim", "32767", "--variant", "update-rows")
     (row,) = run_rows(tmp_path, "triton-build", *options)
     assert row["extra"]["spill_bytes"] > 0 and row["extra"]["load_bytes"] < 16
 

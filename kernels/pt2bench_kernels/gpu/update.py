@@ -1,4 +1,4 @@
-"""The backward pass of pooled lookup, fused with the optimizer: four launches and a sort.
+"""SGD and row-wise Adagrad, straight from the pooled gradient: four launches and a sort.
 
 Ids are sorted, so a row's gradient is a run of entries. A hot id would make one program the slowest
 by far. So where a run goes on into the next aligned span of 32 or 1,024 entries, its part there is
@@ -12,20 +12,25 @@ and several warps share only one row, so that no loop waits at a barrier.
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from pt2bench_kernels.gpu.features import Placement, feature_fields, placement
+from pt2bench_kernels.gpu.guards import require_none
 from pt2bench_kernels.gpu.launch import Kernel, blocks
 from pt2bench_kernels.gpu.locate import Located, locate
+from pt2bench_kernels.gpu.rounding import round_at_random
 from pt2bench_kernels.gpu.rows import load_rows
+from pt2bench_kernels.rule import OVERFLOW, Rule
 from pt2bench_kernels.tables import Bags
 
 PARTS = tl.constexpr(32)
 """Of a span: the entries of a short one, and the short spans of a long one."""
 WARP_ELEMENTS = 512  # Enough that each of AMD's 64 lanes has 16 bytes of weights to load.
 MOST_WARPS = 8
+OVERFLOWED = tl.constexpr(OVERFLOW)
 
 
 @triton.jit
@@ -123,12 +128,16 @@ def update_rows_kernel(
     scales: tl.tensor,
     sums: tl.tensor,
     id_count: tl.int64,
-    rate: tl.float32,
-    eps: tl.float32,
+    rate: tl.tensor,
+    eps: tl.tensor,
+    seed: tl.tensor,
+    ONLY_FINITE: tl.constexpr,
+    LARGEST: tl.constexpr,
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
+    """The rule's numbers are read on the device, so that a CUDA graph's replay sees new ones."""
     head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     key = tl.load(keys + head, mask=head < id_count, other=-1)
     heads_run = (key >= 0) & (key != tl.load(keys + head - 1, (key >= 0) & (head > 0), -1))
@@ -152,10 +161,19 @@ def update_rows_kernel(
     if momentum is not None:
         squares = tl.load(momentum + key, mask=heads_run, other=0.0)
         squares += tl.sum(total * total, 1, keep_dims=True) / dim.to(tl.float32)
+        if ONLY_FINITE:
+            require_none(~(squares < float("inf")), OVERFLOWED)
         tl.debug_barrier()  # Every thread of a row must have read the old value.
         tl.store(momentum + key, squares, mask=heads_run)
-        total /= tl.sqrt(squares) + eps
-    tl.store(row, (old.to(tl.float32) - rate * total).to(weights.dtype.element_ty), mask=mask)
+        total /= tl.sqrt(squares) + tl.load(eps)
+    step = tl.load(rate)
+    moved = old.to(tl.float32) - step * total
+    if ONLY_FINITE:
+        require_none(mask & ~(tl.abs(moved) <= LARGEST), OVERFLOWED)
+    if seed is not None:
+        moved = round_at_random(moved, weights.dtype.element_ty, tl.load(seed), key, columns)
+    if step != 0:
+        tl.store(row, moved.to(weights.dtype.element_ty), mask=mask)
 
 
 @Kernel
@@ -198,14 +216,7 @@ def _shared(place: Placement, gradient: Tensor, ids: Located) -> dict[str, Any]:
     }
 
 
-def pooled_update(
-    weights: Sequence[Tensor],
-    momentum: Tensor | None,
-    gradient: Tensor,
-    bags: Bags,
-    rate: float,
-    eps: float,
-) -> None:
+def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule: Rule) -> None:
     place = placement(bags.tables, weights)
     ids = locate(place, bags, trained_only=True)
     keys, order = ids.keys.sort(stable=True)
@@ -216,8 +227,17 @@ def pooled_update(
     shared["sums"] = gradient.new_empty(short_spans + long_spans, place.columns)
     span_sums_kernel((short_spans, 1, 1), **shared, PART=1)
     span_sums_kernel((long_spans, 1, 1), **shared, PART=parts)
-    own = {"weights": weights[0].detach(), "momentum": momentum, "rate": rate, "eps": eps}
-    update_rows_kernel((blocks(count, shared["ROWS"]), 1, 1), **shared, **own)
+    update_rows_kernel(
+        (blocks(count, shared["ROWS"]), 1, 1),
+        **shared,
+        weights=weights[0].detach(),
+        momentum=rule.momentum,
+        rate=rule.rate,
+        eps=rule.eps,
+        seed=rule.seed,
+        ONLY_FINITE=rule.only_finite,
+        LARGEST=torch.finfo(weights[0].dtype).max,
+    )
 
 
 def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:

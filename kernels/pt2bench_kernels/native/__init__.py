@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.native.build import library
+from pt2bench_kernels.rule import OVERFLOW, Rule
 from pt2bench_kernels.tables import Bags
 
 WEIGHTING_CODES = {"equal": 0, "impressions": 1, "positives": 2}
@@ -46,6 +47,13 @@ def _lookup(weights: Sequence[Tensor], bags: Bags) -> Any:
     return lookup
 
 
+def _rule(rule: Rule) -> Any:
+    """Mirrors `Rule` in pooled.h."""
+    tensors = (rule.rate, rule.momentum, rule.eps, rule.seed)
+    addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+    return (ctypes.c_int64 * 5)(*addresses, rule.only_finite)
+
+
 def _is_wide(integers: Tensor) -> bool:
     return integers.dtype == torch.int64
 
@@ -69,20 +77,14 @@ def max_lookup(
         _explain(checks.check_bags, bags)
 
 
-def pooled_update(
-    weights: Sequence[Tensor],
-    momentum: Tensor | None,
-    gradient: Tensor,
-    bags: Bags,
-    rate: float,
-    eps: float,
-) -> None:
+def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule: Rule) -> None:
     lookup = _lookup(weights, bags)
     # This validates the whole batch, so a bad id leaves every weight as it was.
     if (size := _call("pooled_update_scratch", lookup)) < 0:
         _explain(checks.check_bags, bags)
     scratch = gradient.new_empty(size, dtype=torch.uint8)
-    _call("pooled_update", lookup, momentum, gradient, rate, eps, scratch, size)
+    if _call("pooled_update", lookup, _rule(rule), gradient, scratch, size):
+        raise FloatingPointError(OVERFLOW)
 
 
 def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:

@@ -64,7 +64,9 @@ extern "C" void calibrate(double seconds) {
       };
     };
     choose(prefetches.lookup[wide], each, on_new_ids([&] { pooled_lookup(lookup, pooled, 1); }));
+    const float rate = 1;
+    const Rule rule{.rate = &rate, .momentum = nullptr, .eps = nullptr, .seed = nullptr, .only_finite = true};
     choose(prefetches.update[wide], each,
-           on_new_ids([&] { pooled_update(lookup, nullptr, pooled, 1, 1, scratch.data(), scratch.size(), 1); }));
+           on_new_ids([&] { pooled_update(lookup, rule, pooled, scratch.data(), scratch.size(), 1); }));
   }
 }

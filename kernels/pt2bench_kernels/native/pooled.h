@@ -30,6 +30,15 @@ struct Lookup {
   }
 };
 
+// Mirrors `Rule` in rule.py. What is None there is null here.
+struct Rule {
+  const float* rate;
+  float* momentum;
+  const float* eps;
+  const int64_t* seed;
+  int64_t only_finite;
+};
+
 // Below this many elements, waking other threads costs more than it saves.
 constexpr int64_t PARALLEL_ELEMENTS = 1 << 16;
 
@@ -81,5 +90,5 @@ class Pooler {
 
 extern "C" int64_t pooled_lookup(const Lookup& lookup, float* out, int64_t threads);
 extern "C" int64_t pooled_update_scratch(const Lookup& lookup, int64_t threads);
-extern "C" int64_t pooled_update(const Lookup& lookup, float* momentum, const float* gradient, double rate,
-                                 double eps, char* scratch, int64_t scratch_bytes, int64_t threads);
+extern "C" int64_t pooled_update(const Lookup& lookup, const Rule& rule, const float* gradient, char* scratch,
+                                 int64_t scratch_bytes, int64_t threads);

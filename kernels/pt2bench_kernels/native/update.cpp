@@ -1,4 +1,4 @@
-// The backward pass of pooled lookup, fused with SGD or row-wise Adagrad.
+// SGD and row-wise Adagrad, straight from the gradient of the pooled output.
 //
 // A table's ids are sorted, so each row's gradient is summed in input order by one thread and
 // applied once. The result is therefore the same on every run and at every thread count.
@@ -7,6 +7,7 @@
 
 #include "pooled.h"
 #include "radix.h"
+#include "rounding.h"
 
 namespace {
 
@@ -105,11 +106,6 @@ Rows sorted_gradient(const Lookup& lookup, const Table& table, const float* grad
   return {(const char*)(table.packs ? packed : gradient), row_bytes, {scratch, table.wide()}, mask, -1, scales, {}};
 }
 
-struct Optimizer {
-  float* momentum;  // Null for SGD.
-  float rate, eps;
-};
-
 INLINE float sum_of_squares(const float* values, int64_t dim) {
   Floats<LANES> even{}, odd{};
   int64_t column = 0;
@@ -124,14 +120,39 @@ INLINE float sum_of_squares(const float* values, int64_t dim) {
   return total;
 }
 
-// Updates the rows whose first entry lies in [first, last).
+// Subtracts `step * change` from a row, and sets lanes of `refused` if a value had to stay as it was.
 template <class Weight>
-void apply(const Lookup& lookup, const Table& table, const Rows& gradient, const Optimizer optimizer, int64_t first,
-           int64_t last, float* sum) {
+INLINE void move_row(Weight* row, const float* change, int64_t dim, float step, const Rule& rule, int64_t row_number,
+                     Ints<LANES>& refused) {
+  constexpr bool NARROW = sizeof(Weight) == 2;
+  const uint32_t noise = NARROW && rule.seed ? row_noise(*rule.seed, row_number) : 0;
+  for_each_vector(0, dim, [&](auto lanes, int64_t column) __attribute__((always_inline)) {
+    const Floats<lanes> old = load<lanes>(row + column);
+    Floats<lanes> moved = old - step * load<lanes>(change + column);
+    if (rule.only_finite) {
+      const Floats<lanes> size = (Floats<lanes>)((Ints<lanes>)moved & 0x7fffffff);
+      const Ints<lanes> fits = size <= LARGEST<Weight>;
+      moved = fits ? moved : old;
+      if constexpr (lanes == LANES) refused |= ~fits;
+      else refused[0] |= sum_lanes<int32_t, lanes>(~fits);
+    }
+    if constexpr (NARROW)
+      if (rule.seed) moved = round_at_random<Weight, lanes>(moved, column_noise<lanes>(noise, column));
+    store<lanes>(row + column, moved);
+  });
+}
+
+// Updates the rows whose first entry lies in [first, last). Returns whether any value was refused.
+template <class Weight>
+bool apply(const Lookup& lookup, const Table& table, const Rows& gradient, const Rule rule, int64_t first, int64_t last,
+           float* sum) {
   const Feature feature = *table.features;
   const int64_t dim = feature.dim, count = table.entries, padding = lookup.padding;
   auto* weights = (Weight*)lookup.table(feature);
-  float* momentum = optimizer.momentum ? optimizer.momentum + feature.first_row : nullptr;
+  float* momentum = rule.momentum ? rule.momentum + feature.first_row : nullptr;
+  const float rate = *rule.rate;
+  const float eps = momentum ? *rule.eps : 0;
+  Ints<LANES> refused{};
   const Fetcher fetch(prefetches.update, weights, feature.rows, dim * sizeof(Weight), count);
   const Pooler pool(FLOAT32, dim, gradient);
   auto id_at = [entries = gradient.ids, shift = table.shift](int64_t i) { return entries[i] >> shift; };
@@ -144,7 +165,7 @@ void apply(const Lookup& lookup, const Table& table, const Rows& gradient, const
   }
   while (runs && end < count && id_at(end) == ids[runs - 1]) ++end;
   starts[runs] = end;
-  const int64_t fetched = fetch.until > 0 ? runs : 0;
+  const int64_t fetched = fetch.until > 0 && rate != 0 ? runs : 0;
   auto ask_for = [&](int64_t run) __attribute__((always_inline)) {
     if (run >= fetched) return;
     fetch.early(ids[run]);
@@ -162,15 +183,19 @@ void apply(const Lookup& lookup, const Table& table, const Rows& gradient, const
       pool(gradient, {{starts + run, true}, 1, false, sum, 0});
       change = sum, scale = 1.0f;
     }
-    float step = optimizer.rate * scale;
+    float step = rate * scale;
     if (momentum) {
-      momentum[id] += scale * scale * sum_of_squares(change, dim) / dim;
-      step /= std::sqrt(momentum[id]) + optimizer.eps;
+      const float squares = momentum[id] + scale * scale * sum_of_squares(change, dim) / dim;
+      if (rule.only_finite && !std::isfinite(squares)) {
+        refused[0] = -1;
+        continue;
+      }
+      momentum[id] = squares;
+      step /= std::sqrt(squares) + eps;
     }
-    for_each_vector(0, dim, [&, row = weights + id * dim](auto lanes, int64_t column) {
-      store<lanes>(row + column, load<lanes>(row + column) - step * load<lanes>(change + column));
-    });
+    if (rate != 0) move_row(weights + id * dim, change, dim, step, rule, feature.first_row + id, refused);
   }
+  return sum_lanes<int32_t, LANES>(refused != 0) != 0;
 }
 
 int64_t slot_count(const Lookup& lookup, const std::vector<Table>& tables, int64_t threads) {
@@ -195,13 +220,14 @@ extern "C" int64_t pooled_update_scratch(const Lookup& lookup, int64_t threads) 
   return slot_count(lookup, tables, threads) * most;
 }
 
-extern "C" int64_t pooled_update(const Lookup& lookup, float* momentum, const float* gradient, double rate,
-                                 double eps, char* scratch, int64_t scratch_bytes, int64_t threads) {
-  const Optimizer optimizer{momentum, float(rate), float(eps)};
+// Returns 1 if a value stayed as it was because it would not have been finite, and otherwise 0.
+extern "C" int64_t pooled_update(const Lookup& lookup, const Rule& rule, const float* gradient, char* scratch,
+                                 int64_t scratch_bytes, int64_t threads) {
   const std::vector<Table> tables = trained_tables(lookup);
   const int64_t slots = slot_count(lookup, tables, threads);
   std::vector<Rows> wave(slots);
-#pragma omp parallel num_threads(useful_threads(lookup, threads))
+  bool refused = false;
+#pragma omp parallel num_threads(useful_threads(lookup, threads)) reduction(| : refused)
   {
     std::vector<Floats<LANES>> sum(lookup.widest / LANES + 1);
     // Each thread sorts one table; then all share the rows, so a big table is no bottleneck.
@@ -219,10 +245,11 @@ extern "C" int64_t pooled_update(const Lookup& lookup, float* momentum, const fl
           const Table& table = tables[base + slot];
           const int64_t first = piece * ENTRIES_PER_PIECE, last = std::min(first + ENTRIES_PER_PIECE, table.entries);
           with_weight_type(lookup.format, [&](auto* type) {
-            apply<std::decay_t<decltype(*type)>>(lookup, table, wave[slot], optimizer, first, last, (float*)sum.data());
+            using Weight = std::decay_t<decltype(*type)>;
+            refused |= apply<Weight>(lookup, table, wave[slot], rule, first, last, (float*)sum.data());
           });
         }
     }
   }
-  return 0;
+  return refused;
 }

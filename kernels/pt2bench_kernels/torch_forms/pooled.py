@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
+from pt2bench_kernels.rule import OVERFLOW, Rule
 from pt2bench_kernels.tables import SCALE_AND_BIAS_BYTES, Bags, Feature
+from pt2bench_kernels.torch_forms.rounding import round_at_random
 
 
 @dataclass(frozen=True)
@@ -80,25 +82,41 @@ def max_lookup(
             ids.columns(chosen).copy_(torch.cat([ids.id, ids.id.new_full((1,), -1)])[first])
 
 
-def pooled_update(
-    weights: Sequence[Tensor],
-    momentum: Tensor | None,
-    gradient: Tensor,
-    bags: Bags,
-    rate: float,
-    eps: float,
-) -> None:
+def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule: Rule) -> None:
     trained = (ids for ids in _by_feature(bags) if ids.feature.trains)
+    all_fit = True
     for table, group in itertools.groupby(trained, lambda ids: ids.feature.table):
         own = list(group)
         rows, slot = torch.cat([ids.id for ids in own]).unique(return_inverse=True)
-        step = gradient.new_zeros(len(rows), table.dim)
-        step.index_add_(0, slot, torch.cat([x.columns(gradient)[x.bag] * x.scale for x in own]))
-        if momentum is not None:
-            momentum[table.first_row + rows] += step.square().mean(1)
-            step /= momentum[table.first_row + rows, None].sqrt() + eps
-        values = table.of(weights).detach()
-        values[rows] = (values[rows].float() - rate * step).to(values.dtype)
+        change = gradient.new_zeros(len(rows), table.dim)
+        change.index_add_(0, slot, torch.cat([x.columns(gradient)[x.bag] * x.scale for x in own]))
+        all_fit &= _move_rows(table.of(weights).detach(), rows, table.first_row, change, rule)
+    if not all_fit:
+        raise FloatingPointError(OVERFLOW)
+
+
+def _move_rows(table: Tensor, rows: Tensor, first_row: int, change: Tensor, rule: Rule) -> bool:
+    """Apply the rule to distinct rows. Return False if a value had to stay as it was."""
+    numbers = first_row + rows
+    fits = torch.ones_like(change, dtype=torch.bool)
+    if rule.momentum is not None:
+        assert rule.eps is not None
+        squares = rule.momentum[numbers] + change.square().mean(1)
+        if rule.only_finite:
+            fits &= squares.isfinite()[:, None]
+            squares = squares.where(squares.isfinite(), rule.momentum[numbers])
+        rule.momentum[numbers] = squares
+        change = change / (squares[:, None].sqrt() + rule.eps)
+    if rule.rate != 0:
+        old = table[rows].float()
+        moved = old - rule.rate * change
+        if rule.only_finite:
+            fits &= moved.abs() <= torch.finfo(table.dtype).max
+            moved = moved.where(fits, old)
+        if rule.seed is not None:
+            moved = round_at_random(moved, table.dtype, rule.seed, numbers)
+        table[rows] = moved.to(table.dtype)
+    return bool(fits.all())
 
 
 def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:

@@ -11,30 +11,31 @@ from torchrec.modules.embedding_modules import get_embedding_names_by_table
 from torchrec.sparse.jagged_tensor import KeyedJaggedTensor, KeyedTensor
 from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 
-from pt2bench_kernels.fused import FusedOptimizer
 from pt2bench_kernels.huge_pages import use_huge_pages
-from pt2bench_kernels.summing import sum_bags
+from pt2bench_kernels.lookup_gradient import LookupGradient
 from pt2bench_kernels.tables import route
 from pt2bench_kernels.torchrec import variable_batch
 from pt2bench_kernels.torchrec.identity import StandIn
 from pt2bench_kernels.torchrec.internals import has_optimizer_in_backward
+from pt2bench_kernels.trained_tables import TrainedTables
 
 DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16}
 
 
 class EmbeddingBagCollection(
-    FusedOptimizer, TorchrecCollection, metaclass=StandIn, original=TorchrecCollection
+    TrainedTables, TorchrecCollection, metaclass=StandIn, original=TorchrecCollection
 ):
     """It has torchrec's parameters and `state_dict`, and from one seed the same first weights.
 
-    With `optimizer` "sgd" or "adagrad" (row-wise), `backward()` updates the tables itself, and
-    their `grad` stays None.
+    An optimizer from `optim` trains it with no dense gradient. With `optimizer` "sgd" or "adagrad"
+    (row-wise), `backward()` updates the tables itself, and their `grad` stays None.
 
     torchrec takes this class for its own, so sharding and quantising replace it with torchrec's
     modules.
     """
 
     embedding_bags: nn.ModuleDict
+    _adagrad_state_is_lost = False
 
     def __init__(
         self,
@@ -47,13 +48,15 @@ class EmbeddingBagCollection(
         eps: float = 1e-8,
         backend: str = "auto",
         huge_pages: bool = True,
+        stochastic_rounding: bool = True,
+        seed: int | None = None,
     ) -> None:
         self._configs = list(tables)
         dtype = _dtype_of(self._configs)
         _check_tables(self._configs, is_weighted)
         # On the meta device, because huge pages must be asked for before a table is filled.
         super().__init__(self._configs, is_weighted, torch.device("meta"))
-        self._fuse(optimizer, learning_rate, eps)
+        self._set_up_training(optimizer, learning_rate, eps, stochastic_rounding, seed)
         self._is_weighted, self.backend = is_weighted, backend
         for config in self._configs:
             shape = (config.num_embeddings, config.embedding_dim)
@@ -83,6 +86,11 @@ class EmbeddingBagCollection(
         for config, weight in zip(self._configs, self._weights(), strict=True):
             with torch.no_grad():
                 config.init_fn(weight)
+        self.reset_optimizer_state()
+
+    def reset_optimizer_state(self) -> None:
+        """Start a fused Adagrad again from the present weights."""
+        self._adagrad_state_is_lost = False
         if self.momentum is not None:
             self.momentum.zero_()
 
@@ -90,17 +98,15 @@ class EmbeddingBagCollection(
         if isinstance(features, fx.Proxy):
             return self._trace(features)
         features = maybe_td_to_kjt(features, None)
-        weights, ids = self._weights(), features.values()
+        ids = features.values()
         varies = features.variable_stride_per_key()
         offsets = variable_batch.even_offsets(features) if varies else features.offsets()
         scales = features.weights().float() if self._is_weighted else None
-        routes = self._routes(features.keys(), weights)
-        lookup = (ids, offsets.to(ids.dtype), scales, self._rows, self._dims, routes, -1)
-        if self.optimizer and torch.is_grad_enabled() and any(w.requires_grad for w in weights):
+        routes = self._routes(features.keys())
+        if self.optimizer and torch.is_grad_enabled():
             self.require_one_optimizer()
-            pooled = self._train_on(weights, None, *lookup, self.backend)
-        else:
-            pooled = sum_bags(weights, *lookup, self.backend)
+        settings = (self._rows, self._dims, routes, -1, self.backend)
+        pooled = self._pool(ids, offsets.to(ids.dtype), scales, *settings)
         if features.inverse_indices_or_none() is not None:
             names = [name for _, name, _ in self._features]
             pooled = variable_batch.whole_batch(pooled.split(self._widths, 1), names, features)
@@ -138,14 +144,16 @@ class EmbeddingBagCollection(
     def _weights(self) -> list[Any]:
         return [bag.weight for bag in self.embedding_bags.values()]
 
-    def _routes(self, keys: Sequence[str], weights: Sequence[Tensor]) -> str:
+    def _shapes_of_tables(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return self._rows, self._dims
+
+    def _routes(self, keys: Sequence[str]) -> str:
         places = {key: place for place, key in enumerate(keys)}
         routes = str(len(keys))
         for table, name, mode in self._features:
             if name not in places:
                 raise KeyError(f"the batch has no feature '{name}'; its keys are {list(keys)}")
-            trains = not self.optimizer or weights[table].requires_grad
-            routes += route(table, places[name], mode, trains)
+            routes += route(table, places[name], mode, trains=True)
         return routes
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
@@ -159,8 +167,12 @@ class EmbeddingBagCollection(
         return self._weights()[0].device
 
     def optimizer_state_dict(self) -> dict[str, Tensor]:
-        """What `state_dict` leaves out, so that torchrec can load that."""
-        state = {"learning_rate": self._rate.clone()} if self.optimizer else {}
+        """Return the fused optimizer's state, for a checkpoint that keeps only named tensors."""
+        if not self.optimizer:
+            return {}
+        state = {"learning_rate": self._rate}
+        if self._rounds_at_random:
+            state["seed"] = self._seed
         if self.momentum is not None:
             names = (f"{config.name}.momentum" for config in self._configs)
             state |= zip(names, self.momentum.split(list(self._rows)), strict=True)
@@ -168,18 +180,52 @@ class EmbeddingBagCollection(
 
     def load_optimizer_state_dict(self, state: Mapping[str, Tensor]) -> None:
         own = self.optimizer_state_dict()
-        theirs, ours = ({key: list(one[key].shape) for key in one} for one in (state, own))
-        if theirs != ours:
-            raise ValueError(f"the optimizer's state has {theirs}, but these tables need {ours}")
-        for key, tensor in own.items():
-            (self._rate if key == "learning_rate" else tensor).copy_(state[key])
+        if _sizes(state) != _sizes(own):
+            raise ValueError(
+                f"the optimizer's state has {_sizes(state)}, but these tables need {_sizes(own)}"
+            )
+        for name in own.keys() & state.keys():
+            own[name].copy_(state[name])
+        self._adagrad_state_is_lost = False
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
-        """With `assign=True`, tables leave the meta device, and the momentum must follow."""
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Keep the optimizer's state in the metadata, because torchrec refuses any further key."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self.optimizer and hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]]["optimizer"] = self.optimizer_state_dict()
+
+    def _load_from_state_dict(self, state: Any, prefix: str, metadata: Any, *rest: Any) -> None:  # type: ignore[override]
         weight = state.get(f"{prefix}embedding_bags.{self._configs[0].name}.weight")
-        if weight is not None and self.momentum is not None and self.momentum.is_meta:
-            self.momentum = torch.zeros_like(self.momentum, device=weight.device)
-        super()._load_from_state_dict(state, prefix, *rest)
+        if weight is not None:
+            self._resume_optimizer(metadata, weight.device)
+        super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    def _resume_optimizer(self, metadata: Mapping[str, Any], device: torch.device) -> None:
+        if self.momentum is not None and self.momentum.is_meta:
+            # With `assign=True`, the tables leave the meta device, and the momentum must follow.
+            self.momentum = torch.zeros_like(self.momentum, device=device)
+        saved = metadata.get("optimizer", {})
+        # A loader that fills our own state_dict in place leaves its metadata as it was.
+        is_our_own = saved.get("learning_rate") is self._rate
+        if saved and not is_our_own and _sizes(saved) == _sizes(self.optimizer_state_dict()):
+            self.load_optimizer_state_dict(saved)
+        elif self.momentum is not None and not self.momentum.is_meta:
+            metadata_is_lost = is_our_own or "version" not in metadata
+            self._adagrad_state_is_lost = metadata_is_lost and not self.momentum.any()
+
+    def _update_fused(self, lookup: LookupGradient) -> None:
+        if self._adagrad_state_is_lost:
+            raise RuntimeError(
+                "the tables were loaded from a state_dict without its metadata, which holds "
+                "Adagrad's state. To resume, save optimizer_state_dict() too, and give it to "
+                "load_optimizer_state_dict(). To start Adagrad afresh, call reset_optimizer_state()"
+            )
+        super()._update_fused(lookup)
+
+
+def _sizes(state: Mapping[str, Tensor]) -> dict[str, list[int]]:
+    """Leave out the seed, which only 16-bit tables have, and none from an earlier release."""
+    return {name: list(tensor.shape) for name, tensor in state.items() if name != "seed"}
 
 
 def _check_tables(configs: Sequence[EmbeddingBagConfig], is_weighted: bool) -> None:

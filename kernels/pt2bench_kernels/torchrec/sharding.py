@@ -37,7 +37,7 @@ def fused_params_for(
     if momentum is not None and not momentum.is_meta and momentum.any():
         raise ValueError(
             "sharding would drop the Adagrad state that these tables have gathered. Shard before "
-            "the first step, or call reset_parameters() to start again"
+            "the first step, or call reset_optimizer_state() to start again"
         )
     return {
         "optimizer": RULES[collection.optimizer],

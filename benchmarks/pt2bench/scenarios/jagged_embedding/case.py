@@ -169,6 +169,10 @@ def footprint(case: Case) -> int:
     return (tables + stream) * case.tables // listed.tables
 
 
+def trains(case: Case) -> bool:
+    return case.step != "forward" and not case.bits
+
+
 def reads_one_table(case: Case) -> bool:
     return (len(case.file_rows) or case.tables) == 1 and case.step == "forward" and not case.bits
 

@@ -20,6 +20,8 @@ from pt2bench.scenarios.jagged_embedding.reference import checked, float64
 __all__ = ["bytes_moved", "checked", "float64", "stream"]
 
 UNEQUAL_PAGES = "its tables alone are on huge pages, so these are not equal terms"
+# For all variants: the reference and ATen can only round a 16-bit row to the nearest.
+STOCHASTIC_ROUNDING = False
 
 
 def tables(case: Case) -> list[Tensor]:
@@ -68,7 +70,7 @@ def fbgemm(case: Case) -> Step:
         optimizer=tbe.OptimType.EXACT_ROWWISE_ADAGRAD if adagrad else tbe.OptimType.EXACT_SGD,
         learning_rate=LEARNING_RATE,
         eps=EPS,
-        stochastic_rounding=False,
+        stochastic_rounding=STOCHASTIC_ROUNDING,
         pooling_mode=tbe.PoolingMode[_mode(case).upper()],
         bounds_check_mode=tbe.BoundsCheckMode.WARNING,  # Its default: every id is checked.
         **({"preallocated_host_buffers": {"weights": flat}} if on_cpu and takes_buffers else {}),
@@ -99,27 +101,73 @@ def _fbgemm_quantized(case: Case) -> Step:
     return checked(case, _fused_step(module), ())
 
 
+def _options(case: Case, backend: str) -> dict[str, Any]:
+    return {
+        "mode": _mode(case),
+        "device": current_device(),
+        "backend": backend,
+        "initialize": False,
+        "huge_pages": False,
+    }
+
+
+def _our_tables(case: Case, backend: str, **fusing: Any) -> kernels.TableBatchedEmbeddingBag:
+    module = kernels.TableBatchedEmbeddingBag(
+        _shapes(case),
+        dtype=weights.dtype_of(case),
+        stochastic_rounding=STOCHASTIC_ROUNDING,
+        **_options(case, backend),
+        **fusing,
+    )
+    starts = [*(int(table.storage_offset()) for table in module.tables()), len(module.weights)]
+    module.weights.data = weights.filled(case, starts, huge=case.pages == "own")
+    return module
+
+
+def _our_quantized_tables(case: Case, backend: str) -> kernels.QuantizedTableBatchedEmbeddingBag:
+    flat = weights.filled(case, huge=case.pages == "own")
+    module = kernels.QuantizedTableBatchedEmbeddingBag(
+        _shapes(case), bits=case.bits, **_options(case, backend)
+    )
+    module.weights = flat[: len(module.weights)]
+    return module
+
+
+def _checked_with_its_pages(case: Case, step: Step, tables: Sequence[Tensor]) -> Step:
+    observed = checked(case, step, tables)
+    if case.pages == "own":
+        return replace(observed, figures=lambda _: {"note": UNEQUAL_PAGES})
+    return observed
+
+
 def native(case: Case, backend: str = "native") -> Step:
-    options: dict[str, Any] = {"mode": _mode(case), "device": current_device(), "backend": backend}
-    options |= {"initialize": False, "huge_pages": False}
     module: Any
     if case.bits:
-        flat = weights.filled(case, huge=case.pages == "own")
-        module = kernels.QuantizedTableBatchedEmbeddingBag(_shapes(case), bits=case.bits, **options)
-        module.weights = flat[: len(module.weights)]
+        module = _our_quantized_tables(case, backend)
     else:
-        module = kernels.TableBatchedEmbeddingBag(
-            _shapes(case),
-            optimizer="adagrad" if case.step == "adagrad" else "sgd",
-            learning_rate=LEARNING_RATE,
-            eps=EPS,
-            dtype=weights.dtype_of(case),
-            **options,
+        optimizer = "adagrad" if case.step == "adagrad" else "sgd"
+        module = _our_tables(
+            case, backend, optimizer=optimizer, learning_rate=LEARNING_RATE, eps=EPS
         )
-        starts = [*(int(table.storage_offset()) for table in module.tables()), len(module.weights)]
-        module.weights = weights.filled(case, starts, huge=case.pages == "own")
-    step = checked(case, _fused_step(module), module.tables())
-    return replace(step, figures=lambda _: {"note": UNEQUAL_PAGES}) if case.pages == "own" else step
+    return _checked_with_its_pages(case, _fused_step(module), module.tables())
+
+
+def native_optim(case: Case) -> Step:
+    module = _our_tables(case, "native")
+    optimizer: torch.optim.Optimizer
+    if case.step == "adagrad":
+        optimizer = kernels.optim.RowwiseAdagrad(module, lr=LEARNING_RATE, eps=EPS)
+    else:
+        optimizer = kernels.optim.SGD(module, lr=LEARNING_RATE)
+
+    def step(batch: Batch) -> Tensor:
+        pooled = module(batch.indices, batch.offsets, batch.weights)
+        pooled.backward(batch.gradient)
+        optimizer.step()
+        optimizer.zero_grad()
+        return pooled
+
+    return _checked_with_its_pages(case, step, module.tables())
 
 
 def triton(case: Case) -> Step:

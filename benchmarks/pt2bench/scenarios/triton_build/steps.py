@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from pt2bench.scenarios.triton_build.case import KERNELS, Case
 from pt2bench_kernels import gpu
 from pt2bench_kernels.gpu import resources
 from pt2bench_kernels.gpu.launch import Arguments, recorded
+from pt2bench_kernels.rule import Rule
 from pt2bench_kernels.tables import Bags, tables_of
 
 
@@ -26,11 +28,16 @@ def calls(case: Case) -> Iterator[tuple[str, Callable[[], object]]]:
     gradient = torch.zeros(6, tables.width)
     values, padded = weights[0].new_zeros(len(ids), case.dim), weights[0].new_zeros(12, 9, case.dim)
     scores = torch.zeros(2, len(ids))
+    seed = None if dtype == torch.float32 else torch.tensor(0)
+    sgd = Rule(rate=torch.tensor(0.1), seed=seed, only_finite=True)
+    adagrad = replace(sgd, momentum=torch.zeros(tables.rows), eps=torch.tensor(1e-8))
     for sample_weights, mode in ((None, "sum"), (None, "mean"), (ids.float(), "sum")):
         bags = Bags(tables_of(*shapes, mode), ids, offsets, sample_weights)
         yield "lookup", partial(gpu.pooled_lookup, weights, bags)
-        for momentum in (None, torch.zeros(tables.rows)):
-            yield "update", partial(gpu.pooled_update, weights, momentum, gradient, bags, 0.1, 1e-8)
+        for rule in (sgd, adagrad):
+            yield "update", partial(gpu.pooled_update, weights, gradient, bags, rule)
+    dense_gradient = Rule(rate=torch.tensor(-1.0))
+    yield "update", partial(gpu.pooled_update, weights, gradient, bags, dense_gradient)
     yield "sample gradient", partial(gpu.sample_gradient, weights, gradient, bags)
     for chosen in (None, gradient.long()):
         yield "max", partial(gpu.max_lookup, weights, Bags(tables, ids, offsets), gradient, chosen)
