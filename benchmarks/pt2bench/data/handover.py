@@ -11,10 +11,11 @@ import uuid
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from pt2bench.data import nameless
 from pt2bench.errors import InputError
 from pt2bench.paths import stamp
 from pt2bench.scenario import SCRATCH_VARIABLE
@@ -26,6 +27,7 @@ NO_MEMORY = re.compile(
     "|Resource temporarily unavailable"
 )
 _own_folder = Path(tempfile.gettempdir(), f"pt2bench-arrays-{uuid.uuid4().hex}")
+_open_files: list[IO[bytes]] = []  # Each lasts only while it is open.
 
 
 def offer(scratch: Path) -> None:
@@ -52,8 +54,17 @@ def read_once(read: Callable[..., Arrays], data: str, *options: Any) -> Arrays:
             raise InputError(f"{Path(data).name}: {error}") from None
         raise
     if SCRATCH_VARIABLE not in os.environ:
-        np.savez(_made_folder() / name, allow_pickle=False, **arrays)
+        _store(name, arrays)
     return arrays
+
+
+def _store(name: str, arrays: Arrays) -> None:
+    """Keep the arrays in a nameless file, so that a killed run leaves only a dead link to them."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    _open_files.append(file)
+    np.savez(file, allow_pickle=False, **arrays)
+    file.flush()
+    (_made_folder() / name).symlink_to(nameless.path_of(file))
 
 
 def _comes_of_lack_of_memory(error: BaseException | None) -> bool:
