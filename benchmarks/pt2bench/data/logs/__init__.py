@@ -1,21 +1,24 @@
 """Reads users' interaction logs, however they were saved. No row is dropped or guessed at."""
 
 import contextlib
+import functools
 import re
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-from pt2bench.data.logs import files, values
-from pt2bench.data.logs.columns import Flags, resolve
-from pt2bench.data.logs.items import Items, items
+from pt2bench.data.logs import folders, values
+from pt2bench.data.logs.columns import role_and_name
+from pt2bench.data.logs.items import Items, read_items
+from pt2bench.data.logs.parts import read_part
+from pt2bench.data.logs.request import Flags, Place, Request
 from pt2bench.errors import InputError, first_lines
-from pt2bench.paths import parts_of
 
 PARSERS = {
     "user": values.ids,
@@ -24,78 +27,101 @@ PARSERS = {
     "weight": values.weights,
 }
 THREADS = 2
-SETTINGS: Any = {"autoinstall_known_extensions": False, "temp_directory": ""}
+SETTINGS: Any = {
+    "autoinstall_known_extensions": False,
+    "temp_directory": "",
+    "enable_external_file_cache": False,  # It goes by path, and nameless files reuse paths.
+}
 
 
 class Log(NamedTuple):
-    columns: dict[str, Any]
+    columns: dict[str, np.ndarray]
     """By role. Ids are renumbered from 0, in order of first appearance."""
     items: list[Items]
     rows: int
     summary: str
 
 
-def read_log(path: Path, flags: Flags, **hints: bool | None) -> Log:
-    """The `hints` are `header`, `multiline` and `bag_in_cell`."""
-    with tempfile.TemporaryDirectory() as scratch, duckdb.connect(config=SETTINGS) as db:
+class Span(NamedTuple):
+    """The rows that came from one file, and the words that name it in a message."""
+
+    label: str
+    rows: int
+    place: Place
+
+
+def read_log(path: Path, flags: Flags, **hints: Any) -> Log:
+    """Read a file or a folder. The `hints` are the fields of `Request` that follow `flags`."""
+    request = Request(flags, **hints)
+    with duckdb.connect(config=SETTINGS) as db:
         db.execute("SET enable_progress_bar = false")  # It would go to standard output.
-        tables, sources = [], []
-        for number, file in enumerate(parts_of(path)):
-            part, copy = f"{file.relative_to(path)}, " * path.is_dir(), Path(scratch, str(number))
-            with _blaming(part):
-                names, rows = files.read_part(db, file, copy, flags, **hints)
-                if names:
-                    tables.append(_chosen(rows, names, flags, file.relative_to(path).parts[:-1]))
-                    sources.append((len(tables[-1]), part, copy))
+        table, place = _read_cells(db, path, request)
 
-        def place(row: int) -> str:
-            for count, part, copy in sources:
-                if (row := row - count) < 0:
-                    return part + files.place(copy, row + count)
-            raise IndexError(row)
-
-        if not (count := sum(map(len, tables))):
-            raise InputError("it has no data rows" if tables else "it is empty")
-        with _blaming("its parts differ: "):
-            whole = pa.concat_tables(tables, promote_options="permissive")
-        del tables
-        keys = [name.split(" ", 2) for name in whole.column_names]
-
-        def parse(key: list[str], cells: Any) -> Any:
-            role, column = key[0], values.Column(key[2], cells, place)
-            with _blaming(f"column '{column.name}', of type {cells.type}: ", ours=False):
-                is_bag = hints.get("bag_in_cell")
-                return items(db, column, is_bag) if role == "item" else PARSERS[role](column)
+        def parse(key: str) -> Any:
+            role, name = role_and_name(key)
+            column = values.Column(name, table[key], place)
+            with _library_errors(f"column '{name}', of type {column.cells.type}: "):
+                if role == "item":
+                    return read_items(db, column, request.bag_in_cell)
+                return PARSERS[role](column)
 
         with ThreadPoolExecutor(THREADS) as threads:
-            parsed = list(zip(keys, threads.map(parse, keys, whole.columns), strict=True))
-    said = ", ".join(f"{role} = '{name}'" for role, _, name in keys)
-    columns = {key[0]: array for key, array in parsed if key[0] != "item"}
-    tables = [own for key, own in parsed if key[0] == "item"]
-    return Log(columns, tables, count, f"{path.name}: {count:,} rows; {said}")
+            parsed = list(threads.map(parse, table.column_names))
+
+    columns = {}
+    items = []
+    choices = []
+    for key, result in zip(table.column_names, parsed, strict=True):
+        role, name = role_and_name(key)
+        choices.append(f"{role} = '{name}'")
+        if role == "item":
+            items.append(result)
+        else:
+            columns[role] = result
+    summary = f"{path.name}: {len(table):,} rows; {', '.join(choices)}"
+    return Log(columns, items, len(table), summary)
 
 
-def _chosen(rows: Any, names: list[str], flags: Flags, folders: tuple[str, ...]) -> pa.Table:
-    """Each column is named for its role, its rank and its own name."""
-    # Spark leaves the columns that it partitions by in the folders' names.
-    constants = dict(folder.split("=", 1) for folder in folders if "=" in folder)
-    sources = [f"#{at + 1}" for at in range(len(names))]
-    sources += [str(duckdb.ConstantExpression(value)) for value in constants.values()]
-    chosen = resolve(flags, names := [*names, *constants])
-    keys = [f"{role} {rank} {names[at].strip()}" for rank, (role, at) in enumerate(chosen)]
-    table = rows.select(", ".join(sources[at] for _, at in chosen)).to_arrow_table()
-    return table.rename_columns(keys)
+def _read_cells(
+    db: duckdb.DuckDBPyConnection, path: Path, request: Request
+) -> tuple[pa.Table, Place]:
+    """Return the chosen columns of all the files as one table, and the place of its rows."""
+    with _library_errors(""):
+        files = folders.files_of(path)
+    tables = []
+    spans = []
+    for file, partition in files.items():
+        label = f"{file}, " if path.is_dir() else ""
+        try:
+            with _library_errors(""):
+                part = read_part(db, path / file, replace(request, partition=partition))
+        except InputError as error:
+            raise InputError(f"{label}{error}") from None
+        if part is not None:
+            tables.append(part.cells)
+            spans.append(Span(label, len(part.cells), part.place))
+    if not tables:
+        raise InputError("it is empty")
+    if not any(span.rows for span in spans):
+        raise InputError("it has no data rows")
+    with _library_errors("its parts differ: "):
+        table = pa.concat_tables(tables, promote_options="permissive")
+    return table, functools.partial(_place, spans)
+
+
+def _place(spans: list[Span], row: int) -> str:
+    for span in spans:
+        if row < span.rows:
+            return span.label + span.place(row)
+        row -= span.rows
+    raise IndexError(row)
 
 
 @contextlib.contextmanager
-def _blaming(where: str, ours: bool = True) -> Iterator[None]:
+def _library_errors(prefix: str) -> Iterator[None]:
+    """Report an error of DuckDB or Arrow as one in the input."""
     try:
         yield
-    except InputError as error:
-        raise InputError(f"{where * ours}{error}") from None
     except (duckdb.Error, pa.ArrowException) as error:
-        cause = re.sub(r"""["']/\S+/\d+["']""", "it", first_lines(error, 1))
-        if found := re.search(r"(?s)Line: (\d+).*Expected Number of Columns: (\d+)", str(error)):
-            cause = f"line {found[1]} has more than {found[2]} fields; a value that holds the "
-            cause += "separator, such as a decimal comma, needs quotes"
-        raise InputError(where + cause) from None
+        cause = re.sub(r"""["']/proc/\d+/fd/\d+["']""", "it", first_lines(error, 1))
+        raise InputError(prefix + cause) from None

@@ -1,109 +1,224 @@
-"""Finds the separator and the header of a text log, and settles what its quotes mean."""
+"""Reads CSV and its relatives. DuckDB parses a copy of the rows, which is UTF-8."""
 
+import contextlib
 import csv
 import itertools
 import re
-from mmap import mmap
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
-from pt2bench.data.logs.columns import Flags, matches
+import duckdb
+import pyarrow.compute as pc
+
+from pt2bench.data import nameless
+from pt2bench.data.logs import adjacency, columns, text
+from pt2bench.data.logs.layout import Layout, find_layout, shape_of
+from pt2bench.data.logs.limits import LONGEST_LINE, TOO_LONG
+from pt2bench.data.logs.line_numbers import LineNumbers
+from pt2bench.data.logs.request import Part, Request
 from pt2bench.errors import InputError
 
-MARKS = (",", "\t", ";", "|", "::")
-NUMBER = re.compile(r"\s*[-+]?[\d.,]+(e[-+]?\d+)?\s*", re.IGNORECASE)
-NO_VALUE = re.compile(r"\W*(n/?a?n?|null|none|unknown)?\W*", re.IGNORECASE)
-CONTENT = re.compile(r'[^\s,;|:"]')  # A row of empty cells has none.
-UNCLOSED = "\x01"  # Stands for a quote that opens no cell.
+QUOTES: dict[str, dict[str, Any]] = {
+    "standard": {"quotechar": '"', "escapechar": '"'},
+    "backslash": {"quotechar": '"', "escapechar": "\\"},
+    "none": {"quotechar": "", "escapechar": ""},
+}
+OPTIONS: dict[str, Any] = {
+    "header": False,
+    "auto_detect": False,
+    "null_padding": True,
+    "max_line_size": LONGEST_LINE,
+    "buffer_size": 2 * LONGEST_LINE,
+}
+# With null_padding, DuckDB drops all that follows an unclosed quote, and reports nothing.
+# So the copy ends with a row that has this in a spare column, and that row must come back.
+END = "END_OF_COPY"
+NO_SEPARATOR = "\x1f"
+FILLED = r"'[^\s\pZ]'"
+BAD_QUOTE = (
+    "has a quote that does not close at the end of its cell; pass --quotes none if quotes are "
+    'plain text, or --quotes backslash if they are written as \\", as Spark does'
+)
 
 
-def _split(line: str, mark: str) -> list[str]:
-    line = line[:100_000].replace(mark, single := mark.replace("::", "\x1f"))
-    return next(csv.reader([line], delimiter=single, skipinitialspace=True))
+def read(db: duckdb.DuckDBPyConnection, content: text.Text, request: Request) -> Part:
+    """Read the chosen columns of a table, or of lines that end with a bag."""
+    csv.field_size_limit(2**31 - 1)  # The default is less than a long bag.
+    # A line beyond the limit is refused before anything tries to split it.
+    (head,) = text.short_lines([content.head], content.lines_above)
+    start = None
+    rest_of_line = re.fullmatch(r"([1-9]\d*)-", request.flags.get("item") or "")
+    if rest_of_line:
+        start = int(rest_of_line[1]) - 1
+        request = replace(request, flags={**request.flags, "item": rest_of_line[1]})
+
+    layout = find_layout(content, request)
+    body = "\n".join(head.split("\n")[layout.lines_above - content.lines_above :])
+    if start is None:
+        start = adjacency.start_of_bag(body, layout, request)
+
+    blocks = text.short_lines(itertools.chain([body], content.rest), layout.lines_above)
+    if layout.separator == " ":
+        blocks = map(_without_alignment, blocks)
+    lines = LineNumbers(content.file, layout, request)
+    if start is None:
+        return _read_table(db, blocks, layout, request, lines)
+    return _read_bags(db, blocks, layout, request, lines, start)
 
 
-def _shape(cell: str) -> int:
-    """0 for a word, 1 for one with a digit, and 2 for a number. An escaped byte is a letter."""
-    return bool(re.search(r"(?<!\\x)(?<!\\x.)\d", cell)) + bool(NUMBER.fullmatch(cell))
+def _without_alignment(block: str) -> str:
+    """Leave one space between fields, because DuckDB takes each space for a separator."""
+    if "  " in block or "\n " in block or block.startswith(" "):
+        return re.sub(r"(?<![^\n ]) +", "", block)
+    return block
 
 
-def layout(head: str, flags: Flags, header: bool | None) -> tuple[str, list[str], int]:
-    """The separator, the columns' names, and the number of lines above the first row."""
-    filled = ((at, line) for at, line in enumerate(head.split("\n")) if CONTENT.search(line))
-    lines = dict(itertools.islice(filled, 100))
-    last = lines[max(lines)]
-    numbers = {role: f for role, f in flags.items() if re.fullmatch(r"[\d:-]+", f or "")}
+@contextlib.contextmanager
+def _copy(blocks: Iterable[str], last_line: str) -> Iterator[tuple[str, bool]]:
+    """Yield the path of a copy of the text, and whether there is a quote in it."""
+    has_quotes = False
 
-    def as_header(at: int, mark: str) -> tuple[int, int, float, str]:
-        names = _split(lines[at], mark)
-        roles = [r for r, f in flags.items() if matches(r, None if r in numbers else f, names)]
-        if header is False or (len(roles) == 1 and roles[0] in numbers):
-            roles = []  # A row may hold the word "click".
-        fits = roles and len(names) == len(_split(last.rstrip(), mark))
-        if mark == " " and not fits and any(other in last for other in MARKS):
-            roles = []  # A title.
-        # Spaces part the columns only if nothing else does.
-        return len(roles), -at, min(len(names), 1.5) if mark == " " else len(names), mark
+    def encoded() -> Iterator[bytes]:
+        nonlocal has_quotes
+        for block in blocks:
+            has_quotes = has_quotes or '"' in block
+            yield block.encode()
+        yield f"\n{last_line}\n".encode()
 
-    roles, rank, _, mark = max(as_header(at, mark) for at in lines for mark in (*MARKS, " "))
-    top, *rows = (_split(line, mark) for at, line in lines.items() if at >= -rank)
-    if header is None and not roles and mark != "::" and 2 not in map(_shape, top):
-        used = [(role, at) for role, f in numbers.items() for at in matches(role, f, top)]
-        signs = {_heads(role, at, top, rows) for role, at in used}
-        if signs == {None} and not any(map(_names_numbers, zip(top, *rows, strict=False))):
-            raise InputError(f"line {1 - rank} may be a header; pass --header true or false")
-        header = True in signs or False not in signs
-    if roles or header:
-        return mark, top, 1 - rank
-    if mark != "::" and not numbers:
-        raise InputError("it seems to have no header; give numbers, as in --user-column 1")
-    known = ["user", "item", "rating", "timestamp"] * (mark == "::")
-    return mark, [*known, *map(str, range(len(known) + 1, len(top) + 1))], -rank
+    with nameless.copy_of(encoded()) as path:
+        yield path, has_quotes
 
 
-def _heads(role: str, at: int, top: list[str], rows: list[list[str]]) -> bool | None:
-    """Whether a column's first cell is its name; None if nothing tells."""
-    cell, below = top[at], [row[at] for row in rows if row[at:] and row[at]]
-    if _shape(cell) < min(map(_shape, below), default=0):
-        return True
-    return False if _shape(cell) or cell in below else bool(matches(role, None, [cell])) or None
-
-
-def _names_numbers(column: tuple[str, ...]) -> bool:
-    return not NO_VALUE.fullmatch(column[0]) and {_shape(x) for x in column[1:] if x} == {2}
-
-
-def without_padding(mark: str, lines: str) -> str:
-    """A row of empty cells becomes an empty line, and spaces that would hide a quote go."""
-    s, lines = re.escape(mark), f"\n{lines}\n"
-    if " " in lines:
-        lines = re.sub(r"([\n ]) +" if mark == " " else rf'({s}) +(?=["\n]|{s})', r"\1", lines)
-    return re.sub(rf'\n(?=[ \t{s}"])(?:[ \t{s}]|"")+(?=\n)', "\n", lines)[1:-1]
-
-
-def settle_quotes(text: mmap, mark: str, used: list[int], multiline: bool | None) -> None:
-    """Puts each row on one line, in place, so that no stray quote swallows the rows below it."""
-    s, stop = re.escape(mark), r"\n" * (multiline is False)
-    end = rf'" *(?={s}|$)'
-    sound = rf'(?:[^"]+|(?:^|(?<={s}))"[^"\n]*(?:""[^"\n]*)*{end}|(?!^)(?<!{s})"){{1,1000}}'
-    over_lines = rf'"[^"{stop}]*(?:""[^"{stop}]*)*{end}'
-    with_backslashes, closed_early = rf'"(?:[^"\\\n]|\\.)*{end}', rf'"[^"\n]*(?<!{s})"(?:(?!{s}).)*'
-    pattern = re.compile(
-        f'(?m){sound}|({over_lines}|{with_backslashes}|{closed_early})|(")'.encode()
+def _read_table(
+    db: duckdb.DuckDBPyConnection,
+    blocks: Iterable[str],
+    layout: Layout,
+    request: Request,
+    lines: LineNumbers,
+) -> Part:
+    """Read rows that have one cell for each name, or fewer."""
+    chosen = columns.selection(request, layout.names)
+    width = len(layout.names)
+    fields = [f"field{at}" for at in range(width + 1)]  # The last is the spare one.
+    whole_row = f"concat_ws({columns.text_in_sql(layout.separator)}, {', '.join(fields[:-1])})"
+    checks = {"spare": f"CASE WHEN regexp_matches({fields[-1]}, {FILLED}) THEN {fields[-1]} END"}
+    # The first test spares nearly every row the second.
+    is_filled = (
+        f"CASE WHEN regexp_matches(field0, {FILLED}) THEN true "
+        f"ELSE regexp_matches(concat({', '.join(fields)}), {FILLED}) END"
     )
-    for cell in filter(lambda found: found.lastindex, pattern.finditer(text)):
-        first, last = cell.span()
-        start, finish = text.rfind(b"\n", 0, first) + 1, text.find(b"\n", last)
-        if cell[2]:
-            text[first] = ord(UNCLOSED)
-            # The rest may hold separators, and is often of no use.
-            if len(_split(text[start:last].decode(), mark)) > max(used) + 1:
-                text[last:finish] = b" " * (finish - last)
-            continue
-        lines = text[start:finish].decode().split("\n")
-        rows = ([(_shape(x), " " in x, not x) for x in line.split(mark)] for line in lines)
-        top, *below = (row[max(used) :] and [row[at] for at in used] for row in rows)
-        if multiline is None and top and top in below:
-            line = text[:start].count(b"\n") + 1
-            cause = f"line {line} opens a quote over {len(below)} line(s) that look like rows"
-            raise InputError(f"{cause}; pass --multiline false if they are, or else true")
-        row = b'%s"%s"' % (text[start:first], cell[1].translate(None, b'"\n'))
-        text[start:last] = (b"\n" * len(below) + row).ljust(last - start)
+    with _copy(blocks, layout.separator * width + END) as (path, has_quotes), _explained(lines):
+        if has_quotes and request.quotes is None:
+            checks["spanning"] = f"CASE WHEN contains({whole_row}, chr(10)) THEN {whole_row} END"
+        rows = db.read_csv(
+            path,
+            sep=layout.separator,
+            columns=dict.fromkeys(fields, "VARCHAR"),
+            # DuckDB's threads cannot both pad short rows and follow a quote across lines.
+            parallel=not has_quotes,
+            **OPTIONS | QUOTES[request.quotes or "standard"],
+        )
+        table = columns.fetch(rows.filter(is_filled), chosen | checks)
+
+    spare = table["spare"]
+    if not len(table) or spare[-1].as_py() != END:
+        raise InputError(f"{lines.of_last_record()} {BAD_QUOTE}")
+    if "spanning" in checks:
+        used = columns.used_positions(request, layout.names)
+        _refuse_swallowed_rows(table["spanning"], used or [0], lines)
+    first_too_wide = pc.index(spare.is_valid(), True).as_py()
+    if first_too_wide < len(table) - 1:
+        raise _too_many_fields(lines.of_row(first_too_wide), lines)
+    return Part(table.select(list(chosen))[:-1], lines.of_row)
+
+
+def _refuse_swallowed_rows(spanning: Any, used: list[int], lines: LineNumbers) -> None:
+    """Refuse a cell that spans lines which look like rows: two stray quotes may have made it."""
+    separator = lines.layout.separator
+    rows = pc.indices_nonzero(spanning.is_valid()).to_pylist()
+    for row, whole_row in zip(rows, spanning.drop_null(), strict=True):
+        first, *below = (line.split(separator) for line in whole_row.as_py().split("\n"))
+        if any(_is_like(fields, first, used) for fields in below):
+            raise InputError(
+                f"{lines.of_row(row)} opens a quote over {len(below)} line(s) that look like "
+                "rows; pass --quotes none if they are, or else --quotes standard"
+            )
+
+
+def _is_like(fields: list[str], other: list[str], used: list[int]) -> bool:
+    """Return whether two lines have the same kind of value in half of the used columns or more."""
+    if min(len(fields), len(other)) <= max(used):
+        return False
+    pairs = [(fields[at], other[at]) for at in used if fields[at] and other[at]]
+    # Prose has a space after each comma, which a row has only if all rows do.
+    if not pairs or any(one.startswith(" ") != two.startswith(" ") for one, two in pairs):
+        return False
+    alike = sum(_kind(one) == _kind(two) for one, two in pairs)
+    return alike >= len(pairs) / 2
+
+
+def _kind(cell: str) -> tuple[int, bool]:
+    return shape_of(cell), " " in cell.strip()
+
+
+def _read_bags(
+    db: duckdb.DuckDBPyConnection,
+    blocks: Iterable[str],
+    layout: Layout,
+    request: Request,
+    lines: LineNumbers,
+    start: int,
+) -> Part:
+    """Read each line's fields, from `start` to its end, as one cell that is a list."""
+    names = layout.names[:start]
+    names += [str(at + 1) for at in range(len(names), start)]  # The first line may be short.
+    names.append(f"{start + 1}-")
+    request = replace(request, flags={**request.flags, "item": str(start + 1)})
+    chosen = columns.selection(request, names)
+    separator = columns.text_in_sql(layout.separator)
+    cells = [f"fields[{at + 1}]" for at in range(start)] + [f"fields[{start + 1}:]"]
+    with nameless.copy_of(block.encode() for block in blocks) as path, _explained(lines):
+        rows = db.read_csv(
+            path, sep=NO_SEPARATOR, columns={"line": "VARCHAR"}, **OPTIONS | QUOTES["none"]
+        )
+        rows = rows.filter(f"regexp_matches(replace(line, {separator}, ''), {FILLED})")
+        rows = rows.select(f"string_split(line, {separator}) AS fields, line")
+        rows = rows.select(", ".join([*cells, "line"]))
+        table = columns.fetch(rows, chosen | {"has_quote": "contains(line, '\"')"})
+
+    first_quoted = pc.index(table["has_quote"], True).as_py()
+    if first_quoted >= 0 and request.quotes != "none":
+        raise InputError(
+            f"{lines.of_row(first_quoted)} has a quote, but a bag that fills the line cannot have "
+            "quoted cells; remove the quotes, or pass --quotes none if they belong to the ids"
+        )
+    return Part(table.select(list(chosen)), lines.of_row)
+
+
+@contextlib.contextmanager
+def _explained(lines: LineNumbers) -> Iterator[None]:
+    """Reword DuckDB's complaint about a record, with its line and the flag that settles it."""
+    try:
+        yield
+    except duckdb.InvalidInputException as error:
+        message = str(error)
+        found = re.search(r"CSV Error on Line: (\d+)", message)
+        if not found:
+            raise
+        line = lines.of_record(int(found[1]) - 1)
+        if "Maximum line size" in message:
+            raise InputError(f"{line} {TOO_LONG}, or {BAD_QUOTE}") from None
+        if "Expected Number of Columns" in message:
+            raise _too_many_fields(line, lines) from None
+        raise InputError(f"{line} {BAD_QUOTE}") from None
+
+
+def _too_many_fields(line: str, lines: LineNumbers) -> InputError:
+    advice = "a value that holds the separator, such as a decimal comma, needs quotes"
+    items = []
+    if "item" in lines.request.flags:
+        items = columns.matches("item", lines.request.flags["item"], lines.layout.names)
+    if len(items) == 1:
+        advice += f"; if the rest of each line is a bag, pass --item-column {items[0] + 1}-"
+    return InputError(f"{line} has more than {len(lines.layout.names)} fields; {advice}")

@@ -31,9 +31,13 @@ class Case:
     header: bool | None = param(
         None, "whether --data has a header, if that is unclear", only_with="data"
     )
-    multiline: bool | None = param(
-        None, "whether a quote in --data may span lines, if unclear", only_with="data"
+    quotes: str | None = param(
+        None,
+        "how --data writes quotes, if that is unclear",
+        choices=("standard", "backslash", "none"),
+        only_with="data",
     )
+    encoding: str | None = param(None, "of --data, if that is not UTF-8", only_with="data")
 
 
 SKEWED = Case(groups=1024, length=6, lengths="skewed", tasks=2, weighted=True)

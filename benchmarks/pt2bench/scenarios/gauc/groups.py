@@ -61,20 +61,21 @@ def _drawn(case: Case) -> Iterator[Groups]:
 
 def from_file(case: Case) -> Groups:
     """The whole file as one batch, a group for each user."""
-    flags = [vars(case)[f"{role}_column"] for role in ROLES]
-    arrays = read_once(_read, str(case.data), case.header, case.multiline, *flags)
+    flags = {role: vars(case)[f"{role}_column"] for role in ROLES}
+    hints = {"header": case.header, "quotes": case.quotes, "encoding": case.encoding}
+    arrays = read_once(_read, str(case.data), flags, hints)
     ones = np.ones_like(arrays["labels"])
     return Groups(
         arrays["scores"], arrays["labels"], arrays["lengths"], arrays.get("weights"), ones
     )
 
 
-def _read(path: Path, header: bool | None, multiline: bool | None, *flags: str | None) -> Arrays:
+def _read(path: Path, flags: dict[str, str | None], hints: dict[str, Any]) -> Arrays:
     from pt2bench.data.logs import read_log
 
     if is_trace(path):
         raise InputError("it is an embedding trace, which has no labels or scores")
-    log = read_log(path, dict(zip(ROLES, flags, strict=True)), header=header, multiline=multiline)
+    log = read_log(path, flags, **hints)
     print(log.summary, file=sys.stderr)
     user, label, weight = log.columns["user"], log.columns["label"], log.columns.get("weight")
     counted, seen = slice(None) if weight is None else weight > 0, np.zeros((2, len(user)), bool)

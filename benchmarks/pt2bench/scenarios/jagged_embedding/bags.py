@@ -52,7 +52,12 @@ def _batches_of(tables: list[TableBags], size: int) -> Iterator[list[TableBags]]
 
 def from_file(case: Case) -> list[TableBags]:
     flags = {"user": case.user_column, "item": case.item_column}
-    hints = {"header": case.header, "multiline": case.multiline, "bag_in_cell": case.bag_in_cell}
+    hints = {
+        "header": case.header,
+        "quotes": case.quotes,
+        "encoding": case.encoding,
+        "bag_in_cell": case.bag_in_cell,
+    }
     arrays = read_once(sources.read, str(case.data), flags, hints)
     ends = arrays["lengths"].sum(1).cumsum()
     return list(map(TableBags, np.split(arrays["ids"], ends[:-1]), arrays["lengths"]))

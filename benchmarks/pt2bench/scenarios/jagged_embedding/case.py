@@ -29,7 +29,9 @@ class Case:
     data: str | None = param(None, "a log of users and items, or a trace", file=True)
     user_column: str | None = param(None, "its name or number in --data", only_with="data")
     item_column: str | None = param(
-        None, "its name or number; several tables as a:b or 15-40", only_with="data"
+        None,
+        "its name or number; several tables as a:b or 15-40; the rest of each line as 2-",
+        only_with="data",
     )
     step: str = param("forward", "lookup alone, or with an update", choices=STEPS)
     shape: str = param(
@@ -63,9 +65,13 @@ class Case:
     header: bool | None = param(
         None, "whether --data has a header, if that is unclear", only_with="data"
     )
-    multiline: bool | None = param(
-        None, "whether a quote in --data may span lines, if unclear", only_with="data"
+    quotes: str | None = param(
+        None,
+        "how --data writes quotes, if that is unclear",
+        choices=("standard", "backslash", "none"),
+        only_with="data",
     )
+    encoding: str | None = param(None, "of --data, if that is not UTF-8", only_with="data")
     bag_in_cell: bool | None = param(
         None, "whether an item cell is a whole bag, if unclear", only_with="data"
     )

@@ -4,6 +4,7 @@ import io
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from pt2bench.data.handover import Arrays
 from pt2bench.errors import InputError, first_lines
 
 
-def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, bool | None]) -> Arrays:
+def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, Any]) -> Arrays:
     ids, lengths, summary = _trace(path) if packed.is_trace(path) else _log(path, flags, hints)
     count, bags = np.shape(lengths)
     sizes = f"{count} table(s) of {bags:,} bags, {sum(map(len, ids)):,} ids"
@@ -23,17 +24,19 @@ def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, bool |
 
 
 def _log(
-    path: Path, flags: Mapping[str, str | None], hints: Mapping[str, bool | None]
+    path: Path, flags: Mapping[str, str | None], hints: Mapping[str, Any]
 ) -> tuple[list[np.ndarray], np.ndarray, str]:
     from pt2bench.data.logs import read_log
 
     log = read_log(path, flags, **hints)
     tables, user = log.items, log.columns.get("user")
-    summary = log.summary + "".join(table.remark for table in tables)
+    summary = log.summary
     if not any(len(table.ids) for table in tables):
         raise InputError("every item cell is empty")
-    one_id_a_row = len(tables) == 1 and len(tables[0].ids) == log.rows and not tables[0].are_bags
-    if user is None and one_id_a_row:
+    is_plain_column = len(tables) == 1 and not tables[0].are_bags
+    # A column with gaps, chosen by a flag, is a feature such as Criteo's, which has no user.
+    is_chosen_feature = bool(flags["item"]) and len(tables[0].ids) < log.rows
+    if user is None and is_plain_column and not is_chosen_feature:
         raise InputError(
             "no user column; name one with --user-column NAME or NUMBER, or make each row a bag "
             "with --bag-in-cell true"
@@ -51,8 +54,7 @@ def _trace(path: Path) -> tuple[list[np.ndarray], np.ndarray, str]:
 
     with packed.opened(path) as stream:
         data = io.BytesIO()
-        while data.write(stream.read(1 << 24)):
-            packed.require_room(2 * data.tell())  # For the tensors, and the arrays made from them.
+        data.writelines(packed.blocks_of(stream))
     data.seek(0)
     try:
         indices, offsets, lengths = (
