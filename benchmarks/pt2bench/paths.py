@@ -15,7 +15,8 @@ def parts_of(path: Path) -> list[Path]:
 
 def stamp(path: Path) -> tuple[tuple[Path, int, int], ...]:
     """It changes when the data does."""
-    parts = parts_of(path.resolve())
+    # A Delta Lake table's log says which of its files count.
+    parts = parts_of(path.resolve()) + sorted(path.resolve().glob("_delta_log/*.json"))
     return tuple((part, part.stat().st_mtime_ns, part.stat().st_size) for part in parts)
 
 

@@ -11,6 +11,7 @@ from kernel_support import random_bags
 from pt2bench.environment import torch_private
 from pt2bench.scenarios.gauc import steps
 from pt2bench.scenarios.gauc.case import Case
+from pt2bench_kernels.torch_forms import jagged_gauc  # noqa: F401  It registers an operator.
 
 
 def operator_inputs():

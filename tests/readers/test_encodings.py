@@ -13,10 +13,21 @@ from pt2bench import InputError
 ACCENTED = CLEAN.replace("7", "é").replace("8", "è")
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_names_the_encoding(tmp_path, encoding):
+    content = ("\ufeff" + ACCENTED.replace("\n", "\r\n")).encode(encoding)
+    assert read(tmp_path, content) == EXPECTED
+
+
+def test_utf_32_is_refused(tmp_path):
+    with pytest.raises(InputError, match="save it as CSV in UTF-8"):
+        read(tmp_path, CLEAN.encode("utf-32"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "cp1252"])
 def test_another_encoding_is_refused_until_it_is_named(tmp_path, encoding):
     content = ACCENTED.encode(encoding)
-    with pytest.raises(InputError, match=f"line [12].* --encoding {encoding[:6]}"):
+    with pytest.raises(InputError, match=f"line [12].* --encoding {encoding}"):
         read(tmp_path, content)
     assert read(tmp_path, content, encoding=encoding) == EXPECTED
 

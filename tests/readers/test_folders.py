@@ -19,6 +19,7 @@ from log_support import (
 )
 from pt2bench import InputError
 from pt2bench.data.logs import read_log
+from pt2bench.paths import digest
 
 OLD = parquet(user=[9], label=[1], score=[9.0])
 FIRST = parquet(user=[7], label=[1], score=[0.5])
@@ -148,3 +149,11 @@ def test_the_data_folder_of_an_iceberg_table_is_refused(tmp_path):
 def test_a_partition_without_an_item_adds_none(tmp_path):
     folder = {"item=5/a": "user\n1\n", "item=__HIVE_DEFAULT_PARTITION__/a": "user\n1\n2\n"}
     assert whole_bags(tmp_path, folder) == [[0], []]
+
+
+def test_a_delete_that_only_changes_the_delta_log_changes_the_digest(tmp_path):
+    folder = saved(tmp_path, FILES | CREATED)
+    before = digest(folder)
+    for name, content in REWRITTEN.items():
+        (folder / name).write_text(content)
+    assert digest(folder) != before

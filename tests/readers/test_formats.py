@@ -123,7 +123,7 @@ def test_a_truncated_gzip_is_refused(tmp_path):
 
 def test_a_log_of_many_blocks_keeps_its_rows_and_its_line_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr("pt2bench.data.logs.text.HEAD", 200)
-    monkeypatch.setattr("pt2bench.data.logs.text.BLOCK", 17)
+    monkeypatch.setattr("pt2bench.data.packed.BLOCK", 17)
     padding = ["", ",,\r\n", '"","",""\r\n', " \t\r\n"]
     rows = "".join(f'"é{n}",{n % 2},{n}\r\n{padding[n % 4]}' for n in range(400))
     content = ",,\r\n" * 30 + "user,label,score\r\n" + rows

@@ -48,7 +48,7 @@ def test_a_line_beyond_the_limit_is_refused(tmp_path, rows_above, extra):
 
 
 def test_the_limit_on_a_line_is_not_one_on_a_json_array(tmp_path, monkeypatch):
-    monkeypatch.setattr("pt2bench.data.logs.text.BLOCK", 17)
+    monkeypatch.setattr("pt2bench.data.packed.BLOCK", 17)
     monkeypatch.setattr("pt2bench.data.logs.text.HEAD", 17)
     monkeypatch.setattr("pt2bench.data.logs.text.LONGEST_LINE", 30)
     assert read(tmp_path, json.dumps(ROWS)) == EXPECTED

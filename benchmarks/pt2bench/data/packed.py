@@ -1,6 +1,7 @@
 """A user's data file, which may be gzipped and may be larger than memory."""
 
 import gzip
+import itertools
 import os
 import re
 import shutil
@@ -16,7 +17,8 @@ GIB = 1 << 30
 LARGEST_FILE = 64 * GIB  # Unpacked. A day of Criteo's terabyte log is smaller.
 MEMORY_PER_BYTE = 2
 GZIP_SAMPLE = 64 << 20  # So many unpacked bytes show how well the rest is packed.
-BLOCK = 4 << 20
+BLOCK = 1 << 17  # A larger block would be given new pages each time it is copied.
+BLOCKS_BETWEEN_CHECKS = 32
 
 
 def opened(file: Path) -> Any:
@@ -28,15 +30,16 @@ def opened(file: Path) -> Any:
 
 def blocks_of(stream: Any) -> Iterator[bytes]:
     """Yield the bytes of an opened file, and stop as soon as it proves too large."""
-    while True:
-        require_room_to_unpack(stream)
+    for number in itertools.count():
+        if number % BLOCKS_BETWEEN_CHECKS == 0:
+            _require_room_to_unpack(stream)
         block = stream.read(BLOCK)
         if not block:
             return
         yield block
 
 
-def require_room_to_unpack(stream: Any) -> None:
+def _require_room_to_unpack(stream: Any) -> None:
     """Refuse an opened file that will outgrow the limit, the memory or the temporary folder."""
     size = _expected_size(stream)
     memory = available_memory()

@@ -69,6 +69,6 @@ def _reason(db: duckdb.DuckDBPyConnection, copy: str, form: Form) -> str:
 def _place(file: Path, encoding: str | None, form: Form, row: int) -> str:
     if form == "array":
         return f"row {row + 1}"
-    with text.opened(file, encoding) as lines:
-        filled = (number for number, line in enumerate(lines, 1) if line.strip())
-        return f"line {next(itertools.islice(filled, row, None))}"
+    lines = text.lines_of(file, encoding)
+    filled = (number for number, line in enumerate(lines, 1) if line.strip())
+    return f"line {next(itertools.islice(filled, row, None))}"

@@ -44,15 +44,14 @@ class LineNumbers:
         """Yield each record's first line and its cells."""
         separator = self.layout.separator
         above = self.layout.lines_above
-        with text.opened(self.file, self.request.encoding) as stream:
-            body = itertools.islice(stream, above, None)
-            reader = csv.reader(
-                (for_csv_module(line, separator) for line in body),
-                delimiter=for_csv_module(separator, separator),
-                skipinitialspace=True,
-                **DIALECTS[self.request.quotes or "standard"],
-            )
-            first_line = above + 1
-            for cells in reader:
-                yield first_line, cells
-                first_line = above + reader.line_num + 1
+        body = itertools.islice(text.lines_of(self.file, self.request.encoding), above, None)
+        reader = csv.reader(
+            (for_csv_module(line, separator) for line in body),
+            delimiter=for_csv_module(separator, separator),
+            skipinitialspace=True,
+            **DIALECTS[self.request.quotes or "standard"],
+        )
+        first_line = above + 1
+        for cells in reader:
+            yield first_line, cells
+            first_line = above + reader.line_num + 1

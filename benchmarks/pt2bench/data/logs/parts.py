@@ -1,5 +1,6 @@
 """From one file, in any format, to the cells of its chosen columns."""
 
+import contextlib
 import gzip
 import re
 from pathlib import Path
@@ -41,8 +42,8 @@ def _read_parquet(db: duckdb.DuckDBPyConnection, path: str, request: Request) ->
 
 
 def _read_text(db: duckdb.DuckDBPyConnection, file: Path, request: Request) -> Part | None:
-    with text.opened(file, request.encoding) as stream:
-        content = text.start(file, stream)
+    with contextlib.closing(text.blocks_of(file, request.encoding)) as blocks:
+        content = text.start(file, blocks)
         if not content.head:
             return None
         _refuse_binary(content)
@@ -61,8 +62,8 @@ def _refuse_binary(content: text.Text) -> None:
     if at >= 0:
         line = content.lines_above + content.head.count("\n", 0, at) + 1
         raise InputError(
-            f"line {line} has a zero byte; for UTF-16 or UTF-32, pass --encoding utf-16 or "
-            "--encoding utf-32; if it is binary data, save it as CSV"
+            f"line {line} has a zero byte; if it is UTF-16 with no byte order mark, pass "
+            "--encoding utf-16-le or --encoding utf-16-be; otherwise save it as CSV in UTF-8"
         )
 
 

@@ -1,18 +1,19 @@
 """A file as text, in blocks of whole lines."""
 
+import codecs
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+import webencodings
 
 from pt2bench.data import packed
 from pt2bench.data.logs.limits import LONGEST_LINE, TOO_LONG
 from pt2bench.errors import InputError
 
-BLOCK = 1 << 17  # A larger block would be given new pages each time it is copied.
 HEAD = 1 << 20
-CHARACTERS_BETWEEN_CHECKS = 4 << 20
 CONTENT = re.compile(r'[^\s,;|:"]')  # A row of empty cells has none.
 UNREADABLE = "\N{REPLACEMENT CHARACTER}"
 ENCODING_ADVICE = "name the file's encoding, as in --encoding cp1252 or --encoding latin-1"
@@ -27,17 +28,42 @@ class Text(NamedTuple):
     rest: Iterator[str]
 
 
-def opened(file: Path, encoding: str | None) -> io.TextIOWrapper:
-    """Open a file as text. A byte that is no text is refused later, if its column is used."""
+def blocks_of(file: Path, encoding: str | None) -> Generator[str, None, None]:
+    """Yield a file's text in blocks that end with a line, unless that line is beyond the limit."""
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    unfinished = ""
+    with packed.opened(file) as stream:
+        # A byte that is no text is refused later, if its column is used.
+        pieces, _ = webencodings.iter_decode(packed.blocks_of(stream), _named(encoding), "replace")
+        for piece in pieces:
+            whole_lines, newline, rest = newlines.decode(piece).rpartition("\n")
+            if newline:
+                yield unfinished + whole_lines + newline
+                unfinished = ""
+            unfinished += rest
+            if len(unfinished) >= LONGEST_LINE:
+                yield unfinished
+                unfinished = ""
+    unfinished += newlines.decode("", final=True)
+    if unfinished:
+        yield unfinished
+
+
+def lines_of(file: Path, encoding: str | None) -> Iterator[str]:
+    for block in blocks_of(file, encoding):
+        yield from io.StringIO(block)
+
+
+def _named(encoding: str | None) -> webencodings.Encoding:
+    name = encoding or "utf-8"
     try:
-        return io.TextIOWrapper(packed.opened(file), encoding or "utf-8-sig", errors="replace")
+        return webencodings.Encoding(name, codecs.lookup(name))
     except LookupError:
         raise InputError(f"unknown encoding '{encoding}'; {ENCODING_ADVICE}") from None
 
 
-def start(file: Path, stream: io.TextIOWrapper) -> Text:
-    """Read enough of an opened file to tell its layout."""
-    blocks = _blocks(stream)
+def start(file: Path, blocks: Iterator[str]) -> Text:
+    """Read enough of a file's blocks to tell its layout."""
     lines_above = 0
     head = ""
     for block in blocks:
@@ -48,20 +74,6 @@ def start(file: Path, stream: io.TextIOWrapper) -> Text:
         if len(head) >= HEAD:
             break
     return Text(file, lines_above, head, blocks)
-
-
-def _blocks(stream: io.TextIOWrapper) -> Iterator[str]:
-    """Yield blocks that end with a line, unless that line is beyond the limit."""
-    unchecked = CHARACTERS_BETWEEN_CHECKS
-    while True:
-        if unchecked >= CHARACTERS_BETWEEN_CHECKS:
-            packed.require_room_to_unpack(stream.buffer)
-            unchecked = 0
-        block = stream.read(BLOCK) + stream.readline(LONGEST_LINE)
-        if not block:
-            return
-        unchecked += len(block)
-        yield block
 
 
 def short_lines(blocks: Iterable[str], lines_above: int) -> Iterator[str]:
