@@ -15,6 +15,8 @@ from pt2bench.worker.yardstick import (
     Tier,
     Yardstick,
     distance,
+    gain_of,
+    is_16_bit,
     magnitudes,
     root_mean_square,
     widened,
@@ -26,11 +28,18 @@ DTYPE_TOLERANCE = {torch.float64: 1e-9, torch.float16: 1e-2, torch.bfloat16: 8e-
 FLOAT32_TOLERANCE = 1e-4
 MARGIN = 2
 """Over the jitter, which is itself a few times what eager's own rounding does."""
+GAIN_MARGIN = 4
+"""Wider, because each run gives a tensor only one gain."""
 LITTLE = 0.05
 
 
 def usual_tolerance(dtype: torch.dtype) -> float:
     return DTYPE_TOLERANCE.get(dtype, FLOAT32_TOLERANCE)
+
+
+def default_tolerance(dtype: torch.dtype) -> float:
+    """Return what is allowed beside the learnt rounding: in 16 bits, a unit in the last place."""
+    return max(min(usual_tolerance(dtype), FLOAT32_TOLERANCE), torch.finfo(dtype).eps)
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,8 @@ class Check:
     """The reference is no variant, so its 64-bit types may stand for narrower ones."""
     growth: float = 1.0
     """Of a declared tolerance, for state in which differences have had time to build up."""
+    guesses_rounding: bool = False
+    """Allow what is usual for the dtype. That can excuse a mismatch, but proves no answer right."""
 
     @property
     def allows_for_rounding(self) -> bool:
@@ -78,7 +89,7 @@ class Check:
 
     def is_within_the_usual(self, actual: Mapping[Place, Any], expected: Expected) -> bool:
         """Whether rounding might explain a mismatch, going by nothing but the dtypes."""
-        usual = Check(None, self.has_oracle)
+        usual = Check(None, self.has_oracle, guesses_rounding=True)
         return self.allows_for_rounding and usual.worst(actual, expected) is None
 
     def mismatch(self, actual: Mapping[Place, Any], expected: Expected) -> str | None:
@@ -119,8 +130,10 @@ class Check:
         dtype = torch.float32 if got.dtype != want.dtype == torch.float64 else want.dtype
         if not is_inexact(want):
             tolerance: float = 0
-        elif given is None:
+        elif self.guesses_rounding:
             tolerance = usual_tolerance(dtype)
+        elif given is None:
+            tolerance = default_tolerance(dtype)
         elif by_rounding:
             tolerance = max(given, torch.finfo(dtype).eps)
         else:
@@ -176,7 +189,21 @@ class _Comparison:
             )
             if problem := self._bias(own_error, own_sizes, tier):
                 return problem
-        return None
+        return self._wrong_scale()
+
+    def _wrong_scale(self) -> Mismatch | None:
+        """In 16 bits, rounding can move each element by several percent, but not all one way."""
+        learnt = self.yardstick.gain
+        if learnt is None or not (self.by_rounding and is_16_bit(self.want)):
+            return None
+        if any(tier.is_noise for tier in self.yardstick.tiers):
+            return None
+        gain = gain_of(self.got, self.want)
+        if abs(gain) <= 2 * self.tolerance + GAIN_MARGIN * learnt:
+            return None
+        direction = "large" if gain > 0 else "small"
+        text = f"is {abs(gain):.1%} too {direction} as a whole{self._terms(abs(gain))}"
+        return Mismatch(text, abs(gain))
 
     def _bias(self, error: Tensor, sizes: Tensor, tier: Tier) -> Mismatch | None:
         """Errors that each pass may together be too large for rounding."""

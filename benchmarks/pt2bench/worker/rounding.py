@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pt2bench.worker.check import Expected, usual_tolerance
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.jitter import Jitter
 from pt2bench.worker.passes import leaves_of, load, output_of, save
-from pt2bench.worker.yardstick import distance, magnitudes
+from pt2bench.worker.yardstick import distance, gain_of, is_16_bit, magnitudes
 
 # Each is a draw of the jitter and its sign.
 PROBES = ((0, 1), (0, -1), (1, 1), (1, -1))
@@ -31,6 +32,19 @@ SMALL_SHARE = 0.05
 
 class CannotProbe(Exception):
     """The reference runs, but not under jitter."""
+
+
+@dataclass(frozen=True)
+class Movement:
+    """How far a run moved one tensor of an answer."""
+
+    by_element: Tensor
+    gain: float
+    """The size of the change in the tensor as a whole; 0 unless it has 16 bits."""
+
+    def furthest(self, other: "Movement") -> "Movement":
+        by_element = torch.maximum(self.by_element, other.by_element)
+        return Movement(by_element, max(self.gain, other.gain))
 
 
 class Probes:
@@ -54,10 +68,10 @@ class Probes:
             moved = self._movements(step, step.run, name)
             self._keep_the_furthest(moved, self.folder / f"{name}-{PLAIN}")
 
-    def _keep_the_furthest(self, moved: list[dict[Place, Tensor]], file: Path) -> None:
+    def _keep_the_furthest(self, moved: list[dict[Place, Movement]], file: Path) -> None:
         if file.exists():
             for now, before in zip(moved, load(file), strict=True):
-                now.update({place: torch.maximum(now[place], before[place]) for place in now})
+                now.update({place: now[place].furthest(before[place]) for place in now})
         save(moved, file)
 
     def disagreement(self, tolerance: float) -> str | None:
@@ -70,9 +84,10 @@ class Probes:
             files = (f"{name}-{PLAIN}", name, f"{name}-0", f"{name}-1")
             recorded = [load(self.folder / file) for file in files]
             for moved, known, first, second in zip(*recorded, strict=True):
-                for place, by in moved.items():
-                    jittered = torch.maximum(first[place], second[place])
-                    totals.setdefault(place, _Totals()).add(known.leaves[place], by, jittered)
+                for place, plain in moved.items():
+                    jittered = first[place].furthest(second[place])
+                    total = totals.setdefault(place, _Totals())
+                    total.add(known.leaves[place], plain.by_element, jittered.by_element)
         siblings: Counter[Place] = Counter()
         for place, total in totals.items():
             siblings[place[:1]] += total.elements
@@ -89,12 +104,14 @@ class Probes:
             files = [self.folder / f"{name}-{draw}" for draw in (0, 1)]
             for expected, *draws in zip(known, *map(load, files), strict=True):
                 for place, yardstick in expected.yardsticks.items():
-                    yardstick.learn(expected.leaves[place], [draw[place] for draw in draws])
+                    by_element = [draw[place].by_element for draw in draws]
+                    gain = max(draw[place].gain for draw in draws)
+                    yardstick.learn(expected.leaves[place], by_element, gain)
             save(known, self.folder / name)
             for file in files:
                 file.unlink()
 
-    def _movements(self, step: Observed, run: Step, name: str) -> list[dict[Place, Tensor]]:
+    def _movements(self, step: Observed, run: Step, name: str) -> list[dict[Place, Movement]]:
         known = load(self.folder / name)
         moved = []
         for position, (given, expected) in enumerate(zip(self.passes[name], known, strict=True)):
@@ -143,10 +160,11 @@ def _under(jitter: Jitter, run: Step) -> Step:
     return jittered
 
 
-def _movement(found: Mapping[Place, Any], known: Expected) -> dict[Place, Tensor]:
+def _movement(found: Mapping[Place, Any], known: Expected) -> dict[Place, Movement]:
     moved = {}
     for place in known.yardsticks:
         got, want = found.get(place), known.leaves[place]
         got = got if isinstance(got, Tensor) and got.shape == want.shape else want
-        moved[place] = distance(got, want).nan_to_num(0, 0).bfloat16()
+        gain = abs(gain_of(got, want)) if is_16_bit(want) else 0.0
+        moved[place] = Movement(distance(got, want).nan_to_num(0, 0).bfloat16(), gain)
     return moved

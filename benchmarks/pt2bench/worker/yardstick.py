@@ -45,6 +45,8 @@ class Yardstick:
     """The `positions` that jitter tipped, as at a near-tie, and `by` how much."""
     unforeseen: int = 0
     """How many more may tip, though by no more than any did. Jitter finds only a sample."""
+    gain: float | None = None
+    """The most by which jitter scaled the tensor as a whole, once that is learnt."""
 
     @classmethod
     def of(cls, expected: Tensor) -> "Yardstick":
@@ -79,12 +81,13 @@ class Yardstick:
     def members(self, values: Tensor, tier_of: Tensor, number: int) -> Tensor:
         return values if len(self.tiers) == 1 else values[tier_of == number]
 
-    def learn(self, expected: Tensor, draws: Sequence[Tensor]) -> None:
-        """From how far each element moved under each of two draws of jitter."""
+    def learn(self, expected: Tensor, draws: Sequence[Tensor], gain: float) -> None:
+        """From how far each element moved under each of two draws of jitter, and their gain."""
         first, second = (draw.flatten().float() for draw in draws)
         moved, tier_of = torch.maximum(first, second), self.tier_of(expected)
         is_float = is_inexact(expected)
         live = (magnitudes(expected) > 0) | (not self.tiers[0].largest)
+        self.gain = gain * (1 + FEW_ELEMENTS / max(int(live.count_nonzero()), 1))
         for number, tier in enumerate(self.tiers):
             own, alive = (self.members(x, tier_of, number) for x in (moved, live))
             if not (count := int(alive.count_nonzero())):
@@ -133,6 +136,18 @@ def widened(x: Tensor) -> Tensor:
 
 def magnitudes(x: Tensor) -> Tensor:
     return (widened(x) if is_inexact(x) else x.flatten().float()).abs().nan_to_num(0, 0)
+
+
+def is_16_bit(x: Tensor) -> bool:
+    return x.dtype in (torch.bfloat16, torch.float16)
+
+
+def gain_of(got: Tensor, expected: Tensor) -> float:
+    """Return the share by which a tensor is too large as a whole. Random errors cancel in it."""
+    a, b = widened(got), widened(expected)
+    excess = ((a - b) * b.sign()).nan_to_num(0, 0, 0).sum(dtype=torch.float64)
+    size = b.abs().nan_to_num(0, 0).sum(dtype=torch.float64)
+    return float(excess / size) if size else 0.0
 
 
 def distance(got: Tensor, expected: Tensor) -> Tensor:
