@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pt2bench.verdicts.compare import compare_rows
-from support import bench, make_row, store_run
+from support import bench, bench_here, make_row, store_run
 
 
 def changes(base, head):
@@ -65,3 +65,39 @@ def test_the_command_shows_reasons_vanished_rows_and_conditions(tmp_path):
         "inconclusive",
         False,
     )
+
+
+DECLARED = {"status": "wrong", "expected": "wrong", "latency_s": None}
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "status"),
+    [
+        ([make_row()], [make_row()], 0),
+        ([make_row()], [make_row(), make_row("added")], 0),
+        ([make_row()], [make_row(), make_row("added", **DECLARED)], 0),
+        ([make_row()], [make_row("other")], 3),
+        ([make_row()], [make_row(params={"n": 2})], 3),
+        ([make_row()], [make_row(scenario_version=2)], 3),
+        ([make_row()], [make_row(latency_s=1.0)], 3),
+        ([make_row(**DECLARED)], [make_row(**DECLARED)], 3),
+        ([make_row(status="unsupported")], [make_row(status="unsupported")], 3),
+        ([make_row()], [make_row(), make_row("added", status="wrong")], 1),
+        (
+            [make_row(), make_row("b", status="wrong")],
+            [make_row(), make_row("b", status="wrong")],
+            1,
+        ),
+    ],
+)
+def test_the_exit_status_is_0_only_if_the_runs_were_compared(tmp_path, base, head, status):
+    runs = store_run(tmp_path, base), store_run(tmp_path, head, day=1)
+    done = bench_here("compare", *(run.folder for run in runs), status=status)
+    assert done.stdout.startswith("Failing") == (status == 1)
+
+
+def test_a_run_that_did_not_finish_leaves_the_comparison_unsettled(tmp_path):
+    base = store_run(tmp_path, [make_row()])
+    head = store_run(tmp_path, [make_row(), make_row("second")], day=1)
+    (base.folder / "finished.json").unlink()
+    assert "did not finish" in bench_here("compare", base.folder, head.folder, status=3).stdout

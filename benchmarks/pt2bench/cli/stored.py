@@ -21,8 +21,9 @@ from pt2bench.results.merge import merge_shards
 from pt2bench.results.outside import read_series
 from pt2bench.results.samples import pyperf_json, read_samples
 from pt2bench.results.store import SAMPLES, Run, find_run, read_runs, write_whole
-from pt2bench.verdicts.compare import any_regression, compare_runs
+from pt2bench.verdicts.compare import compare_runs
 from pt2bench.verdicts.history import series_of
+from pt2bench.verdicts.outcomes import exit_status_of_stored_runs
 from pt2bench.verdicts.steps import steps_and_drift
 
 
@@ -68,13 +69,12 @@ def compare_command(parser: Parser, argv: Sequence[str]) -> int:
     verdicts = compare_runs(base, head)
     notes = [f"changed: {change}" for change in head.manifest.changes_since(base.manifest)]
     notes += filter(None, [head.manifest.other_conditions(base.manifest)])
-    notes += [f"run {run.id} did not finish" for run in (base, head) if run.wall_s is None]
     if any(verdict.suspect for verdict in verdicts):
         notes.append("times from separate runs only nominate suspects; `bench ab` confirms them")
     for note in notes:
         print(note, file=sys.stderr)
     print(format_verdicts(verdicts, options.format))
-    return int(any_regression(verdicts))
+    return int(exit_status_of_stored_runs(verdicts))
 
 
 def history_command(parser: Parser, argv: Sequence[str]) -> int:

@@ -77,7 +77,24 @@ def any_regression(verdicts: Sequence[Verdict]) -> bool:
 
 
 def compare_runs(base: Run, head: Run) -> list[Verdict]:
-    return compare_rows(base.rows, head.rows, head.manifest.other_conditions(base.manifest))
+    """Judge two stored runs. As in `ab`, an undeclared failure counts even if the base has it."""
+    conditions = head.manifest.other_conditions(base.manifest)
+    rows = {row.name: row for row in head.rows}
+    verdicts = []
+    for verdict in compare_rows(base.rows, head.rows, conditions):
+        row = rows.get(verdict.row_name)
+        if row and verdict.reason == NEW:
+            verdicts.append(Verdict.redefined(row, NEW, new=True))
+        elif row and row.is_finding and verdict.verdict == Change.UNCHANGED:
+            reason = f"on both sides: {row.reason}"
+            verdicts.append(replace(verdict, verdict=Change.INCONCLUSIVE, reason=reason))
+        else:
+            verdicts.append(verdict)
+    for run in (base, head):
+        if run.wall_s is None:
+            reason = f"run {run.id} did not finish, so rows may be missing"
+            verdicts.append(Verdict("*", "*", "*", ROW, Change.INCONCLUSIVE, reason=reason))
+    return verdicts
 
 
 def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | None) -> list[Verdict]:

@@ -74,3 +74,12 @@ def exit_status(verdicts: Sequence[Verdict], strict: bool) -> ExitStatus:
     if strict and RowOutcome.NEW in found:
         return ExitStatus.FINDING
     return ExitStatus.FINE
+
+
+def exit_status_of_stored_runs(verdicts: Sequence[Verdict]) -> ExitStatus:
+    """Return the status that `ab` would, unless no row in the two runs could be compared."""
+    status = exit_status(verdicts, strict=False)
+    shared = [verdict for verdict in verdicts if not verdict.new]
+    if status == ExitStatus.FINE and nothing_was_compared(shared):
+        return ExitStatus.UNSETTLED
+    return status
