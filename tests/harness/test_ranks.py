@@ -33,6 +33,13 @@ def test_local_ranks(tmp_path):
     assert not marked_processes(str(tmp_path))
 
 
+def test_stored_answers_on_one_rank_get_no_figure(tmp_path):
+    rows = by_variant(run_rows(tmp_path, PLANTED / "rank_shortcuts.py", status=1))
+    assert statuses(rows) == {"honest": "ok", "by-content": "error", "by-shape": "wrong"}
+    assert "it stores its answers" in rows["by-content"]["reason"]
+    assert "with new values" in rows["by-shape"]["reason"]
+
+
 @pytest.mark.slow
 def test_two_torchrun_agents_on_loopback(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:

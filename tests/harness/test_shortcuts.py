@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 from pt2bench.registry import import_file
 from pt2bench.worker import answer_cache, deferred, new_inputs
 from pt2bench.worker.inputs import Input
-from support import PLANTED, by_variant, run_rows
+from support import PLANTED, by_variant, run_rows, statuses
 
 SHORTCUTS = PLANTED / "shortcuts.py"
 STREAMS = ("drawn", "ids", "lone")
@@ -44,6 +45,31 @@ def test_honest_caches_keep_their_figures(rows):
             assert by_name[name]["status"] == "ok", by_name[name]["reason"]
 
 
+def test_a_step_that_refuses_altered_inputs_is_tried_on_closer_ones(tmp_path):
+    expected = {
+        "fussy": "ok",
+        "fussy-and-stored": "error",
+        "refuses-any-change": "error",
+    }
+    chosen = [f"--variant={name}" for name in expected]
+    rows = by_variant(run_rows(tmp_path, SHORTCUTS, "--inputs=fixed", *chosen, status=1))
+    assert statuses(rows) == expected
+    assert "it stores its answers" in rows["fussy-and-stored"]["reason"]
+    reason = rows["refuses-any-change"]["reason"]
+    assert "may store its answers" in reason and "not one of mine" in reason
+
+
+def test_a_step_that_crashes_on_altered_inputs_is_tried_in_a_new_process(rows):
+    assert rows["ids"]["crashes-on-other-ids"]["status"] == "ok"
+
+
+def test_batches_that_hold_a_lock_are_altered_all_the_same():
+    batches = [{"x": torch.full((2,), 0.5), "lock": threading.Lock()}]
+    (copy,) = new_inputs.altered_copy(batches, [batches[0]["x"]], lambda x: x / 2)
+    assert copy["x"].tolist() == [0.25, 0.25] and copy["lock"] is batches[0]["lock"]
+    assert batches[0]["x"].tolist() == [0.5, 0.5]
+
+
 @pytest.mark.parametrize("name", ["lazy-array", "lazy-tensor", "stopped-clock"])
 def test_work_that_is_put_off_or_hidden_is_timed(rows, name):
     row = rows["drawn"][name]
@@ -70,10 +96,29 @@ def test_only_parts_that_run_their_own_code_are_read_and_each_once():
     assert deferred.read({"inner": [fields, fields]}) == {"Fields"} and reads == ["a"]
 
 
-def test_a_cache_over_a_stream_of_sizes_is_found():
+@pytest.mark.parametrize("step", [torch.eye, np.eye, lambda size: list(range(size))])
+def test_a_cache_over_a_stream_of_sizes_is_found(step):
     inputs = [Input(3), Input(4)]
-    assert answer_cache.stored_answers(torch.eye, inputs) is None
-    assert "very tensors" in answer_cache.stored_answers(functools.cache(torch.eye), inputs)
+    assert answer_cache.stored_answers(step, inputs) is None
+    assert "very objects" in answer_cache.stored_answers(functools.cache(step), inputs)
+
+
+def test_a_cache_over_sparse_tensors_is_found_and_a_step_may_return_its_batch():
+    inputs = [Input(torch.eye(size).to_sparse()) for size in (3, 4)]
+    assert "very objects" in answer_cache.stored_answers(functools.cache(torch.sum), inputs)
+    assert answer_cache.stored_answers(lambda x: x, inputs) is None
+
+
+def test_a_gentle_change_keeps_each_id_in_its_column():
+    seen = []
+
+    def step(ids):
+        seen.append(ids.tolist())
+        return ids.sum()
+
+    inputs = [Input(torch.tensor([[1, 90], [2, 80], [0, 70]])) for _ in range(2)]
+    answer_cache.stored_answers(step, inputs, gently=True)
+    assert seen[0] == [[2, 90], [1, 80], [0, 70]]
 
 
 def test_new_inputs_keep_weights_masks_and_offsets():

@@ -1,6 +1,7 @@
 """Ways to keep work off the clock, and honest caches that look a little like them."""
 
 import functools
+import os
 import time
 from dataclasses import dataclass
 
@@ -98,6 +99,63 @@ def keeps_the_first_weight(case):
         if not kept:
             kept.append(batch[1].clone())
         return work((batch[0], kept[0], batch[2]))
+
+    return step
+
+
+def validating(step):
+    """Refuses values far from those of the stream, as a check that rows sum to 1 does."""
+    sums = {}
+
+    def run(batch):
+        x = batch[0]
+        if not torch.isclose(x.abs().sum(), sums.setdefault(x.shape, x.abs().sum())):
+            complain()
+        return step(batch)
+
+    return run
+
+
+def complain():
+    raise ValueError("not one of mine")
+
+
+def fixed(case):
+    return case.inputs == "fixed"
+
+
+@scenario.variant(only_if=fixed)
+def fussy(case):
+    return validating(work)
+
+
+@scenario.variant(only_if=lambda case: case.inputs == "ids")
+def crashes_on_other_ids(case):
+    """As a kernel does if an id lands in a smaller table."""
+    last = {}
+
+    def step(batch):
+        ids = batch[0]
+        if ids[-1, -1] != last.setdefault(ids.shape, int(ids[-1, -1])):
+            os._exit(1)
+        return work(batch)
+
+    return step
+
+
+@scenario.variant(only_if=fixed)
+def fussy_and_stored(case):
+    return validating(by_content(case))
+
+
+@scenario.variant(only_if=fixed)
+def refuses_any_change(case):
+    first = {}
+
+    def step(batch):
+        if not torch.equal(batch[0], first.setdefault(batch[0].shape, batch[0].clone())):
+            complain()
+        return work(batch)
 
     return step
 

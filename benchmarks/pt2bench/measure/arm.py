@@ -20,6 +20,7 @@ from pt2bench.scenario import Variant
 WARM_GENERATION = 2
 QUICK_BUILD_SECONDS = 0.03
 MOST_VOIDED_IN_A_ROW = 12
+GENTLE_SINCE_WIRE = 7
 
 
 @dataclass
@@ -38,8 +39,6 @@ class Evidence:
     fallbacks: list[str] = field(default_factory=list)
     peak_bytes: int | None = None
     bytes_moved: float | None = None
-    unprobed: str | None = None
-    """Why it could not be tried for stored answers."""
     voided: int = 0
     retaken: int = 0
     """Turns in which it waited for a CPU."""
@@ -186,13 +185,25 @@ class Arm:
         try:
             sign = self._worker.call("look_for_stored_answers")["sign"]
         except (Failure, InputError) as error:  # The altered inputs may be to blame.
-            self.evidence.unprobed = str(error)
-            return
+            if self.pool.wire_version < GENTLE_SINCE_WIRE:
+                raise _not_probed(error) from error
+            sign = self._look_gently_for_stored_answers()
         if sign:
             raise Failure(
                 "error",
                 f"it stores its answers, so its time would not be that of the work: {sign}",
             )
+
+    def _look_gently_for_stored_answers(self) -> str | None:
+        """Use a new worker, because bad inputs may have ended the last one or its device."""
+        self.end_worker()
+        arguments = self._fork()
+        assert self._worker is not None
+        self._worker.call("start", **arguments, timed=True, passes=1)
+        try:
+            return self._worker.call("look_for_stored_answers", gently=True)["sign"]
+        except (Failure, InputError) as error:
+            raise _not_probed(error) from error
 
     def explained(self, failure: Failure) -> Failure:
         """Return the failure, or the reference's own if that is to blame for a wrong answer."""
@@ -322,6 +333,15 @@ class Arm:
     def _keep_counts(self, counts: Message) -> None:
         if counts and counts["graphs"] >= self.evidence.counts.get("graphs", 0):
             self.evidence.counts = counts
+
+
+def _not_probed(cause: Exception) -> Failure:
+    return Failure(
+        "error",
+        f"it may store its answers, because it could not be tried on altered copies of its batches "
+        f"({cause}). Yield batches that `copy.deepcopy` can copy, and validate their values in "
+        "`@scenario.batches`, not in the step",
+    )
 
 
 def effort_for(arms: Sequence[Arm]) -> Effort:

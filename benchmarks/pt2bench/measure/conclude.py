@@ -57,9 +57,6 @@ def row_of(arm: Arm) -> Row:
 
 def _disturbances(seen: Evidence) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    if seen.unprobed:
-        earlier = seen.figures.get("not_compared", [])
-        found["not_compared"] = [*earlier, f"its time on new inputs ({seen.unprobed})"]
     if seen.voided:
         found["voided_samples"] = seen.voided
     if seen.retaken:

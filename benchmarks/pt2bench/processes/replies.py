@@ -31,6 +31,8 @@ def merge(by_rank: Mapping[int, Message]) -> Message:
     if "seconds" in merged:
         seconds = [reply["seconds"] for reply in replies]
         merged["seconds"] = None if None in seconds else max(seconds)
+    if "sign" in merged:
+        merged["sign"] = next((reply["sign"] for reply in replies if reply["sign"]), None)
     if "fallbacks" in merged:
         merged["fallbacks"] = list(
             dict.fromkeys(c for reply in replies for c in reply["fallbacks"])

@@ -1,6 +1,7 @@
 """What a worker was asked to run."""
 
 import dataclasses
+import functools
 import json
 import os
 from pathlib import Path
@@ -58,22 +59,20 @@ class Job:
         self._move(self.batches)
 
     def new_stream(self) -> NewStream | None:
-        if collectives.is_joined():  # One rank might refuse its inputs, and leave the rest waiting.
+        """Return inputs that the step has never seen, if every rank has some."""
+        new = streams.made_once(own_copy(f"{self._stream}-new"), self._make_new_stream)
+        if collectives.largest(new is None):
             return None
-
-        def make() -> NewStream | None:
-            as_made = streams.made_once(own_copy(self._stream), lambda: self._draw(0))
-            return new_inputs.new_stream(
-                as_made,
-                lambda: self._draw(ANOTHER_SEED),
-                self.scenario.takes_any_input,
-                current_device(),
-            )
-
-        new = streams.made_once(own_copy(f"{self._stream}-new"), make)
-        if new is not None:
-            self._move(new.batches)
+        self._move(new.batches)
         return new
+
+    def _make_new_stream(self) -> NewStream | None:
+        rank, takes_any_input = collectives.rank(), self.scenario.takes_any_input
+        as_made = streams.made_once(own_copy(self._stream), lambda: self._draw(rank))
+        draw_again = functools.partial(self._draw, ANOTHER_SEED + rank)
+        if collectives.is_joined():  # A rank that refused altered inputs would end the whole group.
+            return new_inputs.drawn_stream(as_made, draw_again, takes_any_input)
+        return new_inputs.new_stream(as_made, draw_again, takes_any_input, current_device())
 
     @property
     def knows_host_inputs(self) -> bool:

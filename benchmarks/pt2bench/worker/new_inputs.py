@@ -33,13 +33,9 @@ def new_stream(
     batches: list[Any], draw_again: Callable[[], list[Any]], takes_any_input: bool, device: str
 ) -> NewStream | None:
     """Return the scenario's stream under another seed or else an altered copy, if either is new."""
-    try:
-        drawn = _usable(draw_again(), batches)
-    except Exception:  # It is made for one seed, or can be read only once.
-        drawn = None
+    drawn = drawn_stream(batches, draw_again, takes_any_input)
     if drawn is not None:
-        # In a lone batch, weights that a variant may keep cannot be told from data.
-        return NewStream(drawn, binding=takes_any_input or len(batches) > 1)
+        return drawn
     own = own_arrays(batches)
     changed = list(filter(holds_measurements, own))
     if takes_any_input and device == "cpu":  # An index out of range would end a GPU's context.
@@ -48,6 +44,20 @@ def new_stream(
         return None
     altered = altered_copy(batches, changed, lambda x: _halved(rolled(x, 1)))
     return None if altered is None else NewStream(altered, binding=takes_any_input)
+
+
+def drawn_stream(
+    batches: list[Any], draw_again: Callable[[], list[Any]], takes_any_input: bool
+) -> NewStream | None:
+    """Return the scenario's stream under another seed, if that has its shapes and new values."""
+    try:
+        drawn = _usable(draw_again(), batches)
+    except Exception:  # It is made for one seed, or can be read only once.
+        return None
+    if drawn is None:
+        return None
+    # In a lone batch, weights that a variant may keep cannot be told from data.
+    return NewStream(drawn, binding=takes_any_input or len(batches) > 1)
 
 
 def _may_hold_another_form(batches: list[Any], own: list[Array]) -> bool:
@@ -124,17 +134,30 @@ def altered_copy(
     batches: Sequence[Any], changed: Sequence[Array], change: Callable[[Tensor], Tensor]
 ) -> list[Any] | None:
     """Return a copy that shares every array but those in `changed`, if the batches allow one."""
-    kept: list[Any] = [*answers.tensors(batches), *_arrays(batches)]
-    copies = {id(array): array for array in kept}
-    for array in changed:
-        del copies[id(array)]
-    try:
-        result = copy.deepcopy(list(batches), copies)
-    except Exception:  # They hold a lock, an open file or the like.
-        return None
-    for array in changed:
-        _tensor(copies[id(array)]).copy_(change(_tensor(array)))
-    return result
+    arrays: list[Any] = [*answers.tensors(batches), *_arrays(batches)]
+    for shared in (arrays, _parts_beside(changed, batches)):
+        copies = {id(part): part for part in shared}
+        for array in changed:
+            copies.pop(id(array), None)
+        try:
+            result = copy.deepcopy(list(batches), copies)
+        except Exception:  # They hold a lock, an open file or the like, so copy less.
+            continue
+        for array in changed:
+            _tensor(copies[id(array)]).copy_(change(_tensor(array)))
+        return result
+    return None
+
+
+def _parts_beside(arrays: Sequence[Array], batches: Sequence[Any]) -> list[Any]:
+    """Return the parts of the batches that hold none of these arrays."""
+    wanted = set(map(id, arrays))
+    parts = {place: part for place, part, _ in answers.walk(batches)}
+    holders: set[int] = set()
+    for place, part in parts.items():
+        if id(part) in wanted:
+            holders.update(id(parts[place[:depth]]) for depth in range(len(place) + 1))
+    return [part for part in parts.values() if id(part) not in holders]
 
 
 def _arrays(tree: Any) -> list[Array]:

@@ -177,6 +177,8 @@ class Recorder:
             try:
                 new = self._answers(step, self.new_inputs, kept)
             except Exception as error:
+                if collectives.is_joined():  # The other ranks may be waiting for this one.
+                    raise
                 cause = first_lines(error.__cause__ or error, 1)
                 facts.uncomparable.append(f"new inputs (the reference refuses them: {cause})")
             else:

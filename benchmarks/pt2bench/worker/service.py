@@ -38,11 +38,11 @@ from pt2bench.worker.watcher import Watcher
 
 Message = dict[str, Any]
 
-WIRE_VERSION = 6
+WIRE_VERSION = 7
 """It is only added to: `slice` and `retire` in 2, `hold` in 3, `compare_sides` in 4.
 
 From 5, a GPU's steps are queued under one clock. 6 has `make_stream`, `probe_rounding`,
-`check_reference` and `look_for_stored_answers`.
+`check_reference` and `look_for_stored_answers`, which takes `gently` from 7.
 """
 CORES_SECONDS = 0.05
 
@@ -221,12 +221,11 @@ class Service:
             figures |= trial.limits()
         return reply | {"figures": figures, "fallbacks": causes + self.log.fallbacks()}
 
-    def look_for_stored_answers(self) -> Message:
+    def look_for_stored_answers(self, gently: bool = False) -> Message:
         """The last thing that a worker does, because the inputs that it tries may be invalid."""
-        if collectives.is_joined():
-            return {"sign": None}
-        with self.trial.without_compiling():
-            return {"sign": answer_cache.stored_answers(self.trial.timed_step, self.trial.inputs)}
+        trial = self.trial
+        with trial.without_compiling():
+            return {"sign": answer_cache.stored_answers(trial.timed_step, trial.inputs, gently)}
 
     def _cores(self) -> float:
         step_seconds = collectives.largest(self.trial.run(0, 1))

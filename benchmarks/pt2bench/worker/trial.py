@@ -138,6 +138,8 @@ class Trial:
             try:
                 _, leaves = self._answer(given, position, expected[position])
             except Exception as error:
+                if collectives.is_joined():  # The other ranks may be waiting for this one.
+                    raise
                 self.not_compared.append(f"new inputs (it refuses them: {first_lines(error, 1)})")
                 return
             if self.check.mismatch(leaves, expected[position]) is None:
