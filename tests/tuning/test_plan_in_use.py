@@ -101,6 +101,10 @@ def replace_data(model):
     model[0][0].weight.data = torch.ones(4, 4)
 
 
+def merge_through_data(model):
+    model[0][0].weight.data += 1
+
+
 def load_twice(model):
     model.load_state_dict(net(1).state_dict(), assign=True)
     answer(model)
@@ -112,6 +116,9 @@ CHANGES = {
     "train": train,
     "a buffer": lambda model: model[1][1].running_mean.add_(1),
     "new data": replace_data,
+    "merged through .data": merge_through_data,
+    "a row through .data": lambda model: model[0][0].weight.data[1].zero_(),
+    "a buffer through .data": lambda model: model[1][1].running_mean.data.add_(1),
     "assign, then load": load_twice,
 }
 
@@ -141,6 +148,46 @@ def test_inductors_own_freezing_follows_them_too():
     answer(model)
     model.load_state_dict(other.state_dict())
     torch.testing.assert_close(answer(model), answer(other))
+
+
+def test_data_that_was_taken_before_the_first_call_is_followed_by_inductor():
+    model = applied(Plan(Regions.WHOLE).adding(Option.FREEZING), nn.Linear(4, 2, bias=False))
+    weight = model.weight.data
+    answer(model)
+    weight.fill_(2)
+    torch.testing.assert_close(answer(model), X @ torch.full((4, 2), 2.0))
+
+
+def test_a_forward_that_uses_data_still_compiles_whole():
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x.data) * self.weight.data.max()
+
+    model = Scaled(4, 2)
+    expected = answer(model)
+    applied(Plan(Regions.WHOLE, backend="baking", fullgraph=True).adding(Option.FREEZING), model)
+    torch.testing.assert_close([answer(model), answer(model)], [expected] * 2)
+    assert len(graphs) == 1
+
+
+def test_reading_data_keeps_a_model_frozen():
+    model = applied(FROZEN, net(0))
+    answer(model)
+    model[0][0].weight.data.norm()
+    answer(model)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("frozen_first", [False, True])
+def test_data_still_gets_round_autograd_in_training_and_in_other_models(frozen_first):
+    model, other = applied(FROZEN, net(0)), net(0)
+    if frozen_first:
+        answer(model)
+    for one in (model, other):
+        loss = one(X).sum()
+        one[1][0].weight.data.clamp_(-0.1, 0.1)
+        loss.backward()
+    torch.testing.assert_close(model[0][0].weight.grad, other[0][0].weight.grad)
 
 
 def test_a_model_that_writes_to_its_own_buffer_stays_frozen():

@@ -45,7 +45,7 @@ CONDITIONS: dict[Option | Shapes, str] = {
     Option.FREEZING: (
         "Load the weights before the first call, and call the model under torch.no_grad(). If it "
         "is then trained or its weights change, it compiles again without freezing, and is slower. "
-        "Only a write in place through `.data` is not noticed, so write to the parameter itself."
+        "Do not write to them through numpy, or through a `.data` taken before compile_model."
     ),
     Option.CUDA_GRAPHS: "Each call overwrites the outputs of the last; clone those that you keep.",
     Option.CHANNELS_LAST: "Images come out channels-last, so use reshape() on them, not view().",

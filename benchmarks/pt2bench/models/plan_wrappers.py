@@ -22,6 +22,28 @@ class _Compiled:
 PLAIN_CALL = "        return self.__wrapped__(*args, **kwargs)"
 
 WEIGHTS = '''\
+class _Data:
+    """Makes `.data` of a frozen weight act as `.detach()`, whose writes torch counts."""
+
+    def __init__(self):
+        self.torchs_own = torch.Tensor.data
+        self.earlier = vars(torch.Tensor).get("data", self.torchs_own)  # Another plan's.
+        self.watched = {}
+
+    def __get__(self, tensor, kind=None):
+        if tensor is None:
+            return self.torchs_own
+        if any(id(tensor) in tensors for tensors in list(self.watched.values())):
+            return tensor.detach()
+        return self.earlier.__get__(tensor, kind)
+
+    def __set__(self, tensor, value):
+        self.earlier.__set__(tensor, value)
+
+
+_DATA = torch.Tensor.data = _Data()
+
+
 class _Weights:
     """Tells whether the weights that freezing baked in are still the module's."""
 
@@ -34,6 +56,18 @@ class _Weights:
         # A tensor that was made in inference mode does not count its changes.
         tensors = [*module.parameters(), *module.buffers()]
         self.may_change = any(tensor.is_inference() for tensor in tensors)
+        self.watch(not self.may_change)
+
+    def __del__(self):
+        self.watch(False)
+
+    def watch(self, wanted):
+        """Start or stop counting the writes that go through `.data`."""
+        if not wanted:
+            _DATA.watched.pop(id(self), None)
+            return
+        holders = self.parameters + self.buffers
+        _DATA.watched[id(self)] = {id(x) for holder in holders for x in holder.values()}
 
     def may_freeze(self):
         if self.may_change:
@@ -42,8 +76,11 @@ class _Weights:
         now = [_versions(self.parameters), _versions(self.buffers)]
         if self.baked is not None and (training or now != self.baked):
             self.may_change = True
+            self.watch(False)
             torch.compiler.reset()
             return False
+        if self.baked is None:
+            self.watch(not training)
         self.baked = None if training else now
         return not training
 
