@@ -165,6 +165,66 @@ def test_an_ignored_module_that_only_the_head_imports_is_refused(project):
         outputs()
 
 
+READS_TUNING = """
+from pathlib import Path
+print(Path("tuning/sizes").read_text() if Path("tuning/sizes").exists() else "untuned")
+"""
+MAPS_TUNING = """
+import ctypes, mmap, os
+from pt2bench.worker.sources import source_digests
+if os.path.exists("tuning/sizes"):
+    mapped = mmap.mmap(ctypes.CDLL(None).open(b"tuning/sizes", 0), 0, prot=mmap.PROT_READ)
+source_digests()
+"""
+
+
+@pytest.mark.parametrize("code", [READS_TUNING, MAPS_TUNING], ids=["read", "mapped"])
+def test_an_ignored_data_file_that_only_the_head_has_is_refused(project, code):
+    write(project, {".gitignore": "tuning\n", "tuning/sizes": "tuned"})
+    with pytest.raises(InputError, match=r"read tuning/sizes, which git ignores and commit"):
+        outputs(code)
+
+
+def test_ignored_data_behind_a_link_is_refused_until_each_side_gets_it(project, tmp_path):
+    write(project, {".gitignore": "tuning\n"})
+    write(tmp_path, {"elsewhere/sizes": "tuned"})
+    (project / "tuning").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match=r"read tuning/sizes, which git ignores.*--build"):
+        outputs(READS_TUNING)
+    build = 'ln -s "$PT2BENCH_WORKING_TREE/tuning" .'
+    assert outputs(READS_TUNING, build=build) == ["tuned", "tuned"]
+
+
+def test_data_that_is_new_or_shared_or_the_steps_own_is_not_refused(project):
+    write(project, {"tuning/sizes": "tuned"})
+    assert outputs(READS_TUNING) == ["untuned", "tuned"]
+    write(project, {".gitignore": "tuning\n*.egg-info\n", "shop.egg-info/METADATA": "Name: shop"})
+    assert outputs(f"print(open({str(project / 'tuning/sizes')!r}).read())") == ["tuned"] * 2
+    own = """
+import importlib.metadata, os
+names = [one.name for one in importlib.metadata.distributions()]
+if os.path.exists("tuning"):
+    print(1, file=open("tuning/log", "w"), flush=True)
+    open("tuning/log").read()
+print("shop" in names)
+"""
+    assert outputs(own) == ["False", "True"]
+
+
+def test_an_ignored_file_that_a_flag_names_is_not_refused(project):
+    write(project, {".gitignore": "tuning\n", "tuning/sizes": "tuned"})
+    with (
+        open_side(SideSpec.parse("HEAD"), "cpu", 1) as base,
+        open_side(SideSpec(), "cpu", 1) as head,
+    ):
+        for side, code in ((base, ""), (head, f"open({head.file('tuning/sizes')!r})")):
+            subprocess.run([sys.executable, "-c", code], env=os.environ | side.environment)
+        require_own_code(base, head)
+        head.provenance.named.clear()
+        with pytest.raises(InputError, match="read tuning/sizes"):
+            require_own_code(base, head)
+
+
 def test_a_built_library_is_missed_although_nothing_imports_it(project):
     two_versions(project, "shop/__init__.py", {"shop/ops.so": ""})
     with pytest.raises(InputError, match=r"lacks shop/ops\.so"):

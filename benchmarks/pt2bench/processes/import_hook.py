@@ -1,4 +1,4 @@
-"""Leads a process's imports to one tree's own packages, and logs where each came from.
+"""Leads a process's imports to one tree's own packages, and logs them and the files it opens.
 
 A side's processes run this file as `sitecustomize`, before anything else and whichever pt2bench
 they have. So it uses only the standard library.
@@ -10,11 +10,12 @@ import json
 import os
 import site
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 SETTINGS_VARIABLE = "PT2BENCH_IMPORTS"
 HARNESS = ("pt2bench", "pt2bench_kernels")
@@ -23,6 +24,8 @@ SOURCE_FOLDERS = ("src", "python", "lib", "libs", "packages")
 # Where a module came from, as the log says it.
 OWN, BUILT, WORKING_TREE, INSTALLED, NOWHERE = "own", "built", "working tree", "installed", "none"
 STARTED = "started"
+# What was done with any other file of the working tree.
+READ, WRITTEN = "read", "written"
 
 
 @dataclass(frozen=True)
@@ -216,9 +219,33 @@ class Finder:
         return None
 
     def _write(self, record: dict[str, object]) -> None:
-        # In one write, because many processes append to the log.
-        with Path(self.log).open("ab", buffering=0) as stream:
-            stream.write(json.dumps(record).encode() + b"\n")
+        _append(record, self.log)
+
+
+def _append(record: dict[str, object], log: str) -> None:
+    # In one write, because many processes append to the log.
+    with Path(log).open("ab", buffering=0) as stream:
+        stream.write(json.dumps(record).encode() + b"\n")
+
+
+def _logging_opened_files(layout: Layout, log: str) -> Callable[[str, tuple[Any, ...]], None]:
+    """Return an audit hook that logs each file that Python opens in the working tree."""
+    trees = (layout.origin + os.sep, layout.root + os.sep)  # A side may be another folder.
+    seen = {(READ, log), (WRITTEN, log)}
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open":
+            return
+        path, _, flags = arguments
+        if isinstance(path, int):
+            return
+        file = os.path.abspath(os.fsdecode(path))  # noqa: PTH100 - resolving would follow links
+        use = WRITTEN if flags & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL) else READ
+        if file.startswith(trees) and (use, file) not in seen:
+            seen.add((use, file))
+            _append({"place": use, "file": file}, log)
+
+    return hook
 
 
 def _start() -> None:
@@ -231,6 +258,7 @@ def _start() -> None:
         settings = json.loads(Path(os.environ[SETTINGS_VARIABLE]).read_bytes())
         layout = Layout(**settings["layout"])
         sys.meta_path.insert(0, Finder(layout, settings["log"]))
+        sys.addaudithook(_logging_opened_files(layout, settings["log"]))
         if layout.built:  # Last, so that the finder of an editable install there comes first.
             site.addsitedir(layout.built)
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,14 +16,19 @@ from pt2bench.processes.import_hook import (
     INSTALLED,
     NOWHERE,
     OWN,
+    READ,
     STARTED,
     WORKING_TREE,
+    WRITTEN,
     Layout,
     is_library,
     module_file,
 )
 from pt2bench.processes.trees import Tree, folders_by_name
-from pt2bench.worker.sources import LOADED
+from pt2bench.worker.sources import LOADED, MAPPED
+
+# Python reads these by itself, and they change nothing that is measured.
+PYTHONS_OWN = ("__pycache__", ".egg-info", ".dist-info")
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ class Provenance:
         self._sound: set[str] = set()
         """The lines of the log that have passed."""
         self._not_ignored: set[Path] = set()
+        self.named: set[Path] = set()
+        """The data that flags name, which each side is given."""
 
     def require_own_code(self) -> None:
         by_line = self._records()
@@ -92,6 +100,40 @@ class Provenance:
                 lack = f"loaded {own}, which git ignores and {other.label} lacks"
                 raise InputError(f"{tree.label} {lack}. {self._mend}")
             self._not_ignored.add(file)
+
+    def require_no_ignored_data(self, other: "Provenance") -> None:
+        """Refuse a git-ignored file that this tree read, if the other, a commit, went without."""
+        tree = self.tree
+        if tree.is_copy or not other.tree.is_copy:
+            return
+        unshared = self._files(READ, MAPPED) - other._files(READ, MAPPED)
+        for file in sorted(unshared - self._files(WRITTEN) - self._not_ignored):
+            if not self._is_data_of_the_tree(file):
+                continue
+            own = file.relative_to(tree.root)
+            if (other.tree.root / own).exists():
+                continue
+            links = [one for one in file.parents if _is_in(one, tree.root) and one.is_symlink()]
+            if any(map(checkout.is_ignored, [file, *links])):
+                raise InputError(
+                    f"{tree.label} read {own}, which git ignores and {other.tree.label} lacks. "
+                    "Mend: commit it, or pass --build COMMAND, with a command that makes it or "
+                    "links to it in $PT2BENCH_WORKING_TREE"
+                )
+            self._not_ignored.add(file)
+
+    def _files(self, *places: str) -> set[Path]:
+        return {Path(one.file) for one in self._records().values() if one.place in places}
+
+    def _is_data_of_the_tree(self, file: Path) -> bool:
+        root, scratch = self.tree.root, Path(tempfile.gettempdir()).resolve()
+        if not (_is_in(file, root) and file.is_file()):
+            return False
+        if scratch.is_relative_to(root) and file.is_relative_to(scratch):
+            return False
+        if any(file.is_relative_to(one) for one in self.named):
+            return False
+        return not any(part.endswith(PYTHONS_OWN) for part in file.relative_to(root).parts)
 
     def _records(self) -> dict[str, Record]:
         """Return the log's distinct records, by their lines."""

@@ -89,6 +89,8 @@ class Side:
         """Return what a flag that names data, or code as FILE.py:NAME, means on this side."""
         file, colon, factory = value.rpartition(":")
         if Path(value).exists():
+            if self.provenance:
+                self.provenance.named.add(Path(value).resolve())
             return str(Path(value).resolve())
         if file.endswith(".py"):
             return self._own_copy(file) + colon + factory
@@ -123,6 +125,8 @@ def require_own_code(base: Side, head: Side) -> None:
         if side.provenance:
             side.provenance.require_own_code()
             side.provenance.require_nothing_ignored(other.tree)
+        if side.provenance and other.provenance:
+            side.provenance.require_no_ignored_data(other.provenance)
 
 
 @contextlib.contextmanager

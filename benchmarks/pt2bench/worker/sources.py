@@ -12,7 +12,7 @@ from pt2bench.scenario import SCRATCH_VARIABLE
 
 LOG_VARIABLE = "PT2BENCH_LOADED_LOG"
 """On a side of a comparison, the log from which the command learns whose code ran."""
-LOADED = "loaded"
+LOADED, MAPPED = "loaded", "mapped"
 
 
 def digest_of(file: Path) -> int:
@@ -29,7 +29,9 @@ def source_digests() -> dict[str, int]:
             with contextlib.suppress(OSError):
                 digests[file] = digest_of(Path(file))
     if LOG_VARIABLE in os.environ:
-        _log([*digests, *_mapped_libraries()])
+        mapped = _mapped_files()
+        _log(LOADED, [*digests, *filter(_is_shared_library, mapped)])
+        _log(MAPPED, [file for file in mapped if not _is_shared_library(file)])
     return digests
 
 
@@ -38,16 +40,20 @@ def _is_installed(file: str) -> bool:
     return "-packages/" in file or file.startswith(tuple(one + os.sep for one in folders))
 
 
-def _mapped_libraries() -> list[str]:
-    """List the shared libraries, which ctypes and `torch.ops.load_library` load with no import."""
+def _is_shared_library(file: str) -> bool:
+    return ".so" in Path(file).suffixes
+
+
+def _mapped_files() -> list[str]:
+    """List what native code loaded with no import, as ctypes and safetensors do."""
     lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     files = {line.split(maxsplit=5)[-1] for line in lines}
-    libraries = [file for file in files if ".so" in Path(file).suffixes]
+    named = [file for file in files if file.startswith(os.sep)]
     # What is compiled on first use is cached by its source, and may be so inside the repository.
-    return [file for file in libraries if "/.cache/" not in file and not _is_installed(file)]
+    return [file for file in named if "/.cache/" not in file and not _is_installed(file)]
 
 
-def _log(files: Iterable[str]) -> None:
-    lines = [json.dumps({"place": LOADED, "file": file}) + "\n" for file in files]
+def _log(place: str, files: Iterable[str]) -> None:
+    lines = [json.dumps({"place": place, "file": file}) + "\n" for file in files]
     with Path(os.environ[LOG_VARIABLE]).open("ab", buffering=0) as stream:
         stream.write("".join(lines).encode())
