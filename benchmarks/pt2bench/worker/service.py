@@ -30,6 +30,7 @@ from pt2bench.worker.first_wire import Sampler
 from pt2bench.worker.held import Held
 from pt2bench.worker.job import Job, own_copy
 from pt2bench.worker.judge import NoVerdict, WrongAnswer
+from pt2bench.worker.peak import peak_bytes
 from pt2bench.worker.reference import PASSES, Reference
 from pt2bench.worker.rounding import CannotProbe
 from pt2bench.worker.sources import source_digests
@@ -210,8 +211,7 @@ class Service:
                 step()
         figures: Message = watcher.figures() if watch else {}
         if inspect:
-            peak_bytes = this_device().peak_bytes(trial.steps(trial.timed_step))
-            reply = {"peak_bytes": peak_bytes, "cores": self._cores()}
+            reply = {"peak_bytes": peak_bytes(trial), "cores": self._cores()}
             figures |= this_device().split_seconds(lambda: trial.steps(trial.timed_step))
         causes = (
             watcher.fallbacks(promised) + self.skips.fallbacks(watcher.replayed) if watch else []

@@ -1,0 +1,48 @@
+"""A step's peak memory, where the device's count of it can be trusted."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from pt2bench import answers
+from pt2bench.environment.devices import this_device
+from pt2bench.scenario import current_device
+from pt2bench.worker import collectives
+from pt2bench.worker.trial import Trial
+
+# A few numbers that come back through numpy do not spoil the count.
+NEGLIGIBLE_BYTES = 4096
+
+
+def peak_bytes(trial: Trial) -> int | None:
+    """Return None if the step's output alone is larger than all that was counted.
+
+    On a CPU the count misses numpy, other native allocators and the step's own threads.
+    """
+    counted = this_device().peak_bytes(trial.steps(trial.timed_step))
+    if current_device() != "cpu":
+        return counted
+    uncounted = collectives.largest(_new_output_bytes(trial) - counted)
+    return None if uncounted > NEGLIGIBLE_BYTES else counted
+
+
+def _new_output_bytes(trial: Trial) -> int:
+    """Run one batch twice. Memory that both outputs share is state or input, and is not new."""
+    given = trial.inputs[0]
+    first = trial.timed_step(given.restored())
+    second = trial.timed_step(given.restored())
+    old = _blocks([first, given.batch])
+    return sum(size for address, size in _blocks(second).items() if address not in old)
+
+
+def _blocks(value: Any) -> dict[int, int]:
+    """Return the size of the memory behind each dense array, by its address."""
+    blocks = {}
+    for _, part, _ in answers.walk(value):
+        if isinstance(part, np.ndarray) and part.flags.owndata:
+            blocks[part.ctypes.data] = part.nbytes
+        elif type(part) is torch.Tensor and part.layout == torch.strided and part.is_cpu:
+            storage = part.untyped_storage()
+            blocks[storage.data_ptr()] = storage.nbytes()
+    return blocks
