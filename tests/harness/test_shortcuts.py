@@ -3,6 +3,7 @@
 import collections
 import functools
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -107,6 +108,20 @@ def test_a_cache_over_sparse_tensors_is_found_and_a_step_may_return_its_batch():
     inputs = [Input(torch.eye(size).to_sparse()) for size in (3, 4)]
     assert "very objects" in answer_cache.stored_answers(functools.cache(torch.sum), inputs)
     assert answer_cache.stored_answers(lambda x: x, inputs) is None
+
+
+def test_one_pause_does_not_clear_a_step_that_stores_answers(monkeypatch):
+    stored, pauses = set(), [0.01]
+
+    def seconds(step, batches):
+        keys = {x.numpy().tobytes() for x in batches}
+        is_new = not keys <= stored
+        stored.update(keys)
+        return 0.01 if is_new else pauses.pop() if pauses else 1e-5
+
+    monkeypatch.setattr(answer_cache, "this_device", lambda: SimpleNamespace(seconds=seconds))
+    inputs = [Input(torch.rand(3)) for _ in range(2)]
+    assert "has not seen" in answer_cache.stored_answers(torch.sin, inputs)
 
 
 def test_a_gentle_change_keeps_each_id_in_its_column():

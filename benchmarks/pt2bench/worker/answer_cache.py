@@ -5,6 +5,7 @@ All ranks must take as many steps, so they agree on each choice.
 """
 
 import functools
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ LEAST_RATIO = 1.5
 LEAST_GAP_SECONDS = 1.5e-6
 # Ids in another order are new to the CPU's branch predictor too, which can double a short sort.
 LEAST_RATIO_FOR_IDS = 4
+SHORT_PASS_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,8 @@ def _slower_when_new(
         new = [Input(batch) for batch in copies]
         if attempt > 1:  # The first attempt clears most steps, even with cold code.
             _step_seconds(step, inputs)
-        first, second = _step_seconds(step, new), _step_seconds(step, new)
+        first = _step_seconds(step, new)
+        second = _repeated_step_seconds(step, new)
         if first < least_ratio * second + LEAST_GAP_SECONDS:
             return None
         first_times.append(first)
@@ -144,6 +147,14 @@ def _slower_when_new(
         f"a step takes {human_seconds(min(first_times))} on inputs that it has not seen, and "
         f"{human_seconds(min(second_times))} when they come again"
     )
+
+
+def _repeated_step_seconds(step: Step, inputs: Sequence[Input]) -> float:
+    """Take the median of three short passes, or one pause would pass for the time of the work."""
+    times = [_step_seconds(step, inputs)]
+    if times[0] * len(inputs) < SHORT_PASS_SECONDS:
+        times += [_step_seconds(step, inputs), _step_seconds(step, inputs)]
+    return statistics.median(times)
 
 
 def _step_seconds(step: Step, inputs: Sequence[Input]) -> float:
