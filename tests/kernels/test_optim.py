@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
@@ -287,3 +288,18 @@ def test_misuse_is_named():
     tables.load_state_dict(copy.deepcopy(tables.state_dict()), assign=True)
     with pytest.raises(RuntimeError, match="build it again"):
         optimizer.step()
+
+
+def test_stored_optimizers_train_on_as_they_did():
+    saved = torch.load(Path(__file__).parents[1] / "fixtures/checkpoints-3/optimizers.pt")
+    flat = Model("flat", dtype=torch.bfloat16)
+    optimizer = table_optimizer(flat, "adagrad")
+    collection = Model("collection", optimizer="adagrad")
+    collection.tables.bfloat16()
+    flat.load_state_dict(saved["flat"])
+    optimizer.load_state_dict(saved["optimizer"])
+    collection.load_state_dict(saved["collection"])
+    for model in (flat, collection):
+        model(*batch(0)).backward()
+    optimizer.step()
+    torch.testing.assert_close([flat.weights(), collection.weights()], saved["one_step_later"])
