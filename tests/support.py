@@ -16,6 +16,7 @@ import psutil
 
 from pt2bench.answers import flatten
 from pt2bench.cli import main
+from pt2bench.measure.measurements import Timing
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.report.table import render_run
 from pt2bench.results.manifest import Manifest
@@ -92,6 +93,14 @@ def mismatch(got, want, tolerance=None, has_oracle=True):
 
 def statuses(rows):
     return {name: row["status"] for name, row in rows.items()}
+
+
+def add_round(rounds, times):
+    """Record a round of one second, in which each runner had this step time."""
+    for runner, seconds in times.items():
+        runner.measurements.timings.append(Timing(seconds))
+        runner.measurements.compile_seconds.append(None)
+    rounds.add(times, began=len(rounds), ended=len(rounds) + 1)
 
 
 def git(repo, *arguments):

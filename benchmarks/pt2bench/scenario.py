@@ -168,6 +168,8 @@ class Scenario(Generic[CaseT]):
         self.shared_of: Callable[[CaseT], int] = lambda case: 0
         self.reference_footprint_of: Callable[[CaseT, str], int] = lambda case, device: 0
         self.is_built_once: Callable[[CaseT], bool] = lambda case: False
+        self.outline_of: Callable[[CaseT, Sequence[Any]], Any] | None = None
+        """For `bench tune`, it lists the modules of a case's model from its batches."""
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
 
     def batches(self, function: FunctionT) -> FunctionT:

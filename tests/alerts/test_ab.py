@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pt2bench.cli.options import Parser
-from pt2bench.jobs.duel import Terms
+from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.scenario import Observed
 from pt2bench.verdicts.compare import Verdict, compare_rows
@@ -79,7 +79,7 @@ def test_the_verdict_leads_and_counts_rows():
     for form in ("table", "markdown"):
         first = format_verdicts(verdicts, form).splitlines()[0]
         assert first == "Regression. Of 2 rows: 1 regressed, 1 unchanged."
-    assert Terms(threshold=0.02).threshold_for("compile_cold_s") == pytest.approx(0.1)
+    assert Settings(threshold=0.02).threshold_for("compile_cold_s") == pytest.approx(0.1)
     doubt = Verdict("s", "c", "v", "latency_s", "inconclusive", pairs=5)
     assert "not every row was settled" in format_verdicts([doubt], "table")
 

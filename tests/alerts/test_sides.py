@@ -310,3 +310,15 @@ def test_what_a_build_installs_leads_and_stays_out_of_the_users_environment(proj
     code = "import sys; sys.path.insert(0, '.'); " + SHOW
     assert outputs(code, build="pip install --no-index --no-cache-dir *.whl") == ["built"] * 2
     assert not list(Path(sysconfig.get_path("purelib")).glob("shop*"))
+
+
+def test_a_side_brings_its_own_kernels_but_never_its_own_harness(project):
+    files = {
+        "benchmarks/pt2bench/__init__.py": "raise SystemExit('an old harness')",
+        "kernels/pt2bench_kernels/__init__.py": "VALUE = 'old'",
+    }
+    write(project, files)
+    commit_all(project)
+    write(project, {"kernels/pt2bench_kernels/__init__.py": "VALUE = 'new'"})
+    code = "import pt2bench.protocol, pt2bench_kernels; print(pt2bench_kernels.VALUE)"
+    assert outputs(code) == ["old", "new"]

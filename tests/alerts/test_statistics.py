@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pt2bench.measure.intervals import estimate
 from pt2bench.processes.pool import WorkerPool
-from pt2bench.verdicts import sequential, sittings
+from pt2bench.verdicts import replicates, sequential
 from pt2bench.verdicts.steps import change_points, steps_and_drift
 from support import bench, bench_here
 
@@ -29,7 +29,7 @@ def test_intervals_cover_the_truth_95_times_in_100():
 def verdicts(ratio, spread, count, rows, threshold=0.05, pairs=64):
     draws = ratio * np.random.default_rng(1).lognormal(0, spread, (count, 2 * pairs))
     halves = (np.split(ratios, 2) for ratios in draws)
-    return [sittings.replay(*both, pairs, rows, threshold).verdict for both in halves]
+    return [replicates.replay(*both, pairs, rows, threshold).decide().verdict for both in halves]
 
 
 def test_early_stopping_keeps_false_alarms_rare_even_in_wild_noise():

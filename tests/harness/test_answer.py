@@ -61,7 +61,7 @@ def test_the_settling_command_can_be_pasted():
     words = shlex.split(text[text.index("bench run") : text.index("\nvariant")].replace("\\\n", ""))
     asked, _ = Parser("run").parse_request(words[2:])
     (planned,) = make_plan(asked)
-    assert (planned.named.name, planned.effort.precision, asked.threads) == (names["case"], 0.01, 1)
+    assert (planned.named.name, planned.budget.precision, asked.threads) == (names["case"], 0.01, 1)
     assert [variant.name for variant in planned.variants] == ["eager", "per-block", "whole"]
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,16 +15,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pt2bench.measure import turns
-from pt2bench.measure.arm import Arm
+from pt2bench.measure.budget import PRESETS
 from pt2bench.measure.groups import groups
-from pt2bench.measure.intervals import levels, paired
-from pt2bench.measure.plan import PRESETS
-from pt2bench.measure.slices import Slicing, shared_speeds
+from pt2bench.measure.measurements import Measurements
+from pt2bench.measure.rounds import Rounds
+from pt2bench.measure.runner import Runner
+from pt2bench.measure.turn_plan import TurnPlan, shared_speeds
 from pt2bench.measure.turns import Turn
+from pt2bench.protocol import TakeTurn, TurnTaken
 from pt2bench.verdicts.compare import Change
 from pt2bench.verdicts.sequential import Decision, outlasts_waiting
 from pt2bench.worker.waiting import Waiting
-from support import PLANTED, bench_here, by_variant, run_rows
+from support import PLANTED, add_round, bench_here, by_variant, run_rows
 
 SPEEDS = PLANTED / "speeds.py"
 step_times = st.floats(-7, 1).map(lambda power: 10**power)
@@ -32,21 +35,21 @@ step_times = st.floats(-7, 1).map(lambda power: 10**power)
 @given(step_times, st.floats(1, 1.4), st.lists(step_times, max_size=3), st.integers(1, 40))
 def test_equal_variants_get_equal_turns_at_any_speed(seconds, noise, others, batches):
     speeds = shared_speeds([seconds, seconds * noise, *others])
-    slicing = Slicing.fitting(batches, speeds)
-    for number in range(slicing.parts):
-        assert slicing.slice(number, speeds[0]) == slicing.slice(number, speeds[1])
+    plan = TurnPlan.fitting(batches, speeds)
+    for number in range(plan.parts):
+        assert plan.turn(number, speeds[0]) == plan.turn(number, speeds[1])
 
 
 @pytest.mark.parametrize("seconds", [2e-6, 50e-6, 1e-3])
 def test_a_turn_lasts_five_milliseconds_however_quick_the_step(seconds):
-    steps = Slicing.fitting(1, [seconds, seconds]).slice(0, seconds)["steps"]
+    steps = TurnPlan.fitting(1, [seconds, seconds]).turn(0, seconds).steps
     assert steps * seconds == pytest.approx(0.005, rel=0.01)
 
 
 def test_only_quick_steps_are_warmed_up():
     speeds = shared_speeds([0.024, 0.026, 0.3])
-    slicing = Slicing.fitting(2, speeds)
-    assert [slicing.slice(0, speed)["warm_up"] for speed in speeds] == [1, 1, 0]
+    plan = TurnPlan.fitting(2, speeds)
+    assert [plan.turn(0, speed).warm_up_steps for speed in speeds] == [1, 1, 0]
 
 
 @pytest.fixture
@@ -54,16 +57,17 @@ def scripted(monkeypatch):
     """Real workers, whose clocks read what the test says."""
 
     def script(reading):
-        requests, call = [], Arm._call
+        requests, call = [], Runner._call
 
-        def scripted_call(arm, action, **arguments):
-            reply = call(arm, action, **arguments)
-            if action == "slice":
-                requests.append((arm.variant.name, arguments))
-                reply |= reading(arm.variant.name, len(requests))
-            return reply
+        def scripted_call(runner, request):
+            reply = call(runner, request)
+            if not isinstance(request, TakeTurn):
+                return reply
+            requests.append(request)
+            read = reading(runner.variant.name, len(requests))
+            return TurnTaken(read["seconds"], read["waited"])
 
-        monkeypatch.setattr(Arm, "_call", scripted_call)
+        monkeypatch.setattr(Runner, "_call", scripted_call)
         return requests
 
     return script
@@ -75,7 +79,7 @@ def test_a_cold_first_pass_does_not_shorten_one_twins_turns(tmp_path, scripted):
 
     requests = scripted(reading)
     run_rows(tmp_path, SPEEDS)
-    assert {size["steps"] for _, size in requests[4:]} == {1250}
+    assert {size.steps for size in requests[4:]} == {1250}
 
 
 def test_a_turn_that_waited_is_taken_again_and_the_table_says_so(tmp_path, scripted):
@@ -161,23 +165,30 @@ def test_waiting_behind_another_program_is_seen_and_sleeping_is_not():
         torch.set_num_threads(threads)
 
 
+def ratio_and_latencies(first, second):
+    runners = [mock.Mock(measurements=Measurements(1)) for _ in range(2)]
+    rounds = Rounds()
+    for times in zip(first, second, strict=True):
+        add_round(rounds, dict(zip(runners, times, strict=True)))
+    return rounds.ratio(*runners, tail=0.01), list(rounds.latencies(runners).values())
+
+
 @given(st.integers(0, 999), st.integers(2, 20), st.integers(2, 20))
 def test_two_groups_are_not_averaged(seed, quick, slow):
     rng = np.random.default_rng(seed)
     eager = rng.permutation([230] * quick + [950] * slow) * rng.lognormal(0, 0.02, quick + slow)
     compiled = 170 * rng.lognormal(0, 0.02, quick + slow)
     assert sorted(map(len, groups(eager.tolist()))) == sorted([quick, slow])
-    centre, low, high = paired(eager.tolist(), compiled.tolist(), 0.01)
+    (centre, low, high), (first, second) = ratio_and_latencies(eager.tolist(), compiled.tolist())
     assert low < 1.45 and high > 5.2 and not 1.5 < centre < 5
-    first, second = levels([eager.tolist(), compiled.tolist()])
     assert first / second == pytest.approx(centre)
 
 
 def test_a_state_that_slows_both_twins_leaves_them_tied():
     noise = np.random.default_rng(0).lognormal(0, 0.003, (2, 8))
     one, other = (noise * [1, 4, 4, 1, 1, 4, 1, 4]).tolist()
-    assert paired(one, other, 0.01).is_tie
-    assert levels([one, other]) == pytest.approx([1, 1], rel=0.01)
+    ratio, latencies = ratio_and_latencies(one, other)
+    assert ratio.is_tie and latencies == pytest.approx([1, 1], rel=0.01)
 
 
 @pytest.mark.parametrize("count", [4, 6, 12, 40])

@@ -58,7 +58,7 @@ def test_a_scenario_is_left_out_only_for_a_file_or_with_a_notice():
 @pytest.mark.parametrize("effort", [{"precision": 1}, {"budget": 5}])
 def test_a_precision_or_a_budget_replaces_the_fixed_count_of_smoke(effort):
     (planned,) = make_plan(Request(["gauc"], preset="smoke", **effort))
-    assert not planned.effort.processes
+    assert not planned.budget.processes
 
 
 @pytest.mark.parametrize(

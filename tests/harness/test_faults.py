@@ -11,6 +11,7 @@ import pytest
 import pt2bench
 from pt2bench.processes.handles import Failure
 from pt2bench.processes.pool import WorkerPool
+from pt2bench.protocol import MeasureBandwidth
 from pt2bench.results.store import RunWriter
 from support import (
     BENCH,
@@ -110,10 +111,10 @@ def test_a_bare_resume_remembers_the_data_and_survives_cut_samples(tmp_path, mon
 def test_a_failed_bandwidth_probe_loses_no_row(tmp_path):
     ask = WorkerPool.ask
 
-    def failing(pool, action, **arguments):
-        if action == "bandwidth":
+    def failing(pool, request):
+        if isinstance(request, MeasureBandwidth):
             raise Failure("error", "out of memory")
-        return ask(pool, action, **arguments)
+        return ask(pool, request)
 
     with mock.patch.object(WorkerPool, "ask", failing), pytest.warns(match="out of memory"):
         options = {"preset": "smoke", "processes": 2, "threads": 1, "variants": ["torch"]}

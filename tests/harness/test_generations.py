@@ -1,25 +1,18 @@
-import json
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 import pt2bench
-from repositories import PAIRED
 from support import (
     PLANTED,
-    ROOT,
-    bench,
     bench_here,
     by_variant,
-    git,
     run_rows,
     shared_workers,
 )
 
 GENERATIONS = PLANTED / "generations.py"
-FIRST_RELEASE = "31014d7"
 
 
 @pytest.fixture(scope="module")
@@ -93,26 +86,6 @@ def test_a_cases_own_precision_and_budget_keep_their_flags(tmp_path):
             file, variants="plain", precision="bf16", budget=7, results=tmp_path, threads=1
         )
     assert row["params"] == frame["params"][0] and row["params"]["precision"] == "bf16"
-
-
-@pytest.mark.parametrize("driver", ["today's", "the first release's"])
-def test_ab_works_across_releases(tmp_path, driver):
-    if subprocess.run(["git", "cat-file", "-e", FIRST_RELEASE], cwd=ROOT).returncode:
-        pytest.skip("needs the repository's history")
-    old = tmp_path / "old"
-    git(tmp_path, "clone", "--quiet", ROOT, old)
-    git(old, "checkout", "--quiet", FIRST_RELEASE)
-    what = ("jagged-layout", "--variant", "torch", *PAIRED, "--budget", "0.01", "--format", "json")
-    if driver == "today's":
-        done = bench("ab", "--base", FIRST_RELEASE, *what, cwd=ROOT, status=3)
-    else:
-        for name in ("benchmarks", "kernels"):
-            shutil.copytree(ROOT / name, tmp_path / "new" / name)
-        sides = ("--base", sys.executable, "--head", tmp_path / "new")
-        done = bench("ab", *sides, *what, cwd=old, env={"PYTHONPATH": str(old / "benchmarks")})
-    verdicts = {verdict["metric"]: verdict for verdict in json.loads(done.stdout)}
-    assert verdicts["status"]["base"] == verdicts["status"]["head"] == "ok"
-    assert verdicts["latency_s"]["pairs"] >= 1 and verdicts["peak_bytes"]["verdict"] == "unchanged"
 
 
 def test_forks_of_one_process_put_their_memory_in_different_places():

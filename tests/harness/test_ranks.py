@@ -8,6 +8,7 @@ import pytest
 
 import pt2bench
 from pt2bench.processes.replies import merge
+from pt2bench.protocol import Counts, Finished, Response
 from support import PLANTED, SMALL, by_variant, marked_processes, run_rows, statuses
 
 OPTIONS = [PLANTED / "ranks.py", "--timeout", "8"]
@@ -67,9 +68,8 @@ def test_two_torchrun_agents_on_loopback(tmp_path):
 
 def test_each_count_is_its_own_worst_ranks():
     def reply(graphs, recompiles, breaks):
-        reasons = {"recompile_reasons": recompiles, "break_reasons": breaks}
-        sizes = {"graphs": graphs, "recompiles": len(recompiles), "graph_breaks": len(breaks)}
-        return {"counts": sizes | reasons}
+        counts = Counts(graphs, len(recompiles), recompiles, len(breaks), breaks)
+        return Response(Finished(figures={}, fallbacks=[], counts=counts))
 
     merged = merge({0: reply(5, [], ["b"]), 1: reply(3, ["r1", "r2"], [])})
     assert merged == reply(5, ["r1", "r2"], ["b"])

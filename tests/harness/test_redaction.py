@@ -6,6 +6,7 @@ import pytest
 import pt2bench
 from pt2bench.cases import expand
 from pt2bench.processes.handles import Failure, accepted
+from pt2bench.protocol import Failed
 from pt2bench.redaction import redacted, scrubbed
 from pt2bench.results.store import read_runs
 from pt2bench.verdicts.history import series_of
@@ -102,7 +103,7 @@ def test_long_text_is_no_obstacle(piece):
 @pytest.mark.parametrize(("status", "raised"), [("error", Failure), ("input", pt2bench.InputError)])
 def test_a_workers_failure_is_redacted_as_it_enters_the_driver(status, raised):
     with pytest.raises(raised) as caught:
-        accepted({"failure": status, "reason": f"{URL} hf_{TAIL} /home/ann"})
+        accepted(Failed(status, f"{URL} hf_{TAIL} /home/ann"))
     reason = getattr(caught.value, "reason", str(caught.value))
     assert reason == str(caught.value) and reason.startswith("https://***@example.org/data *** ")
     assert "ann" not in reason

@@ -8,6 +8,7 @@ import pt2bench
 from pt2bench.jobs.sources import Sources
 from pt2bench.measure.plan import Request
 from pt2bench.processes.replies import merge
+from pt2bench.protocol import Done, Failed, Response
 from pt2bench.results.store import RunWriter, find_run
 from pt2bench.worker.sources import digest_of
 from support import ROOT, SMALL, bench_here, commit_all, git, make_row, store_run
@@ -141,10 +142,9 @@ def test_a_library_that_is_gone_or_swapped_ends_a_resumed_run(tmp_path):
 
 
 def test_every_ranks_sources_count():
-    replies = {0: {"sources": {"a.py": 1}}, 1: {"sources": {"b.py": 2}}}
-    assert merge(replies)["sources"] == {"a.py": 1, "b.py": 2}
-    replies[1] |= {"failure": "wrong", "reason": "off"}
-    assert merge(replies)["sources"] == {"a.py": 1, "b.py": 2}
+    for reply in (Done(), Failed("wrong", "off")):
+        responses = {0: Response(Done(), {"a.py": 1}), 1: Response(reply, {"b.py": 2})}
+        assert merge(responses).sources == {"a.py": 1, "b.py": 2}
 
 
 @pytest.mark.parametrize(

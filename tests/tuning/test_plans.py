@@ -20,7 +20,7 @@ from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.models.plan_source import source_of
 from pt2bench.scenarios.compile_granularity.case import Case
 from pt2bench.scenarios.compile_granularity.survey import surveyed
-from pt2bench.worker.held import Held
+from pt2bench.worker.built_step import BuiltStep
 from support import PLANTED
 
 
@@ -167,7 +167,7 @@ def test_packed_weights_count_as_memory():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_of_a_held_step_gets_pages_of_its_own():
     weights = torch.ones(16 << 20, dtype=torch.uint8)
-    held = Held()
+    held = BuiltStep()
     if not (child := os.fork()):
         before = psutil.Process().memory_full_info().uss
         held.memory = {weights.data_ptr(): held.memory[weights.data_ptr()]}

@@ -1,7 +1,7 @@
 """The reasoning of the search, on made-up evidence."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,16 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pt2bench import InputError
-from pt2bench.jobs.tune.contest import Contest
 from pt2bench.jobs.tune.culprits import smallest_culprits
 from pt2bench.jobs.tune.goal import Goal
 from pt2bench.jobs.tune.proposals import Outcome, Strategy
-from pt2bench.measure.arm import Evidence
-from pt2bench.measure.heats import Heats
-from pt2bench.measure.wall_clock import WallClock
+from pt2bench.jobs.tune.scoreboard import Scoreboard
+from pt2bench.measure.measurements import Measurements
+from pt2bench.measure.rounds import Rounds
 from pt2bench.models.compile_plan import Option, Plan, Regions
 from pt2bench.models.outline import Outline, is_within
+from pt2bench.protocol import Counts, Diagnostics
 from pt2bench.units import parse_bytes
+from support import add_round
 
 EAGER, WHOLE = Plan(Regions.NONE), Plan(Regions.WHOLE)
 FROZEN = WHOLE.adding(Option.FREEZING)
@@ -90,51 +91,35 @@ def test_no_plan_is_proposed_that_would_mislead():
         assert not any("freezing" in name for name in proposed(recompiled, **setting))
 
 
-@dataclass(eq=False)
 class Entrant:
-    plan: Plan
-    compile_seconds: float = 0
-    peak: int = 100
-    live_bytes: int = 0
-    has_time: bool = True
-    evidence: Evidence = field(default_factory=lambda: Evidence(1, counts={"graphs": 1}))
+    has_time = True
 
-    def __post_init__(self):
-        self.evidence.peak_bytes = self.peak
+    def __init__(self, plan, compile_seconds=0, peak=100, live_bytes=0, graphs=1):
+        self.plan = plan
+        self.compile_seconds = compile_seconds
+        self.diagnostics = Diagnostics([], [], live_bytes)
+        self.measurements = Measurements(1, counts=Counts(graphs, 0, [], 0, []), peak_bytes=peak)
 
 
-def record(heats, times, drift=1.0):
-    for entrant, seconds in times.items():
-        entrant.evidence.step_seconds.append(seconds * drift)
-    heats.record(times)
-
-
-def contest_of(searched, fresh=None, noise=0.005, **goal):
-    contest, draw = (
-        Contest(Goal(300, **goal), WallClock(), list(searched)),
-        np.random.default_rng(0),
-    )
-    for heats, times in ((contest.searching, searched), (contest.confirming, fresh or searched)):
+def board_of(searched, fresh=None, noise=0.005, **goal):
+    board, draw = Scoreboard(Goal(300, **goal), list(searched)), np.random.default_rng(0)
+    for rounds, times in ((board.searching, searched), (board.confirming, fresh or searched)):
         for _ in range(8):
             noisy = {one: s * math.exp(draw.normal(0, noise)) for one, s in times.items()}
-            record(heats, noisy, drift=draw.uniform(1, 2))
-    contest.winner = contest.ranking(contest.searching)[0]
-    return contest
+            drift = draw.uniform(1, 2)
+            add_round(rounds, {one: drift * seconds for one, seconds in noisy.items()})
+    board.winner = board.leader()
+    return board
 
 
-def test_levels_are_the_least_squares_fit_when_the_field_changes():
-    entrants, heats, draw = [Entrant(WHOLE) for _ in range(5)], Heats(), np.random.default_rng(0)
-    design, logs = [], []
-    for heat in range(12):
-        field = sorted({0, 1 + heat // 3, max(heat // 3, 1)})
-        times = {entrants[at]: (1 + at) * (1 + heat) * draw.uniform(0.9, 1.1) for at in field}
-        record(heats, times)
-        design += [np.r_[np.eye(5)[at], np.eye(12)[heat]] for at in field]
-        logs += np.log(list(times.values())).tolist()
-    fit = np.linalg.lstsq(np.array(design), np.array(logs))[0][:5]
-    levels = heats.levels()
-    found = [levels[one] / levels[entrants[0]] for one in entrants]
-    assert found == pytest.approx(np.exp(fit - fit[0]), rel=1e-4)
+def test_plans_that_ran_in_other_rounds_are_placed_without_their_drift():
+    entrants, rounds = [Entrant(WHOLE) for _ in range(5)], Rounds()
+    for number in range(12):
+        present = {0, 1 + number // 3, max(number // 3, 1)}
+        add_round(rounds, {entrants[at]: (1 + at) * (1 + number) for at in present})
+    latencies = rounds.latencies(entrants)
+    found = [latencies[one] / latencies[entrants[0]] for one in entrants]
+    assert found == pytest.approx([1, 2, 3, 4, 5])
 
 
 @pytest.mark.parametrize(
@@ -143,13 +128,13 @@ def test_levels_are_the_least_squares_fit_when_the_field_changes():
 def test_a_winner_must_be_borne_out_by_fresh_samples(fresh, noise, chosen):
     entrants = [Entrant(plan) for plan in (EAGER, WHOLE, FROZEN)]
     searched, confirmed = (dict(zip(entrants, (20, 8, s), strict=True)) for s in (5, fresh))
-    contest = contest_of(searched, confirmed, noise)
-    assert contest.winner is entrants[2] and contest.choice() is entrants[chosen]
+    board = board_of(searched, confirmed, noise)
+    assert board.winner is entrants[2] and board.choice() is entrants[chosen]
 
 
 def test_a_condition_must_earn_its_place():
     eager, whole, frozen = (Entrant(plan) for plan in (EAGER, WHOLE, FROZEN))
-    assert contest_of({eager: 10, whole: 8, frozen: 7.96}, noise=0).choice() is whole
+    assert board_of({eager: 10, whole: 8, frozen: 7.96}, noise=0).choice() is whole
 
 
 @pytest.mark.parametrize(
@@ -165,21 +150,20 @@ def test_a_condition_must_earn_its_place():
 )
 def test_the_goal_decides(goal, chosen):
     entrants = [Entrant(EAGER), Entrant(WHOLE, 10, peak=90), Entrant(FROZEN, 60, live_bytes=100)]
-    contest = contest_of(dict(zip(entrants, (0.010, 0.008, 0.006), strict=True)), **goal)
-    assert contest.choice() is entrants[chosen]
+    board = board_of(dict(zip(entrants, (0.010, 0.008, 0.006), strict=True)), **goal)
+    assert board.choice() is entrants[chosen]
 
 
 def test_a_lead_within_the_noise_is_not_recommended():
     for noise, chosen in ((0.1, 0), (0.005, 1)):
         entrants = [Entrant(EAGER), Entrant(WHOLE)]
-        contest = contest_of(dict(zip(entrants, (1.06, 1), strict=True)), noise=noise)
-        assert contest.winner is entrants[1] and contest.choice() is entrants[chosen]
+        board = board_of(dict(zip(entrants, (1.06, 1), strict=True)), noise=noise)
+        assert board.winner is entrants[1] and board.choice() is entrants[chosen]
 
 
 def test_a_plan_that_compiled_nothing_cannot_win():
-    eager, whole = Entrant(EAGER), Entrant(WHOLE)
-    whole.evidence.counts = {"graphs": 0}
-    assert contest_of({eager: 10, whole: 9}).choice() is eager
+    eager, whole = Entrant(EAGER), Entrant(WHOLE, graphs=0)
+    assert board_of({eager: 10, whole: 9}).choice() is eager
 
 
 @pytest.mark.parametrize(

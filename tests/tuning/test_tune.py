@@ -11,8 +11,8 @@ import torch
 
 import pt2bench
 from planted import tunable
+from pt2bench.jobs.tune.screening import NO_OUTLINE
 from pt2bench.jobs.tune.search import Search
-from pt2bench.jobs.tune.trials import NO_OUTLINE
 from pt2bench.models.compile_plan import Plan, Regions
 from pt2bench.models.plan_source import source_of
 from support import PLANTED, SMALL, bench_here, by_variant, run_rows, shared_workers, statuses

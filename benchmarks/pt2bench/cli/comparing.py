@@ -17,8 +17,8 @@ from pt2bench.environment import git
 from pt2bench.errors import InputError, unknown
 from pt2bench.jobs.ab import paired_plan, run_ab
 from pt2bench.jobs.bisect.session import INTERRUPTED, Finding, bisect_commits, bisect_interpreters
-from pt2bench.jobs.duel import Terms
 from pt2bench.jobs.nightly import BISECT_SECONDS, Confirmation, judge, measure
+from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.measure.plan import Request
 from pt2bench.metrics import BUILT_IN, COLD, LATENCY
 from pt2bench.processes.sides import SideSpec
@@ -76,8 +76,8 @@ def _refuse_what_cannot_act(parser: Parser, parsed: Parsed) -> None:
         parser.error("--results does not apply: a live comparison stores nothing")
 
 
-def _terms(options: argparse.Namespace) -> Terms:
-    return Terms(options.budget, options.threshold, options.compile_time)
+def _terms(options: argparse.Namespace) -> Settings:
+    return Settings(options.budget, options.threshold, options.compile_time)
 
 
 def _write(files: Sequence[Path], text: str) -> None:

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 from pt2bench.cases import BOOLEANS, CASE_PREFIX, Parameter, as_text, parameters, with_shadowed
 from pt2bench.errors import InputError, unknown
-from pt2bench.measure.plan import BUDGET_SECONDS, Request
+from pt2bench.measure.budget import BUDGET_SECONDS
+from pt2bench.measure.plan import Request
 from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.report.formats import FORMATS
 

@@ -9,7 +9,7 @@ import psutil
 from pt2bench.cases import expand, parameters
 from pt2bench.cli.options import Parser
 from pt2bench.environment.hardware import describe_hardware
-from pt2bench.measure.plan import PRESETS
+from pt2bench.measure.budget import PRESETS
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.report.formats import format_flat
@@ -54,7 +54,7 @@ def doctor_command(parser: Parser, argv: Sequence[str]) -> int:
     parser.parse(argv)
     noise = describe_noise(psutil.cpu_percent(0.5), _spread_of_fixed_work())
     with WorkerPool("cuda", threads=1) as pool:
-        stack, gpu_problem = pool.facts, pool.problem(["cuda"])
+        stack, gpu_problem = vars(pool.stack), pool.problem(["cuda"])
     hardware = describe_hardware(stack["gpu"])
     print(f"{hardware['cpu']}, {hardware['cpus']} CPUs, {hardware['memory_gib']} GiB")
     print(", ".join(f"{name} {version}" for name, version in stack["versions"].items()))

@@ -28,7 +28,6 @@ class Device:
     runs_triton, runs_native = False, True
     survives_fork = True
     """A process that has used it can still fork workers, so they can share one set-up."""
-    timer_since_wire = 1
     slice_seconds = 0.005
     worker_bytes = 0
     """Of `free_bytes`, what each worker holds before it has built anything, even while stopped."""
@@ -94,7 +93,6 @@ class Cuda(Device):
     environment: ClassVar = {}
     survives_fork, runs_triton, runs_native = False, True, False
     shares_memory, has_graphs = False, True
-    timer_since_wire = 5
     slice_seconds = 0.05  # Long beside the one wait at its end.
     worker_bytes = 1 << 30  # A context, its libraries' kernels and their work space.
 

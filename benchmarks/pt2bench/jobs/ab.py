@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pt2bench.environment.devices import DEVICES
 from pt2bench.errors import InputError
 from pt2bench.jobs.coverage import Coverage, coverage_of, not_listed
-from pt2bench.jobs.duel import Duel, Enough, Terms
+from pt2bench.jobs.paired_comparison import PairedComparison, Settings
 from pt2bench.jobs.run import set_up
-from pt2bench.measure.arm import Arm
-from pt2bench.measure.held_arm import arm_for
 from pt2bench.measure.plan import PlannedCase, Request, make_plan, skipped_if_too_big, too_big
 from pt2bench.measure.references import References
+from pt2bench.measure.runner import Runner
 from pt2bench.processes.sides import Side, SideSpec, open_side, require_own_code
 from pt2bench.scenario import Variant
 from pt2bench.verdicts.compare import Verdict
+from pt2bench.verdicts.paired_criteria import Question
 
 
-class Contender:
+class ReadySide:
     """A side that is ready to run a plan. It keeps each case's right answers until told not to."""
 
     def __init__(self, side: Side, plan: Sequence[PlannedCase]) -> None:
@@ -27,14 +27,16 @@ class Contender:
         self._references: dict[tuple[str, str], References] = {}
         set_up(side.pool, [self._own(planned) for planned in plan])
 
-    def arm(self, planned: PlannedCase, variant: Variant) -> Arm:
-        if (key := (planned.source, planned.named.name)) not in self._references:
+    def runner(self, planned: PlannedCase, variant: Variant) -> Runner:
+        key = (planned.source, planned.named.name)
+        if key not in self._references:
             self._references[key] = References(self.side.pool)
-        return arm_for(self._own(planned), variant, self._references[key])
+        return Runner(self._own(planned), variant, self._references[key])
 
     def forget(self) -> None:
-        while self._references:
-            self._references.popitem()[1].__exit__()
+        for references in self._references.values():
+            references.close()
+        self._references.clear()
 
     def _own(self, planned: PlannedCase) -> PlannedCase:
         named = replace(planned.named, case=self.side.case(planned.scenario, planned.named.case))
@@ -42,20 +44,20 @@ class Contender:
 
 
 @contextlib.contextmanager
-def open_contender(
+def open_ready_side(
     spec: SideSpec, request: Request, plan: Sequence[PlannedCase]
-) -> Iterator[Contender]:
+) -> Iterator[ReadySide]:
     with open_side(spec, request.device, request.thread_count) as side:
         with side.provenance.explaining_errors() if side.provenance else contextlib.nullcontext():
-            contender = Contender(side, plan)
+            ready = ReadySide(side, plan)
         try:
-            yield contender
+            yield ready
         finally:
-            contender.forget()
+            ready.forget()
 
 
 def paired_plan(request: Request) -> list[PlannedCase]:
-    """Cases that do not fit in memory are marked as skipped, unless none does."""
+    """Plan the cases, marking as skipped those that do not fit in memory, unless none does."""
     device = DEVICES[request.device]
     plan = [skipped_if_too_big(case, device, paired=True) for case in make_plan(request, True)]
     if all(planned.skipped for planned in plan):
@@ -67,7 +69,7 @@ def paired_plan(request: Request) -> list[PlannedCase]:
 class Comparison:
     verdicts: list[Verdict]
     versions: Sequence[dict[str, str]]
-    """Of base and of head."""
+    """The base's, and then the head's."""
 
 
 def run_ab(
@@ -75,11 +77,11 @@ def run_ab(
     head: SideSpec,
     request: Request,
     plan: Sequence[PlannedCase],
-    terms: Terms,
+    settings: Settings,
     list_rows: bool = False,
 ) -> Comparison:
     """With `list_rows`, the rows that only one side has are reported too."""
-    with open_contender(base, request, plan) as old, open_contender(head, request, plan) as new:
+    with open_ready_side(base, request, plan) as old, open_ready_side(head, request, plan) as new:
         coverage: dict[str, Coverage] = {}
         left_out = []
         one_of_each = {planned.source: planned for planned in plan} if list_rows else {}
@@ -90,26 +92,30 @@ def run_ab(
             except InputError as error:
                 left_out.append(not_listed(planned, error))
             require_own_code(old.side, new.side)
-        verdicts = compare_sides(old, new, plan, terms, coverage) + left_out
-        return Comparison(verdicts, [one.side.pool.facts["versions"] for one in (old, new)])
+        verdicts = compare_sides(old, new, plan, settings, coverage) + left_out
+        return Comparison(verdicts, [one.side.pool.stack.versions for one in (old, new)])
 
 
 def compare_sides(
-    base: Contender,
-    head: Contender,
+    base: ReadySide,
+    head: ReadySide,
     plan: Sequence[PlannedCase],
-    terms: Terms,
+    settings: Settings,
     coverage: Mapping[str, Coverage],
 ) -> list[Verdict]:
     """`coverage` is by the scenario's source, and may lack some."""
-    terms = replace(terms, rows=max(terms.rows, sum(len(planned.variants) for planned in plan)))
+    settings = replace(
+        settings, rows=max(settings.rows, sum(len(planned.variants) for planned in plan))
+    )
     verdicts = []
     for planned in plan:
         for variant in planned.variants:
             print(f"comparing {planned.row_name(variant)}", file=sys.stderr, flush=True)
-            duel = Duel(base.arm(planned, variant), head.arm(planned, variant), terms)
-            found = run_on_own_code(duel, base, head)
-            before, after = duel.rows
+            comparison = PairedComparison(
+                base.runner(planned, variant), head.runner(planned, variant), settings
+            )
+            found = run_on_own_code(comparison, base, head)
+            before, after = comparison.rows
             if planned.source in coverage and not before.ran:
                 reason = coverage[planned.source].why_new(planned, variant.name)
                 if reason:
@@ -121,11 +127,14 @@ def compare_sides(
 
 
 def run_on_own_code(
-    duel: Duel, base: Contender, head: Contender, enough: dict[str, Enough] | None = None
+    comparison: PairedComparison,
+    base: ReadySide,
+    head: ReadySide,
+    questions: Mapping[str, Question] | None = None,
 ) -> list[Verdict]:
     """Run a row, and give its verdicts only if each side ran its own code."""
     try:
-        verdicts = duel.run(enough)
+        verdicts = comparison.run(questions)
     except InputError:
         require_own_code(base.side, head.side)  # It names the cause of a failed import.
         raise

@@ -70,12 +70,13 @@ def not_listed(planned: PlannedCase, error: InputError) -> Verdict:
 def _listing(
     side: Side, planned: PlannedCase, request: Request, flags: Mapping[str, Any]
 ) -> Listing:
-    if side.spec.is_working_tree and not side.spec.build:
+    is_built_in = not planned.source.endswith(".py")
+    if is_built_in or (side.spec.is_working_tree and not side.spec.build):
         return list_rows(planned.source, request.preset, flags)
     known = parameters(planned.scenario)
     own = {name: side.file(value) if known[name].file else value for name, value in flags.items()}
     arguments = {"source": side.source(planned.source), "preset": request.preset, "flags": own}
-    timeout = planned.effort.timeout
+    timeout = planned.budget.timeout
     return list_rows_elsewhere(
         side.spec.python, arguments, side.tree.cwd, side.environment, timeout
     )

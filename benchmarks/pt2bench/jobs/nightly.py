@@ -13,7 +13,7 @@ from pt2bench.environment import git, rebuild
 from pt2bench.errors import InputError
 from pt2bench.jobs.ab import paired_plan, run_ab
 from pt2bench.jobs.bisect.session import bisect_commits
-from pt2bench.jobs.duel import Terms
+from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.jobs.run import run_session
 from pt2bench.measure.plan import SKIPPED, PlannedCase, Request
 from pt2bench.metrics import COLD, LATENCY
@@ -44,8 +44,8 @@ class Confirmation:
     tree: Tree | None = None
     """Tonight's code, which is a built copy if there is a `build`."""
 
-    def terms(self, rows: int) -> Terms:
-        return Terms(self.budget, self.threshold, self.compile_time, rows)
+    def settings(self, rows: int) -> Settings:
+        return Settings(self.budget, self.threshold, self.compile_time, rows)
 
 
 def measure(request: Request, results: Path, tree: Tree | None) -> Run:
@@ -157,7 +157,7 @@ def _needs_pairs(stored: Verdict, how: Confirmation) -> bool:
     """Return whether two stored times differ, by the usual slack or by a lower threshold."""
     if stored.metric != LATENCY.key and not (how.compile_time and stored.metric == COLD.key):
         return False
-    threshold = how.terms(rows=1).threshold_for(stored.metric)
+    threshold = how.settings(rows=1).threshold_for(stored.metric)
     return stored.verdict != Change.UNCHANGED or (stored.ratio or 0) > 1 + threshold
 
 
@@ -201,8 +201,8 @@ def _paired_verdicts(
             )
         base = SideSpec(commit=commit, python=python, borrows_untracked=False, build=how.build)
         head = SideSpec(build=how.build, tree=how.tree)
-        terms = how.terms(rows=len(run.rows))
-        comparison = run_ab(base, head, request, _plan_of(names, request), terms)
+        settings = how.settings(rows=len(run.rows))
+        comparison = run_ab(base, head, request, _plan_of(names, request), settings)
     if not rebuild.same_stack(versions, comparison.versions[0]):
         raise InputError("the interpreter for the baseline does not have the baseline's libraries")
     return comparison.verdicts
@@ -223,8 +223,8 @@ def _culprits(night: Night, request: Request, how: Confirmation) -> Iterator[dic
             continue
         try:
             plan = _plan_of([name], request)
-            terms = how.terms(rows=1)
-            found = vars(bisect_commits(good, bad, request, plan, terms, left, build=how.build))
+            settings = how.settings(rows=1)
+            found = vars(bisect_commits(good, bad, request, plan, settings, left, build=how.build))
         except InputError as error:
             found = {"commit": None, "reason": str(error)}
         yield found | {"row": name, "reason": scrubbed(found["reason"])}

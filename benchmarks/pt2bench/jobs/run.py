@@ -17,13 +17,13 @@ from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
 from pt2bench.jobs import resume
 from pt2bench.jobs.sources import Sources
-from pt2bench.measure.arm import Arm
-from pt2bench.measure.conclude import row_of, rows_of
-from pt2bench.measure.held_arm import arm_for
-from pt2bench.measure.loop import Race
 from pt2bench.measure.plan import PlannedCase, Request, make_plan
 from pt2bench.measure.references import References
-from pt2bench.measure.stopping import UntilKnown
+from pt2bench.measure.rounds import Rounds
+from pt2bench.measure.rows import row_of, rows_of
+from pt2bench.measure.runner import Runner
+from pt2bench.measure.sampler import Sampler
+from pt2bench.measure.until_known import UntilKnown
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.cluster import Cluster
 from pt2bench.processes.handles import Failure
@@ -79,7 +79,8 @@ def run_session(
                     _measure(planned, request, pool, writer, sources, clock)
                     bar.update()
             finally:
-                if rows := [row for row in writer.rows if row.scenario == name]:
+                rows = [row for row in writer.rows if row.scenario == name]
+                if rows:
                     with tqdm.external_write_mode():
                         on_scenario(rows, request)
     resume.forget(writer.run)
@@ -87,12 +88,12 @@ def run_session(
 
 
 def make_manifest(request: Request, pool: WorkerPool, results: Path) -> Manifest:
-    hardware = describe_hardware(pool.facts["gpu"])
+    hardware = describe_hardware(pool.stack.gpu)
     return Manifest(
         created=datetime.now(UTC).isoformat(timespec="microseconds"),
         commit=git.commit_of("HEAD"),
         dirty=git.is_dirty(results),
-        versions=pool.facts["versions"],
+        versions=pool.stack.versions,
         hardware=hardware,
         hardware_key=hardware_key(hardware),
         device=request.device,
@@ -150,31 +151,42 @@ def measure_case(
     clock: WallClock | None = None,
     profiles: Path | None = None,
 ) -> None:
+    """Measure a case's variants side by side. `on_rows` gets each row as soon as it is final."""
     clock = clock or WallClock()
+    sampler = Sampler(clock, on_untimed=lambda runner: on_rows([row_of(runner)], {}))
+    rounds = Rounds()
     with References(pool) as references:
-        arms = [arm_for(planned, variant, references) for variant in planned.variants]
-        rule = UntilKnown(arms)
-        Race(arms, clock, lambda arm: on_rows([row_of(arm)], {})).run(rule)
-        timed = [arm for arm in arms if arm.has_time]
-        with clock.charge("measuring"):
-            bandwidth = pool.bandwidth if any(a.evidence.bytes_moved for a in timed) else None
-        on_rows(rows_of(arms, rule, bandwidth), {a.variant.name: a.evidence.samples for a in timed})
+        runners = [Runner(planned, variant, references) for variant in planned.variants]
+        criterion = UntilKnown(runners)
+        try:
+            sampler.run(criterion, rounds)
+        finally:
+            for runner in runners:
+                runner.close()
+
+        timed = [runner for runner in runners if runner.has_time]
+        bandwidth = None
+        if any(runner.measurements.bytes_moved for runner in timed):
+            with clock.charge("measuring"):
+                bandwidth = pool.bandwidth
+        samples = {runner.variant.name: runner.measurements.samples for runner in timed}
+        on_rows(rows_of(criterion, rounds, bandwidth), samples)
         if profiles:
             with clock.charge("profiling"):
-                for arm in timed:
-                    _save_profile(arm, profiles)
+                for runner in timed:
+                    _save_profile(runner, profiles)
 
 
-def _save_profile(arm: Arm, profiles: Path) -> None:
-    name = row_of(arm).name
+def _save_profile(runner: Runner, profiles: Path) -> None:
+    name = row_of(runner).name
     try:
-        arm.save_profile(profiles / re.sub(r"[^\w=-]+", "_", name))
+        runner.save_profile(profiles / re.sub(r"[^\w=-]+", "_", name))
     except Failure as failure:
         warnings.warn(f"no profile of {name}: {failure.reason}", stacklevel=1)
 
 
 def follow_session(request: Request) -> None:
-    """What a rank other than 0 does under `torchrun`."""
+    """Repeat rank 0's requests, as every other rank does under `torchrun`."""
     with WorkerPool(request.device, request.thread_count) as pool:
         set_up(pool, make_plan(request))
         Cluster(pool).follow()
@@ -196,9 +208,8 @@ def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     files = {Path(file).resolve() for planned in plan for file in planned.code_files}
     pool.sources = {str(file): digest_of(file) for file in files if file.is_file()}
     variants = [(planned, variant) for planned in plan for variant in planned.variants]
-    known = pool.facts.get("backends")
     for planned, variant in variants:
-        if variant.compiled and known and planned.backend not in known:
+        if variant.compiled and planned.backend not in pool.stack.backends:
             raise InputError(
                 f"torch has no backend '{planned.backend}'. Try inductor or aot_eager."
             )

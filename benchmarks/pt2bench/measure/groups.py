@@ -32,5 +32,9 @@ def typical(values: Sequence[float]) -> float:
 
 def _spread(*both: Sequence[float]) -> float:
     """Return the pooled standard deviation of the logarithms within the groups."""
-    squares = sum(len(group) * statistics.pvariance(map(math.log, group)) for group in both)
+    squares = 0.0
+    for group in both:
+        logs = [math.log(value) for value in group]
+        mean = statistics.fmean(logs)
+        squares += sum((log - mean) ** 2 for log in logs)
     return math.sqrt(squares / (sum(map(len, both)) - len(both)))

@@ -1,11 +1,10 @@
 """Intervals from the spread between processes, on a log scale because noise multiplies."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pt2bench.measure.groups import groups, typical
+from pt2bench.measure.groups import groups
 
 TIE = 0.02
 
@@ -17,7 +16,7 @@ class Interval(NamedTuple):
 
     @property
     def half_width(self) -> float:
-        """As a share of the centre."""
+        """Half of the interval, as a share of the centre."""
         return math.sqrt(self.high / self.low) - 1
 
     @property
@@ -37,34 +36,21 @@ class Interval(NamedTuple):
 
 
 def estimate(values: Sequence[float], tail: float = 0.025) -> Interval:
-    """The geometric mean, in Student's interval with `tail` outside each end."""
+    """Return the geometric mean, in Student's interval with `tail` outside each end."""
     from scipy.special import stdtrit  # Slow to import, and most commands never need it.
 
     logs = [math.log(value) for value in values]
-    half = float(stdtrit(len(logs) - 1, 1 - tail)) * statistics.stdev(logs) / math.sqrt(len(logs))
-    half = min(half, 50.0)  # Two values and a tiny tail would overflow exp().
-    centre = statistics.fmean(logs)
-    return Interval(math.exp(centre), math.exp(centre - half), math.exp(centre + half))
+    count = len(logs)
+    mean = math.fsum(logs) / count
+    variance = math.fsum((log - mean) ** 2 for log in logs) / (count - 1)
+    half_width = float(stdtrit(count - 1, 1 - tail)) * math.sqrt(variance / count)
+    half_width = min(half_width, 50.0)  # Two values and a tiny tail would overflow exp().
+    return Interval(math.exp(mean), math.exp(mean - half_width), math.exp(mean + half_width))
 
 
 def across_groups(values: Sequence[float], tail: float) -> Interval:
-    """As `estimate`; but of distinct groups, the larger gives the centre, and both the ends."""
+    """Estimate each group of distinct speed. The larger gives the centre, and both the ends."""
     each = [estimate(group, tail) for group in groups(values)]
     low = min(interval.low for interval in each)
     high = max(interval.high for interval in each)
     return Interval(each[0].centre, low, high)
-
-
-def paired(above: Sequence[float], below: Sequence[float], tail: float) -> Interval:
-    """Their ratio over the generations that both ran in, which cancels drift."""
-    return across_groups(_ratios(above, below), tail)
-
-
-def levels(step_seconds: Sequence[Sequence[float]]) -> list[float]:
-    """Each arm's latency. One that stopped early met other drift, so it is placed by a ratio."""
-    longest = max(step_seconds, key=len, default=())
-    return [typical(longest) * typical(_ratios(own, longest)) for own in step_seconds]
-
-
-def _ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
-    return [a / b for a, b in zip(above, below, strict=False)]

@@ -5,45 +5,58 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from pt2bench import protocol
 from pt2bench.processes.handles import Callee, Failure
 from pt2bench.processes.pool import WorkerPool
-from pt2bench.processes.wire import Message
+from pt2bench.protocol import ReplyT, RequestFor
+from pt2bench.scenario import Scenario, Variant
 
-GUARDS_SINCE_WIRE = 6
 DISAGREES = "the reference disagrees with itself, so no variant can be checked"
 Spawn = Callable[[], Callee]
 
 
+@dataclass(frozen=True)
+class Answers:
+    place: str
+    bytes_moved: float | None
+    stand_in: str | None
+    """The variant that gave them, if the scenario's reference cannot run here."""
+
+
 class References:
-    """Worked out once, and shared by the arms that agree on them."""
+    """They are worked out once, and shared by the variants that have the same reference."""
 
     def __init__(self, pool: WorkerPool) -> None:
         self.pool = pool
         self.folder = Path(tempfile.mkdtemp(dir=pool.scratch))
+        self.compared: dict[tuple[str, str], str | None] = {}
+        """By the paths of two sides' answers, how they differ."""
         self._streams: dict[str, str] = {}
+        self._made_streams: set[str] = set()
         self._shared: list[int] = []
         self._renewals = 0
-        self._recorded: dict[Hashable, Message | Failure] = {}
-        self._made: set[str] = set()
-        self._requests: dict[str, Message] = {}
-        """By the place of a reference's answers, the request that recorded them."""
+        self._recorded: dict[Hashable, Answers | Failure] = {}
+        self._specs: dict[str, protocol.ReferenceSpec] = {}
+        """By the place of the answers."""
         self._disagreements: dict[str, str | None] = {}
-        self.compared: dict[tuple[str, ...], str | None] = {}
-        """By the places of two sides' answers, how they differ."""
 
     def __enter__(self) -> "References":
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         while self._shared:
             os.close(self._shared.pop())
 
     def place(self, name: str) -> str:
-        """Relative to the scratch folder, which is another on each machine."""
+        """Return a path relative to the scratch folder, which is another on each machine."""
         return f"{self.folder.name}/{name}"
 
     def cache(self, name: str) -> str:
@@ -56,64 +69,85 @@ class References:
             os.ftruncate(descriptor, 0)
 
     def stream(self, case: Any) -> str:
+        """Return the place of a case's batches."""
         if repr(case) not in self._streams:
-            self._streams[repr(case)] = stream = self.place(f"stream-{len(self._streams)}")
+            place = self.place(f"stream-{len(self._streams)}")
+            self._streams[repr(case)] = place
             # For `data.shared`. In memory, because a disk would write it back during the timing.
-            self._shared.append(descriptor := os.memfd_create("pt2bench"))
-            link = self.pool.scratch / f"{stream}-shared-rank0"
+            descriptor = os.memfd_create("pt2bench")
+            self._shared.append(descriptor)
+            link = self.pool.scratch / f"{place}-shared-rank0"
             link.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
         return self._streams[repr(case)]
 
-    def answers(self, job: Message, reference: Hashable, spawn: Spawn, **options: Any) -> Message:
-        key = (job["stream"], reference)
-        if key not in self._recorded:
-            file = self.place(f"answers-{len(self._recorded)}")
-            self._requests[file] = {"job": job, "answers": file, **options}
-            self._recorded[key] = self._record(file, spawn)
-        recorded = self._recorded[key]
-        if isinstance(recorded, Failure):
-            raise recorded
-        return recorded
+    def answers_for(
+        self, scenario: Scenario[Any], variant: Variant, job: protocol.JobSpec, spawn: Spawn
+    ) -> Answers:
+        """Return the right answers. A baseline that gives them, but cannot run, gets a stand-in."""
+        reference = scenario.reference_for(variant)
+        found = self._recorded_once(job, reference, spawn, standing_in=False)
+        if isinstance(found, Answers):
+            return found
 
-    def disagreement(self, file: str, spawn: Spawn) -> Failure | None:
+        baseline, *peers = scenario.baseline_and_peers()
+        cannot_run = found.status == "unsupported" or self.pool.problem(baseline.needs)
+        if cannot_run and reference is baseline.build:
+            for peer in peers:
+                if not peer.timed or peer.reference or self.pool.problem(peer.needs):
+                    continue
+                peers_job = replace(job, variant=peer.name)
+                of_peer = self._recorded_once(peers_job, peer.build, spawn, standing_in=True)
+                if isinstance(of_peer, Answers):
+                    return replace(of_peer, stand_in=peer.name)
+        raise found
+
+    def disagreement(self, place: str, spawn: Spawn) -> Failure | None:
         """Before a variant is blamed, see whether the reference passes its own check."""
-        if self.pool.wire_version < GUARDS_SINCE_WIRE:
-            return None
-        if file not in self._disagreements:
+        if place not in self._disagreements:
             try:
-                found = _ask(spawn, "check_reference", self._requests[file])["disagreement"]
+                problem = _ask(spawn, protocol.CheckReference(self._specs[place])).problem
             except Failure as failure:
-                found = failure.reason
-            self._disagreements[file] = found
-        found = self._disagreements[file]
-        return _disagreeing(found) if found else None
+                problem = failure.reason
+            self._disagreements[place] = problem
+        problem = self._disagreements[place]
+        return _disagreeing(problem) if problem else None
 
-    def _record(self, file: str, spawn: Spawn) -> Message | Failure:
-        request = self._requests[file]
+    def _recorded_once(
+        self, job: protocol.JobSpec, reference: Hashable, spawn: Spawn, standing_in: bool
+    ) -> Answers | Failure:
+        key = (job.stream, reference)
+        if key not in self._recorded:
+            place = self.place(f"answers-{len(self._recorded)}")
+            self._specs[place] = protocol.ReferenceSpec(job, place, standing_in)
+            self._recorded[key] = self._record(self._specs[place], spawn)
+        return self._recorded[key]
+
+    def _record(self, spec: protocol.ReferenceSpec, spawn: Spawn) -> Answers | Failure:
         try:
-            self._make_stream(request["job"], spawn)
-            reply = _ask(spawn, "record_reference", request)
-            self.pool.preload(reply.pop("libraries", ()))
-            for number in range(reply.pop("probes_left", 0)):
-                probed = _ask(spawn, "probe_rounding", request | {"number": number})
-                if probed["disagreement"]:
-                    return _disagreeing(probed["disagreement"])
-                if not probed["goes_on"]:
+            self._make_stream(spec.job, spawn)
+            recorded = _ask(spawn, protocol.RecordReference(spec))
+            self.pool.preload(recorded.libraries)
+            for number in range(recorded.probes_left):
+                probed = _ask(spawn, protocol.ProbeRounding(spec, number))
+                if probed.disagreement:
+                    return _disagreeing(probed.disagreement)
+                if not probed.goes_on:
                     break
         except Failure as failure:
             cause = "" if failure.status == "unsupported" else "the reference failed: "
             return Failure(failure.status, cause + failure.reason)
-        return reply | {"file": file}
+        return Answers(spec.answers, recorded.bytes_moved, stand_in=None)
 
-    def _make_stream(self, job: Message, spawn: Spawn) -> None:
-        if job["stream"] not in self._made and self.pool.wire_version >= GUARDS_SINCE_WIRE:
-            self.pool.preload(_ask(spawn, "make_stream", {"job": job})["libraries"])
-            self._made.add(job["stream"])
+    def _make_stream(self, job: protocol.JobSpec, spawn: Spawn) -> None:
+        if job.stream not in self._made_streams:
+            made = _ask(spawn, protocol.MakeStream(job))
+            self.pool.preload(made.libraries)
+            self._made_streams.add(job.stream)
 
 
-def _ask(spawn: Spawn, action: str, request: Message) -> Message:
+def _ask(spawn: Spawn, request: RequestFor[ReplyT]) -> ReplyT:
     with contextlib.closing(spawn()) as worker:
-        return worker.call(action, **request)
+        return worker.call(request)
 
 
 def _disagreeing(where: str) -> Failure:

@@ -2,18 +2,19 @@
 
 import contextlib
 import itertools
-import json
 import time
 from datetime import timedelta
 from typing import Any
 
+from pt2bench import protocol
 from pt2bench.errors import InputError
 from pt2bench.processes import replies
 from pt2bench.processes.handles import POLL_SECONDS, SET_UP_SECONDS, Failure, Worker, accepted
 from pt2bench.processes.pool import WorkerPool
-from pt2bench.processes.wire import Message
+from pt2bench.protocol import ReplyT, RequestFor
 
 GRACE_SECONDS = 30
+Order = protocol.OpenWorker | protocol.CallWorker | protocol.CloseWorker | protocol.Dismiss
 
 
 class Cluster:
@@ -31,27 +32,28 @@ class Cluster:
         self._workers: dict[int, Worker] = {}
         self._lost: int | None = None
 
-    def gather(self, order: Message, patience: float) -> Message:
-        """On rank 0: carry out `order` on every rank."""
+    def gather(self, order: Order, patience: float) -> protocol.Message:
+        """Carry out `order` on every rank, and return one reply for all. Rank 0 calls this."""
         if self._lost is not None:
             raise Failure("error", f"rank {self._lost} no longer answers")
         number = next(self._numbers)
         deadline = time.monotonic() + patience + GRACE_SECONDS
-        self.store.set(f"order/{number}", json.dumps(order))
-        answers = {0: self._carry_out(order)}
+        self._post(f"order/{number}", order)
+        responses = {0: protocol.Response(self._carry_out(order))}
         for rank in range(1, self.size):
-            if (answer := self._await(f"reply/{number}/{rank}", deadline)) is None:
-                self._lost, answer = rank, {"failure": "timeout", "reason": "no answer"}
-            answers[rank] = answer
-        return replies.merge(answers)
+            reply = self._wait_for(f"reply/{number}/{rank}", deadline)
+            if reply is None:
+                self._lost = rank
+                reply = protocol.Failed("timeout", "no answer")
+            responses[rank] = protocol.Response(reply)
+        return replies.merge(responses).reply
 
     def follow(self) -> None:
-        """On the other ranks: obey until rank 0 is done, or its store is gone."""
+        """Obey until rank 0 is done, or its store is gone. The other ranks call this."""
         for number in self._numbers:
-            order = self._await(f"order/{number}", float("inf"))
-            assert order is not None
-            self.store.set(f"reply/{number}/{self.rank}", json.dumps(self._carry_out(order)))
-            if order["do"] == "done":
+            order = self._wait_for(f"order/{number}", float("inf"))
+            self._post(f"reply/{number}/{self.rank}", self._carry_out(order))
+            if isinstance(order, protocol.Dismiss):
                 return
 
     def worker(self, timeout: float) -> "ClusterWorker":
@@ -59,34 +61,46 @@ class Cluster:
 
     def dismiss(self) -> None:
         if self._lost is None:
-            self.gather({"do": "done"}, 0)
+            self.gather(protocol.Dismiss(), patience=0)
 
-    def _await(self, key: str, deadline: float) -> Message | None:
+    def _post(self, key: str, message: protocol.Message) -> None:
+        self.store.set(key, protocol.encode(message).decode())
+
+    def _wait_for(self, key: str, deadline: float) -> Any:
+        """Return the message under `key`, or None at the deadline."""
         pause = 0.001
         while not self.store.check([key]):
             if time.monotonic() > deadline:
                 return None
-            time.sleep(pause := min(2 * pause, POLL_SECONDS / 10))
-        return json.loads(self.store.get(key))
+            pause = min(2 * pause, POLL_SECONDS / 10)
+            time.sleep(pause)
+        return protocol.decode(self.store.get(key))
 
-    def _carry_out(self, order: Message) -> Message:
-        arguments = dict(order)
-        action, number = arguments.pop("do"), arguments.pop("worker", -1)
+    def _carry_out(self, order: Order) -> protocol.Message:
+        if isinstance(order, protocol.Dismiss):
+            return protocol.Done()
+        if isinstance(order, protocol.CloseWorker):
+            self._close(order.worker)
+            return protocol.Done()
         try:
-            if action == "open":
-                self._workers[number] = self.pool.worker(arguments["timeout"])
-                return self._workers[number].call("join_under_torchrun", prefix=f"group/{number}")
-            if action not in ("close", "done"):
-                return self._workers[number].call(action, **arguments)
-            reply = {}
+            return self._call(order)
         except Failure as failure:
-            reply = {"failure": failure.status, "reason": failure.reason, "counts": failure.counts}
+            failed = protocol.Failed(failure.status, failure.reason, failure.counts)
         except InputError as error:
-            reply = {"failure": "input", "reason": str(error)}
-        # At once after a failure too, which breaks the other ranks out of their collectives.
-        if worker := self._workers.pop(number, None):
-            worker.close()
-        return reply
+            failed = protocol.Failed("input", str(error))
+        self._close(order.worker)  # At once, which breaks the other ranks out of their collectives.
+        return failed
+
+    def _call(self, order: protocol.OpenWorker | protocol.CallWorker) -> protocol.Message:
+        if isinstance(order, protocol.CallWorker):
+            return self._workers[order.worker].call(order.request)
+        worker = self.pool.worker(order.timeout)
+        self._workers[order.worker] = worker
+        return worker.call(protocol.JoinUnderTorchrun(prefix=f"group/{order.worker}"))
+
+    def _close(self, number: int) -> None:
+        if number in self._workers:
+            self._workers.pop(number).close()
 
 
 class ClusterWorker:
@@ -96,15 +110,17 @@ class ClusterWorker:
         self.cluster = cluster
         self.number = number
         self.timeout = timeout
-        self.open = True
-        self.call("open", timeout=timeout)
+        self.is_open = True
+        self._order(protocol.OpenWorker(number, timeout))
 
-    def call(self, action: str, **arguments: Any) -> Message:
-        order = {"do": action, "worker": self.number, **arguments}
-        return accepted(self.cluster.gather(order, self.timeout))
+    def call(self, request: RequestFor[ReplyT]) -> ReplyT:
+        return self._order(protocol.CallWorker(self.number, request))
 
     def close(self) -> None:
-        if self.open:
-            self.open = False
+        if self.is_open:
+            self.is_open = False
             with contextlib.suppress(Failure):
-                self.call("close")
+                self._order(protocol.CloseWorker(self.number))
+
+    def _order(self, order: Order) -> Any:
+        return accepted(self.cluster.gather(order, self.timeout))

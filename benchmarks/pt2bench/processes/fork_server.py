@@ -12,20 +12,20 @@ import traceback
 
 import torch
 
-from pt2bench.processes.family import tie_to_parent
-from pt2bench.processes.forker import Forker
-from pt2bench.processes.wire import Wire
+from pt2bench.processes.channel import Channel
+from pt2bench.processes.process_tree import tie_to_parent
+from pt2bench.processes.server import Server
 
 
-def _serve(wire: Wire) -> None:
+def _serve(channel: Channel) -> None:
     from pt2bench.processes.serving import serve  # On a GPU, only after the fork.
 
-    serve(wire)
+    serve(channel)
 
 
 def main(descriptor: int, scratch: str) -> None:
     parent = os.getppid()
-    server = Forker(Wire(socket.socket(fileno=descriptor)), _serve)
+    server = Server(Channel(socket.socket(fileno=descriptor)), _serve)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         tie_to_parent(signal.SIGTERM)
@@ -42,3 +42,7 @@ def main(descriptor: int, scratch: str) -> None:
         if os.getppid() != parent:  # It was killed, and cannot tidy up.
             shutil.rmtree(scratch, ignore_errors=True)
         os._exit(0)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])

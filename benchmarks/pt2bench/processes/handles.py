@@ -1,4 +1,4 @@
-"""The command's handles on a fork server and its workers."""
+"""The driver's handles on a fork server and its workers."""
 
 import contextlib
 import os
@@ -13,8 +13,10 @@ from typing import Any, Protocol
 
 import psutil
 
+from pt2bench import protocol
 from pt2bench.errors import InputError, shortened
-from pt2bench.processes.wire import Message, Wire
+from pt2bench.processes.channel import Channel
+from pt2bench.protocol import ReplyT, RequestFor
 from pt2bench.redaction import redacted, scrubbed
 
 POLL_SECONDS = 0.5
@@ -27,53 +29,56 @@ class Failure(Exception):
     Its reason is redacted here, because it goes on to rows, verdicts and public issues.
     """
 
-    def __init__(self, status: str, reason: str, counts: Message | None = None) -> None:
+    def __init__(
+        self, status: protocol.FailureStatus, reason: str, counts: protocol.Counts | None = None
+    ) -> None:
         self.status = status
         self.reason: str = scrubbed(reason)
+        self.counts = counts
         super().__init__(self.reason)
-        self.counts = counts or {}
 
 
 class Callee(Protocol):
     """A worker, or one on each rank of a cluster."""
 
-    def call(self, action: str, **arguments: Any) -> Message: ...
+    def call(self, request: RequestFor[ReplyT]) -> ReplyT: ...
 
     def close(self) -> None: ...
 
 
-def accepted(reply: Message) -> Message:
-    if reply.get("failure") == "input":
-        raise InputError(redacted(reply["reason"]))
-    if "failure" in reply:
-        raise Failure(reply["failure"], reply["reason"], reply.get("counts"))
-    return reply
+def accepted(reply: protocol.Message) -> Any:
+    """Return the reply, or raise the failure that it reports."""
+    if not isinstance(reply, protocol.Failed):
+        return reply
+    if reply.status == "input":
+        raise InputError(redacted(reply.reason))
+    raise Failure(reply.status, reply.reason, reply.counts)
 
 
 class Parent:
     """A process that forks workers."""
 
-    def __init__(self, pid: int, wire: Wire, log: Path) -> None:
+    def __init__(self, pid: int, channel: Channel, log: Path) -> None:
         self.pid = pid
-        self.wire = wire
+        self.channel = channel
         self.log = log
-        self.in_step = True
+        self._owes_a_reply = False
 
     @property
     def alive(self) -> bool:
-        return self.in_step and _is_running(self.pid)
+        return not self._owes_a_reply and _is_running(self.pid)
 
-    def call(self, action: str, descriptor: int | None = None, **arguments: Any) -> Message:
+    def call(self, request: RequestFor[ReplyT], descriptor: int | None = None) -> ReplyT:
         # Ctrl-C between a request and its reply would leave that reply for the next request.
-        self.in_step = False
+        self._owes_a_reply = True
         try:
-            self.wire.send({"do": action, **arguments}, descriptor)
-            reply = self.wire.receive(SET_UP_SECONDS)
+            self.channel.send(request, descriptor)
+            reply = self.channel.receive(SET_UP_SECONDS)
         except (EOFError, ConnectionError):
             reply = None
         if reply is None:
             raise Failure("error", f"the fork server stopped: {_last_words(self.log)}")
-        self.in_step = True
+        self._owes_a_reply = False
         return reply
 
 
@@ -83,10 +88,11 @@ class ForkServer(Parent):
     ) -> None:
         log = _new_log(scratch)
         ours, theirs = socket.socketpair()
+        # -P: a file of the user's, such as random.py, must not shadow our imports.
+        command = [python, "-P", "-m", "pt2bench.processes.fork_server"]
         with theirs, log.open("wb") as stream:
             self.process = subprocess.Popen(
-                # -P: a file of the user's, such as random.py, must not shadow our imports.
-                [python, "-P", "-m", "pt2bench.measure.server", str(theirs.fileno()), str(scratch)],
+                [*command, str(theirs.fileno()), str(scratch)],
                 env=environment,
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
@@ -95,11 +101,11 @@ class ForkServer(Parent):
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        super().__init__(self.process.pid, Wire(ours), log)
+        super().__init__(self.process.pid, Channel(ours), log)
 
     def close(self) -> None:
         self.process.terminate()
-        self.wire.connection.close()
+        self.channel.connection.close()
         try:
             self.process.wait(10)
         except subprocess.TimeoutExpired:
@@ -120,46 +126,52 @@ class Worker:
         self.exit_code: int | None = None
         self.log = _new_log(server.log.parent)
         ours, theirs = socket.socketpair()
-        self.wire = Wire(ours)
+        self.channel = Channel(ours)
         with theirs:
-            self.pid: int = server.call("fork", theirs.fileno(), log=str(self.log))["pid"]
+            self.pid = server.call(protocol.Fork(str(self.log)), theirs.fileno()).pid
 
-    def call(self, action: str, **arguments: Any) -> Message:
-        self.send(action, **arguments)
+    def call(self, request: RequestFor[ReplyT]) -> ReplyT:
+        self.send(request)
         return self.receive()
 
-    def send(self, action: str, **arguments: Any) -> None:
+    def send(self, request: RequestFor[Any]) -> None:
         self._signal(signal.SIGCONT)
         with contextlib.suppress(ConnectionError):  # `receive` says why.
-            self.wire.send({"do": action, **arguments})
+            self.channel.send(request)
 
-    def receive(self) -> Message:
+    def receive(self) -> Any:
         start = time.monotonic()
         try:
-            reply = self._wait(start + self.timeout - self.seconds_used)
+            response = self._wait(deadline=start + self.timeout - self.seconds_used)
         except (EOFError, ConnectionError):
             self.close()
             raise Failure("error", self._cause_of_death()) from None
         self._signal(signal.SIGSTOP)
         self.seconds_used += time.monotonic() - start
-        self.on_sources(reply.get("sources", {}))  # Of a failure too, which also makes a row.
-        return accepted(reply)
+        self.on_sources(response.sources)  # Of a failure too, which also makes a row.
+        return accepted(response.reply)
 
-    def as_parent(self, how: str = "retire") -> Parent | None:
-        """Have it `retire` or `hold`, to fork workers with its compiled code; None if it cannot."""
-        with contextlib.suppress(Failure):
-            if self.call(how)["can_fork"]:
-                self._signal(signal.SIGCONT)
-                return Parent(self.pid, self.wire, self.log)
-        return None
+    def as_parent(self, keep_step: bool) -> Parent | None:
+        """Have it fork later workers, which inherit its compiled code. Return None if it cannot."""
+        try:
+            can_fork = self.call(protocol.BecomeParent(keep_step)).can_fork
+        except Failure:
+            return None
+        if not can_fork:
+            return None
+        self._signal(signal.SIGCONT)
+        return Parent(self.pid, self.channel, self.log)
 
-    def _wait(self, deadline: float) -> Message:
-        while (left := deadline - time.monotonic()) > 0:
-            if (reply := self.wire.receive(min(left, POLL_SECONDS))) is not None:
-                return reply
+    def _wait(self, deadline: float) -> protocol.Response:
+        while True:
+            seconds_left = deadline - time.monotonic()
+            if seconds_left <= 0:
+                raise Failure("timeout", f"not finished after {self.timeout:g} s; see --timeout")
+            response = self.channel.receive(min(seconds_left, POLL_SECONDS))
+            if response is not None:
+                return response
             if not _is_running(self.pid):  # A child of the worker may hold its socket open.
                 raise EOFError
-        raise Failure("timeout", f"not finished after {self.timeout:g} s; see --timeout")
 
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
@@ -178,14 +190,14 @@ class Worker:
         return f"the worker {cause}. {_last_words(self.log)}".strip()
 
     def close(self) -> None:
-        if self.wire.connection.fileno() == -1:
+        if self.channel.connection.fileno() == -1:
             return
         if self.server.alive:
             with contextlib.suppress(Failure):
-                self.exit_code = self.server.call("reap", pid=self.pid)["code"]
+                self.exit_code = self.server.call(protocol.Reap(self.pid)).exit_code
         else:
             self._signal(signal.SIGKILL)
-        self.wire.connection.close()
+        self.channel.connection.close()
 
 
 def _is_running(pid: int) -> bool:

@@ -1,7 +1,7 @@
 """Leads a process's imports to one tree's own packages, and logs them and the files it opens.
 
-A side's processes run this file as `sitecustomize`, before anything else and whichever pt2bench
-they have. So it uses only the standard library.
+A side's processes run this file as `sitecustomize`, before anything else. So it uses only the
+standard library.
 """
 
 import importlib.machinery

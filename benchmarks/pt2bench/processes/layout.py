@@ -18,19 +18,21 @@ def steady_the_allocator() -> None:
     Left alone, they make one process fault its temporaries in on every step and spare another,
     which set identical code up to twofold apart.
     """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def run_in_a_new_layout(work: Callable[[], object]) -> None:
-    """With holes of its own in the heap, and at a depth of its own on the stack.
+    """Run `work` with holes of its own in the heap, and at a depth of its own on the stack.
 
     All forks of one server would otherwise put their tensors at the same addresses. A lucky or
     unlucky place would then be a bias that no number of processes averages out.
     """
     libc = ctypes.CDLL(None)
-    libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, (ctypes.c_void_p,)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.free.argtypes = (ctypes.c_void_p,)
     draws = random.Random()  # Seeded anew, or each fork would make the same draws.
     sizes = (int(2 ** draws.uniform(SMALLEST_BITS, LARGEST_BITS)) for _ in range(BLOCKS))
     for block in draws.sample([libc.malloc(size) for size in sizes], BLOCKS // 3):

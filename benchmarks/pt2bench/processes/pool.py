@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pt2bench import protocol
 from pt2bench.data import handover
 from pt2bench.environment import stack
 from pt2bench.environment.devices import DEVICES
 from pt2bench.errors import InputError
 from pt2bench.processes.handles import SET_UP_SECONDS, Callee, Failure, ForkServer, Parent, Worker
-from pt2bench.processes.wire import Message
+from pt2bench.protocol import ReplyT, RequestFor
 from pt2bench.scenario import DEVICE_VARIABLE, SCRATCH_VARIABLE
 
 # Any of these would let a cold compile find earlier work, or a warm one lose it.
@@ -54,45 +55,53 @@ class WorkerPool:
         self.cwd = cwd or Path.cwd()
         self.scratch = Path(tempfile.mkdtemp(prefix="pt2bench-"))
         handover.offer(self.scratch)
-        self._environment = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
-        self._environment |= {DEVICE_VARIABLE: device, SCRATCH_VARIABLE: str(self.scratch)}
-        self._environment["OPENBLAS_NUM_THREADS"] = str(threads)  # numpy's, which torch cannot set.
-        self._environment |= {**(environment or {}), **self.device.environment}
+        self._environment = self._variables(environment or {})
         self._servers: dict[bool, ForkServer] = {}
+        """By whether it runs Triton's interpreter."""
         self._problems: dict[str, str | None] = {}
-        preloaded = ["pt2bench.measure.worker"] if self.device.survives_fork else []
-        self._set_up: list[tuple[str, Message]] = [("preload", {"modules": preloaded})]
+        preloaded = ["pt2bench.processes.serving"] if self.device.survives_fork else []
+        self._set_up: list[RequestFor[Any]] = [protocol.Preload(preloaded)]
+        """What a new server must be asked, in order, to become like the present one."""
         self._steps_done: dict[bool, int] = {}
         self._preloaded: set[str] = set()
         self.sources: dict[str, int] = {}
         """By file, the digest of the code as this run first saw it."""
         self.cluster_worker: Callable[[float], Callee] | None = None
 
+    def _variables(self, of_the_side: Mapping[str, str]) -> dict[str, str]:
+        variables = {
+            name: value for name, value in os.environ.items() if name not in CACHE_VARIABLES
+        }
+        variables[DEVICE_VARIABLE] = self.device.name
+        variables[SCRATCH_VARIABLE] = str(self.scratch)
+        variables["OPENBLAS_NUM_THREADS"] = str(self.threads)  # numpy's, which torch cannot set.
+        return {**variables, **of_the_side, **self.device.environment}
+
     def _launch(self, interpreted: bool) -> ForkServer:
         """Triton reads TRITON_INTERPRET on import, so its interpreter has a server of its own."""
         server = self._servers.get(interpreted)
-        if server is None or not server.alive:
-            if server:
-                server.close()
-            environment = {**self._environment, "TRITON_INTERPRET": str(int(interpreted))}
-            server = ForkServer(self.python, environment, self.scratch, self.cwd)
-            self._servers[interpreted] = server
-            self._steps_done[interpreted] = 0
+        if server is not None and server.alive:
+            return server
+        if server is not None:
+            server.close()
+        environment = {**self._environment, "TRITON_INTERPRET": "1" if interpreted else "0"}
+        server = ForkServer(self.python, environment, self.scratch, self.cwd)
+        self._servers[interpreted] = server
+        self._steps_done[interpreted] = 0
         return server
 
     def _server(self, interpreted: bool = False) -> ForkServer:
-        """Ready to fork: a new one first repeats the set-up of the one before."""
+        """Return a server that is ready to fork. The interpreter's needs only the first step."""
         server = self._launch(interpreted)
-        for action, arguments in self._set_up[
-            self._steps_done[interpreted] : 1 if interpreted else None
-        ]:
-            server.call(action, **arguments)
+        steps = self._set_up[:1] if interpreted else self._set_up
+        for request in steps[self._steps_done[interpreted] :]:
+            server.call(request)
             self._steps_done[interpreted] += 1
         return server
 
-    def _set_up_server(self, action: str, **arguments: Any) -> Message:
-        reply = self._server().call(action, **arguments)
-        self._set_up.append((action, arguments))
+    def _set_up_server(self, request: RequestFor[ReplyT]) -> ReplyT:
+        reply = self._server().call(request)
+        self._set_up.append(request)
         self._steps_done[False] += 1
         return reply
 
@@ -104,36 +113,31 @@ class WorkerPool:
         parent: Parent | None = None,
     ) -> Worker:
         worker = Worker(parent or self._server(interpreted), timeout, self.require_unedited)
-        worker.call("configure", threads=self.threads)
+        worker.call(protocol.SetThreads(self.threads))
         return worker
 
     def ranks(self, count: int, timeout: float) -> Callee:
-        """A worker that stands for `count` ranks, which share this machine's threads."""
+        """Return a worker that stands for `count` ranks, which share this machine's threads."""
         if self.cluster_worker:
             return self.cluster_worker(timeout)
         worker = Worker(self._server(), timeout, self.require_unedited)
         try:
-            worker.call("launch", count=count)
-            worker.call("configure", threads=max(1, self.threads // count))
-            worker.call("join")
+            worker.call(protocol.LaunchRanks(count))
+            worker.call(protocol.SetThreads(max(1, self.threads // count)))
         except BaseException:
             worker.close()
             raise
         return worker
 
-    def ask(self, action: str, **arguments: Any) -> Message:
+    def ask(self, request: RequestFor[ReplyT]) -> ReplyT:
+        """Send one request to a new worker."""
         with contextlib.closing(self.worker()) as worker:
-            return worker.call(action, **arguments)
+            return worker.call(request)
 
     @functools.cached_property
-    def facts(self) -> Message:
-        """The workers' `versions`, `gpu`, `backends` and `wire`."""
+    def stack(self) -> protocol.Stack:
         with _starting():
-            return self.ask("describe")
-
-    @property
-    def wire_version(self) -> int:
-        return self.facts.get("wire", 1)
+            return self.ask(protocol.DescribeStack())
 
     def prepare(self, needs: Iterable[str], interpreter: bool = False) -> None:
         """Probe and preload, all at once. `backend:NAME` asks for a compiler."""
@@ -144,39 +148,50 @@ class WorkerPool:
             self._problems["native"] = "the native kernels are for CPUs; use --device cpu"
             new.remove("native")
         backends = [need for need in new if need.startswith("backend:")]
-        request = self._set_up_server if self.device.survives_fork else self.ask
+        libraries = [need for need in new if need not in backends]
         with _starting(), contextlib.ExitStack() as workers:
-            # In workers first: a mismatched extension may crash on import.
-            probes = {need: self.worker() for need in new if need not in backends}
-            for need, worker in probes.items():
-                workers.callback(worker.close)
-                worker.send("probe", need=need)
+            # In workers first, because a mismatched extension may crash on import.
+            probes = {}
+            for need in libraries:
+                probes[need] = workers.enter_context(contextlib.closing(self.worker()))
+                probes[need].send(protocol.ProbeNeed(need))
             for need in backends:
-                self._problems[need] = request("warm_up", backend=need.partition(":")[2])["problem"]
+                self._problems[need] = self._warm_up(need.removeprefix("backend:"))
             for need, worker in probes.items():
-                self._problems[need] = self._verdict(need, worker)
+                self._problems[need] = self._problem_found_by(worker, need)
                 if self.device.survives_fork and not self._problems[need]:
-                    self._set_up_server("preload", modules=stack.MODULES.get(need, ()))
+                    self._set_up_server(protocol.Preload(list(stack.MODULES.get(need, ()))))
             if interpreter:
                 self._server(interpreted=True)
 
+    def _warm_up(self, backend: str) -> str | None:
+        request = protocol.WarmUpCompiler(backend)
+        if self.device.survives_fork:
+            return self._set_up_server(request).problem
+        return self.ask(request).problem
+
     def preload(self, modules: Sequence[str]) -> None:
         """Import in the server what a worker has shown that all will need."""
-        if self.device.survives_fork and (new := [m for m in modules if m not in self._preloaded]):
+        new = [module for module in modules if module not in self._preloaded]
+        if new and self.device.survives_fork:
             self._preloaded.update(new)
-            self._set_up_server("try_to_preload", modules=new)
+            self._set_up_server(protocol.Preload(new, may_fail=True))
 
-    def _verdict(self, need: str, probe: Worker) -> str | None:
+    def _problem_found_by(self, probe: Worker, need: str) -> str | None:
         try:
-            return probe.receive()["problem"]
+            finding: protocol.Finding = probe.receive()
         except Failure as failure:
-            mend = stack.mend(need, self.facts["versions"]["torch"], self.device.fbgemm_wheel)
-            return f"{need} is not usable ({failure.reason}). {mend}"
+            fix = stack.mend(need, self.stack.versions["torch"], self.device.fbgemm_wheel)
+            return f"{need} is not usable ({failure.reason}). {fix}"
+        return finding.problem
 
     def problem(self, needs: Sequence[str]) -> str | None:
-        """Why one of `needs` is not met, with the mend."""
+        """Say why one of `needs` is not met, and how to fix that."""
         self.prepare(needs)
-        return next(filter(None, map(self._problems.get, needs)), None)
+        for need in needs:
+            if self._problems[need]:
+                return self._problems[need]
+        return None
 
     def require_unedited(self, digests: Mapping[str, int]) -> None:
         for file, digest in digests.items():
@@ -189,7 +204,7 @@ class WorkerPool:
     @functools.cached_property
     def bandwidth(self) -> float | None:
         try:
-            return self.ask("bandwidth")["bytes_per_s"]
+            return self.ask(protocol.MeasureBandwidth()).bytes_per_s
         except Failure as failure:
             warnings.warn(f"memory bandwidth was not measured: {failure.reason}", stacklevel=1)
             return None

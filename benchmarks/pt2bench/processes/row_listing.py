@@ -49,7 +49,7 @@ def list_rows_elsewhere(
         answer = Path(folder) / "listing.json"
         try:
             done = subprocess.run(
-                [python, "-P", __file__, json.dumps(arguments), str(answer)],
+                [python, "-P", "-m", __name__, json.dumps(arguments), str(answer)],
                 cwd=cwd,
                 env=os.environ | dict(environment),
                 stdin=subprocess.DEVNULL,

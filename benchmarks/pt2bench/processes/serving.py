@@ -1,25 +1,33 @@
-"""A worker's end of the wire."""
+"""A worker's loop: receive a request, carry it out, and send the response."""
 
+import functools
 import os
 from pathlib import Path
 
-from pt2bench.processes.forker import Forker
+from pt2bench import protocol
+from pt2bench.processes.channel import Channel
 from pt2bench.processes.ranks import LocalRanks
-from pt2bench.processes.wire import Wire
+from pt2bench.processes.server import Server
 from pt2bench.scenario import SCRATCH_VARIABLE
 from pt2bench.worker.service import Service
 
 
-def serve(wire: Wire, service: Service | None = None) -> None:
-    service = service or Service()
-    ranks = None
-    while request := wire.receive():
-        if ranks:
-            wire.send(ranks.call(request))
-        elif (action := request.pop("do")) == "launch":
-            ranks = LocalRanks(request["count"], Path(os.environ[SCRATCH_VARIABLE]), serve)
-            wire.send({})
-        else:
-            wire.send(reply := service.answer(action, request))
-            if reply.get("can_fork"):
-                Forker(wire, lambda own: serve(own, service)).run()
+def serve(channel: Channel, service: Service | None = None) -> None:
+    """Serve until the driver closes the channel. A parent's forks inherit its `service`."""
+    if service is None:
+        service = Service()
+    while True:
+        request = channel.receive()
+        if isinstance(request, protocol.LaunchRanks):
+            _serve_through_ranks(channel, request.count)
+        response = service.respond(request)
+        channel.send(response)
+        if response.reply == protocol.ParentReady(can_fork=True):
+            Server(channel, functools.partial(serve, service=service)).run()
+
+
+def _serve_through_ranks(channel: Channel, count: int) -> None:
+    ranks = LocalRanks(count, Path(os.environ[SCRATCH_VARIABLE]), serve)
+    channel.send(ranks.join())
+    while True:
+        channel.send(ranks.call(channel.receive()))

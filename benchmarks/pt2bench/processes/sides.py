@@ -15,14 +15,13 @@ from typing import Any
 from pt2bench.cases import parameters
 from pt2bench.environment import git
 from pt2bench.errors import InputError
-from pt2bench.processes.import_hook import HARNESS
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.processes.provenance import Provenance
 from pt2bench.processes.trees import Tree, hook_environment, inherited_import_path, open_tree
 from pt2bench.scenario import OTHER_TREE_VARIABLE, Scenario
 from pt2bench.worker.sources import LOG_VARIABLE
 
-SOURCE_ROOTS = ("benchmarks", "kernels", "src", ".")
+SOURCE_ROOTS = ("src", ".")
 
 
 @dataclass(frozen=True)
@@ -48,13 +47,16 @@ class SideSpec:
     @classmethod
     def parse(cls, text: str) -> "SideSpec":
         path = Path(text).expanduser()
-        if not text.startswith((".", "/", "~")) and (commit := git.commit_of(text)):
-            return cls(commit=commit)
+        if not text.startswith((".", "/", "~")):
+            commit = git.commit_of(text)
+            if commit:
+                return cls(commit=commit)
         if (path / "pyvenv.cfg").is_file():
             path = path / "bin" / "python"
         if path.is_dir():
             return cls(folder=path.resolve())
-        if python := shutil.which(path):
+        python = shutil.which(path)
+        if python:
             return cls(python=str(Path(python).absolute()))  # Resolving would leave the venv.
         raise InputError(
             f"'{text}' is not a git ref of this repository, a folder or an interpreter"
@@ -79,7 +81,7 @@ class Side:
     """None when both sides have the same files."""
 
     def case(self, scenario: Scenario[Any], case: Any) -> Any:
-        """The case with its code taken from this side, and its data from where the user said."""
+        """Return the case with its code taken from this side, and its data as the user gave it."""
         for name, parameter in parameters(scenario).items():
             if parameter.file and getattr(case, name):
                 case = dataclasses.replace(case, **{name: self.file(getattr(case, name))})
@@ -100,7 +102,8 @@ class Side:
         return self._own_copy(source) if source.endswith(".py") else source
 
     def _own_copy(self, file: str) -> str:
-        path, tree = Path(file).resolve(), self.tree
+        path = Path(file).resolve()
+        tree = self.tree
         if not path.is_relative_to(tree.origin):
             return str(path)
         own = tree.root / path.relative_to(tree.origin)
@@ -155,13 +158,20 @@ def open_side(spec: SideSpec, device: str, threads: int) -> Iterator[Side]:
 
 
 def _import_path(root: Path, private: Path) -> list[str]:
-    """The side's own source first; then this pt2bench, for a side that has none."""
-    ours = private / "packages"
-    ours.mkdir()
-    for package in HARNESS:
-        found = importlib.util.find_spec(package)
-        assert found and found.origin
-        (ours / package).symlink_to(Path(found.origin).parent)
-    has_pt2bench = (root / "benchmarks" / "pt2bench").is_dir()
-    roots = [root / name for name in SOURCE_ROOTS[0 if has_pt2bench else 2 :]]
-    return [*map(str, filter(Path.is_dir, roots)), str(ours), *inherited_import_path()]
+    """Return where a side imports from. The harness is always this one, and comes first."""
+    folders = [_folder_with("pt2bench", private)]
+    if (root / "kernels" / "pt2bench_kernels").is_dir():  # In this repository they are measured.
+        folders.append(root / "kernels")
+    folders += [root / name for name in SOURCE_ROOTS if (root / name).is_dir()]
+    folders.append(_folder_with("pt2bench_kernels", private))
+    return [*map(str, folders), *inherited_import_path()]
+
+
+def _folder_with(package: str, private: Path) -> Path:
+    """Make a folder that holds only this package, so that it brings no other along."""
+    found = importlib.util.find_spec(package)
+    assert found and found.origin
+    folder = private / f"path-of-{package}"
+    folder.mkdir()
+    (folder / package).symlink_to(Path(found.origin).parent)
+    return folder

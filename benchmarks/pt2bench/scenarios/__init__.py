@@ -9,8 +9,8 @@ from typing import Any
 class Steps:
     """A scenario's `steps` module, which imports torch, and so loads only when one is called."""
 
-    def __init__(self, package: str) -> None:
-        self._module = f"{package}.steps"
+    def __init__(self, package: str, module: str = "steps") -> None:
+        self._module = f"{package}.{module}"
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return _deferred(self._module, name)

@@ -1,7 +1,7 @@
 """The paired rule: when the ratios of interleaved process pairs amount to a verdict.
 
-The ratios are looked at only at fixed counts, and the allowed error is divided evenly among those
-looks and among the run's rows. So neither stopping early nor having many rows inflates it.
+The ratios are tested only at fixed counts, and the allowed error is divided evenly among those
+interim tests and among the run's rows. So neither stopping early nor many rows inflate it.
 """
 
 import statistics
@@ -12,14 +12,14 @@ from pt2bench.measure.intervals import estimate
 from pt2bench.verdicts.compare import Change
 
 FALSE_ALARMS_PER_RUN = 0.01
-LOOKS = (4, 6, 9, 13, 19, 28, 42, 64, 96, 144, 216, 324)
+INTERIM_TESTS = (4, 6, 9, 13, 19, 28, 42, 64, 96, 144, 216, 324)  # In pairs.
 THRESHOLD = 0.05
-# This share of the threshold, and the next, are ruled out at `ERROR_PER_LOOK`. Two copies of
+# This share of the threshold, and the next, are ruled out at `ERROR_PER_TEST`. Two copies of
 # one program can differ a little for good, through their memory layout, so a change must exceed it.
 BEYOND_BIAS = 0.4
 # `unchanged` means that there is no change of this size.
 RULED_OUT = 1.4
-ERROR_PER_LOOK = 0.005
+ERROR_PER_TEST = 0.005
 # Waiting for a CPU that stretches times by less than this is noise, which the pairs show.
 MOST_STRETCH = 1.1
 
@@ -34,21 +34,25 @@ class Decision:
 
 
 def decide(ratios: Sequence[float], rows: int, threshold: float = THRESHOLD) -> Decision:
-    """Call it at a count in `LOOKS`, or once more in place of the next when the budget ends."""
+    """Call it at a count in `INTERIM_TESTS`, or in place of the next when the budget ends."""
     ratio = statistics.geometric_mean(ratios)
-    if len(ratios) < LOOKS[0]:
+    if len(ratios) < INTERIM_TESTS[0]:
         return Decision(Change.INCONCLUSIVE, ratio)
-    _, low, high = estimate(ratios, FALSE_ALARMS_PER_RUN / (rows * len(LOOKS)))
-    _, least, most = estimate(ratios, ERROR_PER_LOOK)
-    change, bias, ruled_out = (1 + share * threshold for share in (1, BEYOND_BIAS, RULED_OUT))
+    strict = estimate(ratios, tail=FALSE_ALARMS_PER_RUN / (rows * len(INTERIM_TESTS)))
+    likely = estimate(ratios, tail=ERROR_PER_TEST)
+    change = 1 + threshold
+    bias = 1 + BEYOND_BIAS * threshold
+    ruled_out = 1 + RULED_OUT * threshold
+
     verdict = Change.INCONCLUSIVE
-    if ratio > change and low > 1 and least > bias:
+    if ratio > change and strict.low > 1 and likely.low > bias:
         verdict = Change.REGRESSION
-    elif ratio < 1 / change and high < 1 and most < 1 / bias:
+    elif ratio < 1 / change and strict.high < 1 and likely.high < 1 / bias:
         verdict = Change.IMPROVEMENT
-    elif 1 / change <= ratio <= change and least > 1 / ruled_out and most < ruled_out:
+    elif 1 / change <= ratio <= change and likely.low > 1 / ruled_out and likely.high < ruled_out:
         verdict = Change.UNCHANGED
-    return Decision(verdict, *estimate(ratios))
+    usual = estimate(ratios)
+    return Decision(verdict, usual.centre, usual.low, usual.high)
 
 
 def outlasts_waiting(

@@ -32,18 +32,13 @@ def changed_answer(base: Path, head: Path, tolerance: Tolerance) -> str | None:
 def _refuse_if_rounding_may_explain(
     base: Path, check: Check, got: Expected, want: Expected
 ) -> None:
-    unlearnt = Facts.read(base).unlearnt if base.is_dir() else None
+    unlearnt = Facts.read(base).unlearnt
     if unlearnt and check.is_within_the_usual(got.leaves, want):
         raise NoVerdict(f"they differ a little, and the base's rounding is not known ({unlearnt})")
 
 
 def _passes(place: Path) -> Iterator[list[Expected]]:
     """At least two, so that a step that has gained state differs from one without."""
-    if place.is_file():  # From a worker of the first wire.
-        passes = torch.load(place, weights_only=False, mmap=True)
-        for one in (passes[0], passes[-1]):
-            yield [Expected.of(leaves) for leaves, _ in one]
-        return
     reference = Reference(place)
     for number in range(max(reference.passes, PASSES)):
         yield reference.whole_pass(number)

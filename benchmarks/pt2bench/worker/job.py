@@ -11,8 +11,9 @@ from pt2bench.answers import Place
 from pt2bench.cases import restore_case
 from pt2bench.data import shared
 from pt2bench.errors import InputError, Unsupported
+from pt2bench.protocol import JobSpec
 from pt2bench.registry import load_scenario
-from pt2bench.scenario import SCRATCH_VARIABLE, current_device
+from pt2bench.scenario import SCRATCH_VARIABLE, Scenario, current_device
 from pt2bench.worker import collectives, new_inputs, streams
 from pt2bench.worker.new_inputs import NewStream
 from pt2bench.worker.passes import seed
@@ -21,40 +22,39 @@ ANOTHER_SEED = 1_000_003
 
 
 def own_copy(place: str) -> Path:
-    """This rank's copy of a file or folder in the scratch space."""
+    """Return this rank's copy of a file or folder in the scratch space."""
     path = Path(os.environ[SCRATCH_VARIABLE], f"{place}-rank{collectives.rank()}")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
+def _known_fields(spec: JobSpec, scenario: Scenario[Any]) -> dict[str, Any]:
+    """Return the fields that this side's scenario has. Its file may be older than the planner's."""
+    known = {field.name for field in dataclasses.fields(scenario.case_type)}
+    lacking = spec.fields.keys() - known - set(spec.at_default)
+    if spec.variant not in scenario.variants:
+        lacking.add(spec.variant)
+    if lacking:
+        raise Unsupported(f"this side's scenario has no {', '.join(sorted(lacking))}")
+    return {name: value for name, value in spec.fields.items() if name in known}
+
+
 class Job:
     """One variant on one case."""
 
-    def __init__(
-        self,
-        source: str,
-        fields: dict[str, Any],
-        at_default: list[str],
-        variant: str,
-        stream: str,
-        tolerance: float | None = None,
-    ) -> None:
+    def __init__(self, spec: JobSpec) -> None:
         seed()  # The file may draw random numbers as it is imported.
-        self.scenario = load_scenario(source)
-        # Under `bench ab`, this may be an older copy of the scenario than the one that planned.
-        unknown = fields.keys() - {
-            field.name for field in dataclasses.fields(self.scenario.case_type)
-        }
-        if lacking := (unknown - set(at_default)) | ({variant} - self.scenario.variants.keys()):
-            raise Unsupported(f"this side's scenario has no {', '.join(sorted(lacking))}")
-        self.case = restore_case(self.scenario, {k: fields[k] for k in fields.keys() - unknown})
-        self.variant = self.scenario.variants[variant]
+        self.scenario = load_scenario(spec.source)
+        self.case = restore_case(self.scenario, _known_fields(spec, self.scenario))
+        self.variant = self.scenario.variants[spec.variant]
         seed()
-        self.tolerance = self.scenario.tolerance_of(self.case) if tolerance is None else tolerance
-        shared.use(own_copy(f"{stream}-shared"))
-        self._stream = stream
+        self.tolerance: Any = spec.tolerance
+        if self.tolerance is None:
+            self.tolerance = self.scenario.tolerance_of(self.case)
+        shared.use(own_copy(f"{spec.stream}-shared"))
+        self._stream = spec.stream
         self.batches: list[Any] = streams.made_once(
-            own_copy(stream), lambda: self._draw(collectives.rank())
+            own_copy(spec.stream), lambda: self._draw(collectives.rank())
         )
         self._move(self.batches)
 
@@ -67,7 +67,8 @@ class Job:
         return new
 
     def _make_new_stream(self) -> NewStream | None:
-        rank, takes_any_input = collectives.rank(), self.scenario.takes_any_input
+        rank = collectives.rank()
+        takes_any_input = self.scenario.takes_any_input
         as_made = streams.made_once(own_copy(self._stream), lambda: self._draw(rank))
         draw_again = functools.partial(self._draw, ANOTHER_SEED + rank)
         if collectives.is_joined():  # A rank that refused altered inputs would end the whole group.

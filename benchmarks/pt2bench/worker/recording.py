@@ -1,10 +1,9 @@
 """Sets up the recorder of a job's reference."""
 
-from typing import Any
-
 import torch
 
 from pt2bench.answers import Place
+from pt2bench.protocol import JobSpec
 from pt2bench.scenario import Observed, current_device
 from pt2bench.worker import collectives, streams
 from pt2bench.worker.job import Job, own_copy
@@ -23,20 +22,20 @@ def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
     return Recorder(build, job.batches, job.tolerance, own_copy(answers), job.new_stream())
 
 
-def record(fields: dict[str, Any], answers: str, standing_in: bool) -> tuple[Job, int]:
+def record(spec: JobSpec, answers: str, standing_in: bool) -> tuple[Job, int]:
     """Return the job, and the number of probes of rounding that are left for new processes."""
-    job = Job(**fields)
+    job = Job(spec)
     if current_device() != "cpu" and not collectives.is_joined():
 
         def runs_with(on_host: list[Place]) -> bool:
             job.keep_on_host(on_host)
             try:
-                recorder_of(Job(**fields), answers, standing_in).run_once()
+                recorder_of(Job(spec), answers, standing_in).run_once()
             except Exception:  # If nothing helps, recording raises it again.
                 return False
             return True
 
         if not job.knows_host_inputs and not runs_with([]):
             job.keep_on_host(streams.needed_on_the_host(job.batches, runs_with) or [])
-            job = Job(**fields)
+            job = Job(spec)
     return job, recorder_of(job, answers, standing_in).record()

@@ -11,7 +11,7 @@ from pt2bench.environment import git
 from pt2bench.errors import InputError
 from pt2bench.jobs.bisect.prober import Candidate, LiveProber, OutOfTime
 from pt2bench.jobs.bisect.search import Search
-from pt2bench.jobs.duel import Terms
+from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.measure.plan import PlannedCase, Request
 from pt2bench.processes.sides import SideSpec
 from pt2bench.verdicts import outcomes
@@ -41,7 +41,7 @@ def bisect_commits(
     bad: str,
     request: Request,
     plan: Sequence[PlannedCase],
-    terms: Terms,
+    settings: Settings,
     seconds: float = math.inf,
     metrics: Sequence[str] = (),
     build: str | None = None,
@@ -49,7 +49,7 @@ def bisect_commits(
     deadline = time.monotonic() + seconds
     commits = git.line_between(good, bad)
     line = [Candidate(commit, SideSpec(commit=commit, build=build)) for commit in commits]
-    found = _bisect(line, request, plan, terms, deadline, metrics)
+    found = _bisect(line, request, plan, settings, deadline, metrics)
     if found.reason:
         return found
     before, culprit = found.range["good"], found.range["bad"]
@@ -60,7 +60,7 @@ def bisect_commits(
         with contextlib.suppress(InputError):
             left = deadline - time.monotonic()
             start = fork or before
-            inner = bisect_commits(start, parent, request, plan, terms, left, metrics, build)
+            inner = bisect_commits(start, parent, request, plan, settings, left, metrics, build)
             if inner.commit:
                 return replace(inner, skipped=found.skipped | inner.skipped)
     return replace(found, commit=culprit, subject=git.ask("log", "-1", "--format=%s", culprit))
@@ -70,7 +70,7 @@ def bisect_interpreters(
     names: Sequence[str],
     request: Request,
     plan: Sequence[PlannedCase],
-    terms: Terms,
+    settings: Settings,
     seconds: float = math.inf,
     metrics: Sequence[str] = (),
     build: str | None = None,
@@ -79,7 +79,7 @@ def bisect_interpreters(
     for name in names:
         spec = replace(SideSpec.of_interpreter(name), build=build, only_the_stack_differs=True)
         line.append(Candidate(name, spec))
-    found = _bisect(line, request, plan, terms, time.monotonic() + seconds, metrics)
+    found = _bisect(line, request, plan, settings, time.monotonic() + seconds, metrics)
     return found if found.reason else replace(found, python=found.range["bad"])
 
 
@@ -87,12 +87,12 @@ def _bisect(
     line: Sequence[Candidate],
     request: Request,
     plan: Sequence[PlannedCase],
-    terms: Terms,
+    settings: Settings,
     deadline: float,
     metrics: Sequence[str],
 ) -> Finding:
     search = Search(len(line))
-    with contextlib.closing(LiveProber(line, request, plan, terms, deadline)) as prober:
+    with contextlib.closing(LiveProber(line, request, plan, settings, deadline)) as prober:
         try:
             reason = _search(search, prober, metrics)
         except OutOfTime:

@@ -10,14 +10,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from pt2bench import protocol
 from pt2bench.environment.machine import usable_cpus
 from pt2bench.jobs.calibrate import planted
-from pt2bench.jobs.duel import Duel, Terms
-from pt2bench.measure.arm import Arm
+from pt2bench.jobs.paired_comparison import PairedComparison, Settings
 from pt2bench.measure.plan import Request, make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.runner import Runner
 from pt2bench.processes.pool import WorkerPool
-from pt2bench.verdicts import sittings
+from pt2bench.verdicts import replicates
 from pt2bench.verdicts.compare import Change
 
 WORKLOADS = ("compute", "memory")
@@ -43,8 +44,8 @@ class Tally:
     """Percent of extra work."""
     threshold: int
     verdicts: Counter[str] = field(default_factory=Counter)
-    sittings: list[list[float]] = field(default_factory=list)
-    """The ratios of each."""
+    replicates: list[list[float]] = field(default_factory=list)
+    """The ratios of each replicate."""
     seconds: list[float] = field(default_factory=list)
     alarms_in_time: int = 0
     """Those that took no more than the budget, with the pairs that it is not charged for."""
@@ -53,7 +54,7 @@ class Tally:
 
     @property
     def ratios(self) -> list[float]:
-        return [ratio for sitting in self.sittings for ratio in sitting]
+        return [ratio for replicate in self.replicates for ratio in replicate]
 
 
 def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
@@ -66,10 +67,10 @@ def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
             head.renew()
             for pool in (base, head):
                 pool.prepare(["backend:eager"])
-                pool.ask("describe")  # Starting a side is no row's time.
+                pool.ask(protocol.DescribeStack())  # Starting a side is no row's time.
             for tally in tallies:
                 with References(base) as first, References(head) as second:
-                    _try(tally, [first, second], Terms(budget, tally.threshold / 100, rows=rows))
+                    _try(tally, [first, second], Settings(budget, tally.threshold / 100, rows=rows))
             seconds = ", ".join(f"{tally.seconds[-1]:.0f}" for tally in tallies)
             print(f"trial {trial + 1} of {trials}: {seconds} s", file=sys.stderr, flush=True)
     for tally in timed:
@@ -77,34 +78,43 @@ def calibrate_alerts(trials: int, rows: int, budget: float) -> list[Tally]:
     return tallies
 
 
-def _try(tally: Tally, references: list[References], terms: Terms) -> None:
-    timed, arms = tally.workload != "recompile", []
-    for extra, own in zip((0, tally.slowdown if timed else 1), references, strict=True):
-        flags = {"workload": tally.workload, **planted.IN_PERCENT}
-        (case,) = make_plan(Request([planted.__file__], flags=flags))
-        # Past the stored parameters, as a change to the code would be.
-        named = replace(case.named, case=replace(case.named.case, extra=extra))
-        arms.append(Arm(replace(case, named=named), case.variants[0], own))
-    began, duel = (
-        time.monotonic(),
-        Duel(arms[0], arms[1], terms if timed else replace(terms, budget=0)),
-    )
-    found = [v.verdict for v in duel.run() if v.metric == ("latency_s" if timed else "recompiles")]
-    tally.seconds.append(time.monotonic() - began)
-    tally.verdicts[found[0] if found else Change.INCONCLUSIVE] += 1
-    tally.alarms_in_time += found == [Change.REGRESSION] and tally.seconds[-1] <= terms.budget
-    held = duel.sittings["latency_s"]
-    tally.sittings += filter(None, (held.first, held.second))
+def _try(tally: Tally, references: list[References], settings: Settings) -> None:
+    is_timed = tally.workload != "recompile"
+    metric = "latency_s" if is_timed else "recompiles"
+    base = _runner(tally.workload, 0, references[0])
+    head = _runner(tally.workload, tally.slowdown if is_timed else 1, references[1])
+    comparison = PairedComparison(base, head, settings if is_timed else replace(settings, budget=0))
+
+    began = time.monotonic()
+    verdicts = {verdict.metric: verdict.verdict for verdict in comparison.run()}
+    seconds = time.monotonic() - began
+    change = verdicts.get(metric, Change.INCONCLUSIVE)
+    tally.seconds.append(seconds)
+    tally.verdicts[change] += 1
+    if change == Change.REGRESSION and seconds <= settings.budget:
+        tally.alarms_in_time += 1
+    measured = comparison.replicates["latency_s"]
+    tally.replicates += [ratios for ratios in (measured.first, measured.second) if ratios]
+
+
+def _runner(workload: str, extra: int, references: References) -> Runner:
+    flags = {"workload": workload, **planted.IN_PERCENT}
+    (case,) = make_plan(Request([planted.__file__], flags=flags))
+    # Past the stored parameters, as a change to the code would be.
+    named = replace(case.named, case=replace(case.named.case, extra=extra))
+    return Runner(replace(case, named=named), case.variants[0], references)
 
 
 def _resample(tally: Tally, rows: int) -> None:
-    """Each sitting of a draw takes its pairs from one recorded sitting, and so has its bias."""
+    """Each replicate of a draw takes its pairs from one recorded one, and so has its bias."""
     rng = random.Random(0)
 
     def alarm() -> bool:
-        recorded = rng.choices(tally.sittings, k=2)
+        recorded = rng.choices(tally.replicates, k=2)
         first, second = (map(rng.choice, itertools.repeat(one)) for one in recorded)
-        found = sittings.replay(first, second, RESAMPLED_PAIRS, rows, tally.threshold / 100)
+        found = replicates.replay(
+            first, second, RESAMPLED_PAIRS, rows, tally.threshold / 100
+        ).decide()
         return found.verdict == Change.REGRESSION
 
     if tally.ratios:

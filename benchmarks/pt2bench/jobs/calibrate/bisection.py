@@ -13,7 +13,7 @@ from pt2bench.jobs.ab import paired_plan
 from pt2bench.jobs.bisect.session import bisect_commits
 from pt2bench.jobs.calibrate import planted
 from pt2bench.jobs.calibrate.alerts import WORKLOADS, busy_neighbour
-from pt2bench.jobs.duel import Terms
+from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.measure.plan import Request
 
 COMMITS, SLOWDOWN = 64, 7
@@ -32,7 +32,7 @@ def _trial(workload: str, budget: float) -> dict[str, Any]:
         flags = {"workload": workload, **planted.IN_PERCENT}
         request = Request([SCENARIO], variants=["work"], flags=flags, threads=1)
         began = time.monotonic()
-        found = bisect_commits(line[0], line[-1], request, paired_plan(request), Terms(budget))
+        found = bisect_commits(line[0], line[-1], request, paired_plan(request), Settings(budget))
     return {
         "workload": workload,
         "culprit": culprit,

@@ -6,12 +6,12 @@ from typing import Any
 
 from pt2bench.errors import InputError
 from pt2bench.jobs.calibrate import planted
-from pt2bench.jobs.duel import Duel, Terms
+from pt2bench.jobs.paired_comparison import PairedComparison, Settings
 from pt2bench.jobs.run import measure_case
-from pt2bench.measure.arm import Arm
 from pt2bench.measure.intervals import Interval
 from pt2bench.measure.plan import Request, make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.runner import Runner
 from pt2bench.metrics import LATENCY
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.results.rows import Row
@@ -39,10 +39,10 @@ def against_work(
         [planted.__file__], variants=["work", variant], flags=flags, processes=processes
     )
     (case,) = make_plan(request)
-    budget = min(budget, case.effort.budget)
+    budget = min(budget, case.budget.seconds)
     print(f"measuring {case.row_name(case.variants[1])}", file=sys.stderr, flush=True)
     rows: list[Row] = []
-    case = replace(case, effort=replace(case.effort, budget=budget))
+    case = replace(case, budget=replace(case.budget, seconds=budget))
     measure_case(case, pool, lambda found, _: rows.extend(found))
     _require_times(rows)
     return rows[0], Interval(*rows[0].extra["versus"][variant])
@@ -69,9 +69,11 @@ def against_itself(
     work = case.variants[0]
     print(f"pairing {case.row_name(work)}", file=sys.stderr, flush=True)
     with References(base) as first, References(head) as second:
-        duel = Duel(Arm(case, work, first), Arm(case, work, second), Terms(budget))
-        verdicts = duel.run()
-    _require_times(duel.rows)
+        comparison = PairedComparison(
+            Runner(case, work, first), Runner(case, work, second), Settings(budget)
+        )
+        verdicts = comparison.run()
+    _require_times(comparison.rows)
     return next(found.verdict for found in verdicts if found.metric == LATENCY.key)
 
 

@@ -9,19 +9,25 @@ Fails = Callable[[Sequence[str]], bool]
 
 
 def smallest_culprits(outline: Outline, regions: Sequence[str], fails: Fails) -> list[str]:
-    """One module, all of a class that is at fault, or several that fail only together."""
+    """Return one module, all of a class that is at fault, or several that fail only together."""
     suspects = _halved(list(regions), fails)
-    while len(suspects) == 1 and (parts := outline.parts(suspects[0])) and fails(parts):
+    while len(suspects) == 1:
+        parts = outline.parts(suspects[0])
+        if not parts or not fails(parts):
+            return _with_its_class(suspects[0], outline, fails)
         suspects = _halved(parts, fails)
-    return _with_its_class(suspects[0], outline, fails) if len(suspects) == 1 else suspects
+    return suspects
 
 
 def _halved(suspects: list[str], fails: Fails) -> list[str]:
-    while middle := len(suspects) // 2:
-        guilty = next(filter(fails, (suspects[:middle], suspects[middle:])), None)
-        if guilty is None:
+    while len(suspects) > 1:
+        middle = len(suspects) // 2
+        if fails(suspects[:middle]):
+            suspects = suspects[:middle]
+        elif fails(suspects[middle:]):
+            suspects = suspects[middle:]
+        else:
             break
-        suspects = guilty
     return suspects
 
 

@@ -1,4 +1,4 @@
-"""Tries plans while the budget lasts, races the finalists, and confirms the winner."""
+"""Tries plans while the budget lasts, compares the finalists, and confirms the winner."""
 
 import math
 import time
@@ -6,201 +6,175 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from pt2bench.errors import InputError, Unsupported
-from pt2bench.jobs.tune.candidate import Candidate
+from pt2bench.jobs.tune.criteria import UntilConfirmed, UntilOneLeads
+from pt2bench.jobs.tune.plan_runner import PlanRunner
 from pt2bench.jobs.tune.proposals import Outcome, Proposal, Strategy
-from pt2bench.jobs.tune.trials import Trials
-from pt2bench.measure.heats import Heats
-from pt2bench.measure.stopping import LEAST_WHEN_FAR, Stake, is_known
+from pt2bench.jobs.tune.screening import Screening
+from pt2bench.measure.rounds import Rounds
 from pt2bench.models.compile_plan import Plan, Regions
 from pt2bench.processes.handles import Failure
 
-MOST_FINALISTS = 3
-FINALISTS_WITHIN = 1.1
-RACING_SHARE, CONFIRMING_SHARE = 0.05, 0.1
-"""Of the budget, kept back for timing."""
+# The shares of the budget that are kept back for timing.
+FINALISTS_SHARE = 0.05
+CONFIRMING_SHARE = 0.1
+# What a start with filled caches takes, as a share of a cold one.
 WARM_SHARE = 0.4
-"""Of a cold start, what one with filled caches takes."""
 
 
 class Search:
-    def __init__(self, trials: Trials, deadline: float, store: Callable[[], None]) -> None:
+    def __init__(self, screening: Screening, deadline: float, store: Callable[[], None]) -> None:
         """`store` is called after each plan, so that a kill loses only the one under way."""
-        self.store = store
-        self.trials, self.contest, self.say = trials, trials.contest, trials.say
+        self.screening = screening
         self.deadline = deadline
-        self.effort = trials.planned.effort
-        self.outcomes: dict[Candidate, Outcome] = {}
+        self.store = store
+        self.board = screening.board
+        self.sampler = screening.sampler
+        self.say = screening.say
+        self.budget = screening.planned.budget
+        self.outcomes: dict[PlanRunner, Outcome] = {}
 
     def run(self, also: Sequence[Regions]) -> None:
         """`also` are named plans that the user wants tried."""
-        plain = self.trials.plain
+        plain = self.screening.plain
         self._try(replace(plain, regions=Regions.NONE), "it is the baseline")
-        if self.contest.eager.has_time:
+        if self.board.eager.has_time:
             self._survey()
         whole = self._try(plain, "it is plain torch.compile")
-        if not self.contest.eager.has_time:
+        if not self.board.eager.has_time:
             return
         for regions in also:
             self._try(replace(plain, regions=regions), "it was asked for")
-        if not (
-            whole and whole.evidence.failure and whole.evidence.failure.status == "unsupported"
-        ):
+        failure = whole.measurements.failure if whole else None
+        if failure is None or failure.status != "unsupported":
             self._explore()
-        self._race()
+        self._compare_finalists()
         self._confirm()
 
     def _survey(self) -> None:
         try:
-            self.trials.survey()
+            self.screening.survey()
         except Failure as failure:
             raise InputError(f"cannot list the model's modules: {failure.reason}") from None
 
     def _explore(self) -> None:
-        trials, case = self.trials, self.trials.planned.named.case
+        screening = self.screening
+        case = screening.planned.named.case
         strategy = Strategy(
-            trials.plain,
-            trials.outline,
+            screening.plain,
+            screening.outline,
             trains=case.mode == "train",
             has_optimizer=bool(case.optimizer),
             takes_gradients=case.grad,
-            counts_compile_time=bool(self.contest.goal.steps),
+            counts_compile_time=bool(self.board.goal.steps),
             checkpoints=case.checkpoint,
-            on_gpu=trials.references.pool.device.name == "cuda",
-            can_isolate=trials.can_isolate,
+            on_gpu=screening.references.pool.device.name == "cuda",
+            can_isolate=screening.can_isolate,
         )
         made: set[str] = set()
-        while proposal := self._next(strategy, made):
+        while True:
+            proposal = self._next(strategy, made)
+            if proposal is None:
+                return
             made.add(proposal.move)
-            self._try(
-                proposal.plan, proposal.why, self._end_of_search if proposal.seconds else math.inf
-            )
+            deadline = self._end_of_exploring() if proposal.seconds else math.inf
+            self._try(proposal.plan, proposal.why, deadline)
 
     def _next(self, strategy: Strategy, made: set[str]) -> Proposal | None:
         strategy.outcomes = list(self.outcomes.values())
-        best, left = self._best_compiled(), self._end_of_search - time.monotonic()
-        tried = {one.name for one in self.contest.candidates}
+        best = self.board.best_compiled()
+        seconds_left = max(self._end_of_exploring() - time.monotonic(), 0)
+        tried = {one.name for one in self.board.plans}
         for proposal in strategy.proposals(self.outcomes[best] if best else None):
             is_new = proposal.move not in made and proposal.plan.name(strategy.plain) not in tried
-            if is_new and proposal.seconds <= max(left, 0):
+            if is_new and proposal.seconds <= seconds_left:
                 return proposal
         return None
 
-    def _best_compiled(self) -> Candidate | None:
-        ranking = self.contest.ranking(self.contest.searching)
-        return next((one for one in ranking if one.plan.regions != Regions.NONE), None)
+    def _end_of_exploring(self) -> float:
+        return self._end_of_finalists() - FINALISTS_SHARE * self.board.goal.budget
 
-    @property
-    def _end_of_search(self) -> float:
-        return self._end_of_race - RACING_SHARE * self.contest.goal.budget
+    def _end_of_finalists(self) -> float:
+        to_confirm = {self.board.leader(), *self.board.defaults}
+        cold_seconds = sum(one.cold_seconds for one in to_confirm if one is not None)
+        confirming = WARM_SHARE * cold_seconds + CONFIRMING_SHARE * self.board.goal.budget
+        return self.deadline - confirming
 
-    @property
-    def _end_of_race(self) -> float:
-        contest = self.contest
-        confirmed = {*contest.ranking(contest.searching)[:1], *contest.defaults}
-        starts = WARM_SHARE * sum(one.cold_seconds for one in confirmed)
-        return self.deadline - starts - CONFIRMING_SHARE * contest.goal.budget
-
-    def _try(self, plan: Plan, why: str, deadline: float = math.inf) -> Candidate | None:
-        contest = self.contest
+    def _try(self, plan: Plan, why: str, deadline: float = math.inf) -> PlanRunner | None:
+        board = self.board
         try:
-            one = self.trials.candidate(plan)
+            one = self.screening.runner_for(plan)
         except Unsupported as reason:
-            self.say(f"no {plan.name(self.trials.plain)}: {reason}")
+            self.say(f"no {plan.name(self.screening.plain)}: {reason}")
             return None
-        if any(one.source == other.source for other in contest.candidates):
+        if any(one.source == other.source for other in board.plans):
             return None
         one.why = why
         self.say(f"trying {one.name}, because {why}")
-        best = self._best_compiled()
-        rivals = [
-            *contest.candidates[:1],
-            *contest.ranking(contest.searching)[:1],
-            *[best] * bool(best),
-        ]
+
         began = time.monotonic()
-        # A compile that is nearly done may borrow from the race.
-        self.trials.screen(
-            one, list(filter(None, rivals)), deadline + RACING_SHARE * contest.goal.budget
-        )
+        # A compile that is nearly done may borrow the finalists' time.
+        self.screening.screen(one, self._rivals(), deadline + FINALISTS_SHARE * board.goal.budget)
         seconds = time.monotonic() - began
         self.store()
-        if (failure := one.evidence.failure) and contest.eager.has_time:
-            basic = plan.is_basic(self.trials.plain)
-            if failure.status == "wrong" or (failure.status == "error" and basic):
-                self.trials.diagnose(one, deadline)
-                self.store()
+        if self._is_worth_diagnosing(one):
+            self.screening.diagnose(one, deadline)
+            self.store()
         self.outcomes[one] = self._outcome(one, seconds)
-        for loser in set(contest.candidates) - {
-            contest.eager,
-            self._best_compiled(),
-            *self._finalists(),
-        }:
-            loser.close()
+
+        still_needed = {board.eager, board.best_compiled(), *board.finalists()}
+        for other in board.plans:
+            if other not in still_needed:
+                other.close()
         return one
 
-    def _outcome(self, one: Candidate, seconds: float) -> Outcome:
-        seen = one.evidence
+    def _rivals(self) -> list[PlanRunner]:
+        """Return what a new plan is timed beside. The one that it must beat comes last."""
+        rivals = [*self.board.plans[:1], self.board.leader(), self.board.best_compiled()]
+        return [one for one in rivals if one is not None]
+
+    def _is_worth_diagnosing(self, one: PlanRunner) -> bool:
+        failure = one.measurements.failure
+        if failure is None or not self.board.eager.has_time:
+            return False
+        if failure.status == "error":
+            return one.plan.is_basic(self.screening.plain)
+        return failure.status == "wrong"
+
+    def _outcome(self, one: PlanRunner, seconds: float) -> Outcome:
+        measured = one.measurements
         return Outcome(
             one.plan,
             seconds=one.cold_seconds or seconds,
             works=one.has_time,
-            broken_classes=one.broken_classes,
-            hit_the_limit=any("recompile limit" in cause for cause in seen.fallbacks),
-            over_memory=one.has_time and self.contest.excess(one) > 0,
-            varying=one.varying if seen.counts.get("recompiles") else (),
+            broken_classes=one.diagnostics.broken_classes,
+            hit_the_limit=any("recompile limit" in cause for cause in measured.fallbacks),
+            over_memory=one.has_time and self.board.excess(one) > 0,
+            varying=one.diagnostics.varying if measured.recompiles else (),
             culprits=one.culprits,
         )
 
-    def _finalists(self) -> list[Candidate]:
-        """The leader, and those that may yet prove better."""
-        contest, heats = self.contest, self.contest.searching
-        ranking, levels = contest.ranking(heats), heats.levels()
-
-        def may_prove_better(one: Candidate) -> bool:
-            own, best = (contest.goal.cost(x.compile_seconds, levels[x]) for x in (one, ranking[0]))
-            lead = contest.lead(ranking[0], one, heats)
-            beaten = own > FINALISTS_WITHIN * best or (lead and lead.low > 1)
-            return not beaten and contest.excess(one) == contest.excess(ranking[0])
-
-        return [*ranking[:1], *filter(may_prove_better, ranking[1:])][:MOST_FINALISTS]
-
-    def _race(self) -> None:
-        heats = self.contest.searching
-        if len(finalists := self._finalists()) > 1:
-            self.say(f"racing {', '.join(one.name for one in finalists)}")
-        while finalists[1:] and time.monotonic() < self._end_of_race:
-            if self._is_settled(finalists, heats, Stake.LEAD):
-                break
-            self.contest.heat([self.contest.eager, *finalists], heats)
-            finalists = self._finalists()
+    def _compare_finalists(self) -> None:
+        finalists = self.board.finalists()
+        if len(finalists) > 1:
+            self.say(f"comparing {', '.join(one.name for one in finalists)}")
+        criterion = UntilOneLeads(self.board, self.budget, self._end_of_finalists())
+        self.sampler.run(criterion, self.board.searching)
 
     def _confirm(self) -> None:
-        """In new processes, so that whatever luck picked the winner cannot help it again."""
-        contest = self.contest
-        while ranking := contest.ranking(contest.searching):
-            for one in contest.candidates:
-                one.close()
-            contest.winner, contest.confirming = ranking[0], Heats()
-            field = list(dict.fromkeys([ranking[0], *contest.defaults]))
-            self.say(f"confirming {', '.join(one.name for one in field)} on fresh samples")
-            while ranking[0].has_time and contest.eager.has_time and not self._is_confirmed(field):
-                contest.heat(field, contest.confirming)
-            if ranking[0].has_time or not contest.eager.has_time:
+        """Time the winner in new processes, so that the luck that picked it cannot help again."""
+        board = self.board
+        while True:
+            winner = board.leader()
+            if winner is None:
                 return
-
-    def _is_confirmed(self, field: Sequence[Candidate]) -> bool:
-        heats = self.contest.confirming
-        count = len(heats.times(field[0]))
-        if self.effort.processes or count < LEAST_WHEN_FAR:  # Fewer could bear nothing out.
-            return count >= max(self.effort.processes or 0, LEAST_WHEN_FAR)
-        return time.monotonic() > self.deadline or self._is_settled(
-            field, heats, Stake.SPEEDUP | Stake.LEAD
-        )
-
-    def _is_settled(self, field: Sequence[Candidate], heats: Heats, stake: Stake) -> bool:
-        first, *others = (one for one in field if one.has_time)
-        return all(
-            (lead := self.contest.lead(first, other, heats))
-            and is_known(lead, len(heats.times(first, other)), self.effort.precision, stake)
-            for other in others
-        )
+            for one in board.plans:
+                one.close()
+            board.winner = winner
+            board.confirming = Rounds()
+            plans = list(dict.fromkeys([winner, *board.defaults]))
+            self.say(f"confirming {', '.join(one.name for one in plans)} on fresh samples")
+            criterion = UntilConfirmed(board, plans, self.budget, self.deadline)
+            self.sampler.run(criterion, board.confirming)
+            # If the winner has failed meanwhile, the next plan takes its place.
+            if winner.has_time or not board.eager.has_time:
+                return

@@ -12,13 +12,14 @@ from tqdm import tqdm
 from pt2bench.errors import InputError, unknown
 from pt2bench.jobs.run import as_it_ran, make_manifest, pool_for
 from pt2bench.jobs.sources import Sources
-from pt2bench.jobs.tune.contest import Contest
 from pt2bench.jobs.tune.goal import Goal
 from pt2bench.jobs.tune.rows import rows_of, samples_of
+from pt2bench.jobs.tune.scoreboard import Scoreboard
+from pt2bench.jobs.tune.screening import Screening
 from pt2bench.jobs.tune.search import Search
-from pt2bench.jobs.tune.trials import Trials
 from pt2bench.measure.plan import PlannedCase, Request, make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.sampler import Sampler
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.models.compile_plan import Regions
 from pt2bench.models.plan_file import is_an_unedited_plan
@@ -33,20 +34,24 @@ SCENARIO = "compile-granularity"
 class Tuned:
     run: Run
     source: str | None
-    """Of the chosen plan. There is none if the model fails even eagerly."""
+    """The chosen plan's file. There is none if the model fails even eagerly."""
     meets_the_goal: bool
     interrupted: bool
 
 
 def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None = None) -> Tuned:
-    began, clock = time.monotonic(), WallClock()
-    planned, also = _planned(request), _named_plans(request)
+    began = time.monotonic()
+    clock = WallClock()
+    planned = _planned(request)
+    also = _named_plans(request)
     if Regions.NESTED in also and planned.named.case.checkpoint:
         raise InputError("a nested region would bypass --checkpoint")
     if emit:
         _require_writable(emit, planned)
     sources = Sources(request)
-    writer, contest, interrupted = RunWriter(results, render_run), Contest(goal, clock), False
+    writer = RunWriter(results, render_run)
+    board = Scoreboard(goal)
+    interrupted = False
 
     def say(text: str) -> None:
         print(
@@ -63,33 +68,38 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
         references = stack.enter_context(References(pool))
 
         def store() -> None:
-            if len(contest.candidates) > 1:
+            if len(board.plans) > 1:
                 sources.add(pool.sources)
-                _store(contest, writer, sources)
+                _store(board, writer, sources)
 
+        screening = Screening(planned, references, board, Sampler(clock), say)
         try:
-            Search(Trials(planned, references, contest, say), began + goal.budget, store).run(also)
+            Search(screening, began + goal.budget, store).run(also)
         except KeyboardInterrupt:
-            if not (interrupted := len(contest.candidates) > 1):
+            if len(board.plans) <= 1:  # There is no best plan so far.
                 raise
+            interrupted = True
         finally:
-            for one in contest.candidates:
+            for one in board.plans:
                 one.close()
             store()
         run = writer.finish(clock.split())
-    chosen = contest.choice()
+    chosen = board.choice()
     if chosen and emit:
         _require_writable(emit, planned)  # Again, because the search took minutes.
         write_whole(emit, chosen.source)
-    meets_the_goal = chosen is not None and not contest.excess(chosen)
+    meets_the_goal = chosen is not None and not board.excess(chosen)
     return Tuned(run, chosen.source if chosen else None, meets_the_goal, interrupted)
 
 
-def _store(contest: Contest, writer: RunWriter, sources: Sources) -> None:
-    rows = [row.without_paths() for row in rows_of(contest)]
-    timed = ((one, row) for one, row in zip(contest.candidates, rows, strict=True) if one.has_time)
+def _store(board: Scoreboard, writer: RunWriter, sources: Sources) -> None:
+    rows = [row.without_paths() for row in rows_of(board)]
+    samples = {}
+    for one, row in zip(board.plans, rows, strict=True):
+        if one.has_time:
+            samples[row.name] = samples_of(board, one)
     writer.amend(as_it_ran(writer.run.manifest, rows, writer.results, sources))
-    writer.rewrite(rows, {row.name: samples_of(contest, one) for one, row in timed})
+    writer.rewrite(rows, samples)
 
 
 def _planned(request: Request) -> PlannedCase:
@@ -108,8 +118,10 @@ def _planned(request: Request) -> PlannedCase:
 
 
 def _named_plans(request: Request) -> list[Regions]:
-    for name in set(request.variants) - (named := set(Regions) - {Regions.UNBROKEN}):
-        raise unknown("named plan", name, named)
+    known = set(Regions) - {Regions.UNBROKEN}
+    for name in request.variants:
+        if name not in known:
+            raise unknown("named plan", name, known)
     return [Regions(name) for name in request.variants]
 
 

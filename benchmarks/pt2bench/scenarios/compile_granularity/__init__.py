@@ -24,6 +24,7 @@ scenario.prepare(prepare)
 scenario.footprint(footprint)
 scenario.reference_footprint(reference_footprint)
 scenario.built_once(lambda case: bool(case.plan))
+scenario.outline_of = Steps(__name__, "survey").surveyed
 scenario.batches(steps.stream)
 scenario.reference(steps.reference)
 scenario.tolerance(steps.tolerance)

@@ -10,7 +10,7 @@ from pt2bench.environment import torch_private
 MADV_POPULATE_WRITE = 23
 
 
-class Held:
+class BuiltStep:
     """What a fork cannot find for itself: its collector does not list what it inherits."""
 
     def __init__(self) -> None:

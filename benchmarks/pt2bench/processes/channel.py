@@ -1,30 +1,32 @@
-"""JSON lines over a socket. Plain data, so the two ends may be different Pythons."""
+"""Carries the protocol's messages over a socket, one on each line."""
 
-import json
 import select
 import socket
 from typing import Any
 
-Message = dict[str, Any]
+from pt2bench import protocol
 
 
-class Wire:
+class Channel:
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
         self.descriptors: list[int] = []
+        """The file descriptors that have arrived with messages."""
         self._received = b""
 
-    def send(self, message: Message, descriptor: int | None = None) -> None:
-        line = json.dumps(message, default=_plain).encode() + b"\n"
+    def send(self, message: protocol.Message, descriptor: int | None = None) -> None:
+        line = protocol.encode(message) + b"\n"
         if descriptor is not None:
-            line = line[socket.send_fds(self.connection, [line], [descriptor]) :]
+            sent = socket.send_fds(self.connection, [line], [descriptor])
+            line = line[sent:]
         if line:
             self.connection.sendall(line)
 
-    def receive(self, timeout: float | None = None) -> Message | None:
-        """The next message, or None after `timeout`. Raises EOFError when the other end is gone."""
+    def receive(self, timeout: float | None = None) -> Any:
+        """Return the next message, or None after `timeout`. Raise EOFError if the peer is gone."""
         while b"\n" not in self._received:
-            if not select.select([self.connection], [], [], timeout)[0]:
+            readable, _, _ = select.select([self.connection], [], [], timeout)
+            if not readable:
                 return None
             try:
                 chunk, descriptors, _, _ = socket.recv_fds(self.connection, 1 << 16, 1)
@@ -35,8 +37,4 @@ class Wire:
             self._received += chunk
             self.descriptors += descriptors
         line, self._received = self._received.split(b"\n", 1)
-        return json.loads(line)
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+        return protocol.decode(line)

@@ -1,0 +1,52 @@
+"""How long, and how precisely, a case is measured."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+USUAL_COLD_SECONDS = 30
+MOST_SECONDS = 1800.0
+PATIENCE = 4  # For a --precision that comes without a --budget.
+BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
+
+
+@dataclass(frozen=True)
+class Budget:
+    timeout: float
+    """Seconds for one worker."""
+    processes: int | None = None
+    """A fixed count. Without one, a case runs until its precision or its `seconds`."""
+    precision: float = 0.02
+    seconds: float = 22.0
+    seconds_are_given: bool = False
+    share_for_minor_ratios: float = 0.3
+    """What may go to ratios that are far from 1, or that the table does not show."""
+    least_processes: int = 3
+    least_timing: float = 0.1
+    """Seconds of turns, for each variant in each round."""
+    least_timing_for_all: float = 0.6
+    """With few variants, a process would otherwise cost more than its few turns are worth."""
+    most_timing: float = 2.0
+    """Seconds of turns for all variants, beyond which a costly round earns no more."""
+
+    def paced(self, cold_seconds: float) -> Self:
+        """Lengthen it for a slow machine or a large model, which needs longer for an answer."""
+        pace = max(cold_seconds / USUAL_COLD_SECONDS, 1)
+        seconds = self.seconds
+        if not self.seconds_are_given:
+            seconds = min(pace * seconds, MOST_SECONDS)
+        return replace(self, seconds=seconds, most_timing=pace * self.most_timing)
+
+    def for_precision(self, precision: float) -> Self:
+        # An interval narrows with the square root of the time.
+        enough = PATIENCE * self.seconds * (self.precision / precision) ** 2
+        seconds = min(max(enough, self.seconds), MOST_SECONDS)
+        return replace(self, precision=precision, seconds=seconds, share_for_minor_ratios=1)
+
+
+PRESETS = {
+    "smoke": Budget(
+        timeout=300, processes=3, least_timing=0.05, least_timing_for_all=0, most_timing=0
+    ),
+    "quick": Budget(timeout=600),
+    "full": Budget(timeout=7200, seconds=120, least_timing=0.3, most_timing=6),
+}

@@ -1,0 +1,115 @@
+"""What the user asked to have measured."""
+
+import json
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pt2bench.environment.devices import DEVICES
+from pt2bench.environment.machine import usable_cpus
+from pt2bench.errors import InputError, unknown
+from pt2bench.measure.budget import PRESETS, Budget
+from pt2bench.redaction import redacted, scrubbed
+from pt2bench.scenario import Scenario, torchrun_world_size
+
+
+@dataclass(frozen=True)
+class Request:
+    scenarios: Sequence[str] = ()
+    preset: str = "quick"
+    variants: Sequence[str] = ()
+    flags: Mapping[str, Any] = field(default_factory=dict)
+    cases: Sequence[str] = ()
+    device: str = "cpu"
+    threads: int | None = None
+    timeout: float | None = None
+    processes: int | None = None
+    profile: bool = False
+    shard: Sequence[int] | None = None
+    """(I, N): every Nth case, from the Ith."""
+    precision: float | None = None
+    """In percent."""
+    budget: float | None = None
+
+    @property
+    def thread_count(self) -> int:
+        cores = min(usable_cpus(), psutil.cpu_count(logical=False) or 1)
+        sharing = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_world_size() else 1
+        return self.threads or max(1, cores // sharing)
+
+    @property
+    def code_files(self) -> list[Path]:
+        """The Python files that it names: scenarios, models and plans."""
+        values = list(self.scenarios)
+        for _, given in sorted(self.flags.items()):
+            values += map(str, given if isinstance(given, list) else [given])
+        return [Path(file).resolve() for file in python_files(values) if Path(file).is_file()]
+
+    def stored(self) -> dict[str, Any]:
+        return scrubbed(json.loads(json.dumps(asdict(self), default=str)))
+
+    def shown(self) -> dict[str, Any]:
+        """Return it as a report may quote it, in a command that finds its files from here."""
+
+        def from_here(value: Any) -> Any:
+            return value.removeprefix(f"{Path.cwd()}/") if isinstance(value, str) else value
+
+        scenarios = [from_here(source) for source in self.scenarios]
+        flags = {name: from_here(value) for name, value in self.flags.items()}
+        return redacted(asdict(replace(self, scenarios=scenarios, flags=flags)))
+
+    def budget_for(self, scenario: Scenario[Any]) -> Budget:
+        budget = PRESETS[self.preset]
+        if budget.processes and (self.precision or self.budget):  # They need an open count.
+            budget = replace(PRESETS["quick"], timeout=budget.timeout)
+        if self.precision:
+            budget = budget.for_precision(self.precision / 100)
+        if self.budget:
+            budget = replace(
+                budget, seconds=self.budget, seconds_are_given=True, share_for_minor_ratios=1
+            )
+        of_scenario = scenario.processes.get(self.preset)
+        processes = self.processes
+        if processes is None and budget.processes:
+            processes = of_scenario or budget.processes
+        return replace(
+            budget,
+            processes=processes,
+            least_processes=max(of_scenario or budget.least_processes, 2),
+            timeout=self.timeout or budget.timeout,
+        )
+
+
+def python_files(values: Sequence[str]) -> list[str]:
+    """Return the files among values of the forms FILE.py and FILE.py:FACTORY."""
+    named = [*values, *(value.rpartition(":")[0] for value in values)]
+    return [file for file in named if file.endswith(".py")]
+
+
+def validate_options(request: Request) -> None:
+    if request.preset not in PRESETS:
+        raise unknown("preset", request.preset, PRESETS)
+    if request.device not in DEVICES:
+        raise InputError(
+            f"--device is cpu or cuda, not '{request.device}'; CUDA_VISIBLE_DEVICES picks the GPU"
+        )
+    for name in ("threads", "processes"):
+        value = getattr(request, name)
+        if value is not None and not isinstance(value, numbers.Integral):
+            raise InputError(f"--{name} takes a whole number, not {value!r}")
+    if request.threads is not None and request.threads < 1:
+        raise InputError("--threads must be at least 1")
+    for name in ("timeout", "precision", "budget"):
+        value = getattr(request, name)
+        if value is not None and not (isinstance(value, int | float) and value > 0):
+            raise InputError(f"--{name} must be a number above 0, not {value!r}")
+    for name in ("precision", "budget"):
+        if request.processes and getattr(request, name):
+            raise InputError(f"--processes fixes the count, so --{name} would have no effect")
+    if request.processes is not None and request.processes < 2:
+        raise InputError("--processes must be at least 2: intervals come from their spread")

@@ -1,0 +1,154 @@
+"""The criterion of `bench run`: measure until each ratio that matters is known.
+
+The intervals are tested after every round, and each interim test is another chance to stop on a
+lucky one. They are therefore taken at 98%, and an order is accepted only with room to spare. That
+leaves at least 95% at the moment of stopping, as `test_stopping.py` shows over a grid of cases.
+"""
+
+import enum
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pt2bench.measure.intervals import TIE, Interval
+from pt2bench.measure.rounds import Rounds
+from pt2bench.measure.runner import Runner
+from pt2bench.measure.sampler import paced_budget
+
+USUAL_TAIL = 0.025
+TAIL_WITH_INTERIM_TESTS = 0.01
+ROOM_TO_SPARE = 1.3
+CLOSE = 1.25
+# A spread that is taken from few rounds is too often small by luck.
+LEAST_ROUNDS_WHEN_CLOSE = 6
+LEAST_ROUNDS_WHEN_FAR = 4
+# Beyond CLOSE, an interval may be wider by this many precisions for each 1% of the ratio.
+WIDENING = 0.5
+MOST_WIDENING = 10
+WIDENING_IF_NOT_SHOWN = 3
+
+
+class Purpose(enum.Flag):
+    """Why the ratio of two variants matters. With neither reason, the table does not show it."""
+
+    SPEEDUP = enum.auto()
+    """One of them is the baseline."""
+    LEAD = enum.auto()
+    """One of them is the fastest so far."""
+
+
+class Stop(enum.StrEnum):
+    PRECISION = "precision"
+    BUDGET = "budget"
+    PROCESSES = "processes"
+
+
+def is_known(ratio: Interval, rounds: int, precision: float, purpose: Purpose) -> bool:
+    distance = abs(math.log(ratio.centre))
+    half_width = math.log1p(ratio.half_width)
+    is_far = distance - half_width > math.log(CLOSE)
+    if rounds < (LEAST_ROUNDS_WHEN_FAR if is_far else LEAST_ROUNDS_WHEN_CLOSE):
+        return False
+
+    is_ordered = distance > ROOM_TO_SPARE * half_width
+    if not purpose:
+        return is_ordered or ratio.half_width <= WIDENING_IF_NOT_SHOWN * precision
+
+    percent_beyond_close = 100 * max(distance - math.log(CLOSE), 0)
+    widening = min(1 + WIDENING * percent_beyond_close, MOST_WIDENING)
+    if ratio.half_width > precision * widening:
+        return False
+    if Purpose.LEAD not in purpose:
+        return True
+    is_tied = distance + ROOM_TO_SPARE * half_width <= math.log1p(TIE)
+    return is_ordered or is_tied or ratio.half_width <= precision / 2
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Two variants whose ratio is not yet known."""
+
+    pair: set[Runner]
+    purpose: Purpose
+    is_close: bool
+
+
+class UntilKnown:
+    def __init__(self, runners: Sequence[Runner]) -> None:
+        self.runners = runners
+        self.budget = runners[0].planned.budget
+        self.tail = USUAL_TAIL if self.budget.processes else TAIL_WITH_INTERIM_TESTS
+
+    def unfinished(self, rounds: Rounds) -> Sequence[Runner]:
+        if not rounds:
+            return self.runners
+        running = [runner for runner in self.runners if runner in rounds[-1].step_seconds]
+        budget = paced_budget(self.runners)
+        if budget.processes:
+            return running if len(rounds) < budget.processes else []
+        if len(rounds) < budget.least_processes:
+            return running
+        spent = self.seconds_spent(rounds)
+        if spent + rounds[-1].seconds > budget.seconds:
+            return []
+
+        has_time_to_spare = spent < budget.share_for_minor_ratios * budget.seconds
+        pursues_all = has_time_to_spare or len(rounds) < LEAST_ROUNDS_WHEN_FAR
+        in_doubt: set[Runner] = set()
+        for doubt in self.doubts(rounds):
+            is_major = bool(doubt.purpose) and doubt.is_close
+            if doubt.pair <= set(running) and (is_major or pursues_all):
+                in_doubt |= doubt.pair
+        return [runner for runner in running if runner in in_doubt]
+
+    def seconds_spent(self, rounds: Rounds) -> float:
+        """Return what has been charged to the budget, which starts after the costly rounds."""
+        costly_rounds = max(runner.costly_rounds for runner in self.runners)
+        return sum(one.seconds for one in rounds[costly_rounds:])
+
+    def stopped_on(self, runner: Runner, rounds: Rounds) -> Stop:
+        if self.budget.processes:
+            return Stop.PROCESSES
+        if any(runner in doubt.pair and doubt.purpose for doubt in self.doubts(rounds)):
+            return Stop.BUDGET
+        return Stop.PRECISION
+
+    def doubts(self, rounds: Rounds) -> list[Doubt]:
+        timed = [runner for runner in self.runners if runner.has_time]
+        baseline = baseline_of(self.runners)
+        may_lead = [runner for runner in timed if not runner.measurements.fallbacks]
+        latencies = rounds.latencies(timed)
+        leader = min(may_lead, key=latencies.__getitem__, default=None)
+
+        doubts = []
+        for first, second in itertools.combinations(timed, 2):
+            pair = {first, second}
+            purpose = Purpose(0)
+            if baseline in pair:
+                purpose |= Purpose.SPEEDUP
+            if leader in pair and pair <= set(may_lead):
+                purpose |= Purpose.LEAD
+            ratio = rounds.ratio(first, second, TAIL_WITH_INTERIM_TESTS)
+            shared_rounds = len(rounds.times(first, beside=second))
+            if not is_known(ratio, shared_rounds, self.budget.precision, purpose):
+                is_far = ratio.shows_order and not 1 / CLOSE < ratio.centre < CLOSE
+                doubts.append(Doubt(pair, purpose, is_close=not is_far))
+        return doubts
+
+
+def baseline_of(runners: Sequence[Runner]) -> Runner | None:
+    """Return the scenario's baseline, or the next peer if that cannot run here."""
+    by_name = {runner.variant.name: runner for runner in runners}
+    declared, *peers = runners[0].planned.scenario.baseline_and_peers()
+    baseline = by_name.get(declared.name)
+    if baseline is None or baseline.has_time:
+        return baseline
+    failure = baseline.measurements.failure
+    if failure is None or failure.status != "unsupported":
+        return None
+    for variant in peers:
+        peer = by_name.get(variant.name)
+        if peer is not None and peer.has_time and not peer.measurements.fallbacks:
+            return peer
+    return None

@@ -1,3 +1,0 @@
-"""The name under which a driver of any release preloads the workers' code."""
-
-import pt2bench.processes.serving  # noqa: F401

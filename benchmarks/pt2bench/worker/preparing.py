@@ -1,0 +1,64 @@
+"""The requests that time nothing: a case's batches, its right answers and its model's outline."""
+
+import dataclasses
+import statistics
+from pathlib import Path
+
+import torch
+
+from pt2bench import protocol
+from pt2bench.environment import toolchain, torch_private
+from pt2bench.worker import across_sides, recording
+from pt2bench.worker.job import Job
+from pt2bench.worker.reference import Recorder
+from pt2bench.worker.rounding import CannotProbe
+
+
+def make_stream(request: protocol.MakeStream) -> protocol.StreamMade:
+    """Write the batches. It has a process of its own, so that no step's process has drawn them."""
+    torch.compiler.set_stance("force_eager")
+    Job(request.job).new_stream()
+    return protocol.StreamMade(toolchain.model_libraries())
+
+
+def record_reference(request: protocol.RecordReference) -> protocol.Recorded:
+    reference = request.reference
+    job, probes_left = recording.record(reference.job, reference.answers, reference.standing_in)
+    bytes_of = job.scenario.bytes_of
+    bytes_moved = None
+    if bytes_of is not None:
+        bytes_moved = statistics.mean(bytes_of(job.case, batch) for batch in job.batches)
+    return protocol.Recorded(bytes_moved, toolchain.model_libraries(), probes_left)
+
+
+def probe_rounding(request: protocol.ProbeRounding) -> protocol.Probed:
+    recorder = _recorder(request.reference)
+    try:
+        return protocol.Probed(goes_on=True, disagreement=recorder.probe(request.number))
+    except CannotProbe:  # The record still says that rounding is not learnt.
+        return protocol.Probed(goes_on=False, disagreement=None)
+
+
+def check_reference(request: protocol.CheckReference) -> protocol.Finding:
+    return protocol.Finding(_recorder(request.reference).first_failed_check())
+
+
+def _recorder(reference: protocol.ReferenceSpec) -> Recorder:
+    return recording.recorder_of(Job(reference.job), reference.answers, reference.standing_in)
+
+
+def compare_sides(request: protocol.CompareSides) -> protocol.Finding:
+    change = across_sides.changed_answer(
+        Path(request.base_answers), Path(request.head_answers), Job(request.job).tolerance
+    )
+    if change and across_sides.inputs_differ(Path(request.base_stream), Path(request.head_stream)):
+        change += ". The inputs changed too; if that is meant, raise the scenario's version"
+    return protocol.Finding(change)
+
+
+def survey(request: protocol.Survey) -> protocol.Surveyed:
+    torch.compiler.set_stance("force_eager")
+    job = Job(request.job)
+    assert job.scenario.outline_of is not None
+    outline = job.scenario.outline_of(job.case, job.batches)
+    return protocol.Surveyed(dataclasses.asdict(outline), torch_private.can_isolate())
