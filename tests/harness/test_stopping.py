@@ -83,7 +83,7 @@ def test_time_goes_where_the_order_is_in_doubt():
     runners = drawn(50, 1, 1.05)
     _, rounds = measure(runners, np.random.default_rng(0), spread=0.05)
     far, *close = (len(rounds.times(one)) for one in runners)
-    assert far < 10 and min(close) > 20
+    assert min(close) >= 3 * far
 
 
 def test_the_budget_ends_a_pair_that_stays_in_doubt():

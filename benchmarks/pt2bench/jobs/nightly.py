@@ -28,6 +28,7 @@ from pt2bench.verdicts.compare import ANSWER, ROW, STATUS, Change, Verdict
 from pt2bench.verdicts.night import UNCONFIRMED, Night
 
 BISECT_SECONDS = 900.0
+ByRowAndMetric = dict[tuple[str, str], Verdict]
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ def measure(request: Request, results: Path, tree: Tree | None) -> Run:
 def judge(run: Run, request: Request, how: Confirmation, job: str | None = None) -> Night:
     baseline = baselines.baseline_for(run)
     night = Night(run, baseline, job or run.folder.resolve().parents[1].name)
-    for held in baseline.runs:
-        rows = [one.row for one in baseline.rows.values() if one.run is held]
-        night.verdicts += _against(held, rows, run, request, how)
+    for earlier in baseline.runs:
+        rows = [one.row for one in baseline.rows.values() if one.run is earlier]
+        night.verdicts += _against(earlier, rows, run, request, how)
     if baseline.rows:
         new = [row for row in run.rows if row.name not in baseline.rows]
         night.verdicts += compare.compare_rows([], new, None)
@@ -94,10 +95,10 @@ def _doubt(night: Night, adopting: bool) -> str | None:
             "This night ran an edited or untracked file, so it became no row's baseline: no later "
             "night could be paired with it. Commit the file to this repository."
         )
-    for held in night.baseline.runs:
-        if held.manifest.dirty or not held.manifest.commit:
+    for earlier in night.baseline.runs:
+        if earlier.manifest.dirty or not earlier.manifest.commit:
             return (
-                f"The baseline, run {held.id}, ran uncommitted code, so no night can be paired "
+                f"The baseline, run {earlier.id}, ran uncommitted code, so no night can be paired "
                 "with it. Commit every file that is measured, run a night, and `bench accept` it."
             )
     return None
@@ -110,47 +111,60 @@ def _store(night: Night) -> None:
 def _against(
     baseline: Run, rows: Sequence[Row], run: Run, request: Request, how: Confirmation
 ) -> list[Verdict]:
-    """Statuses and counts are set against the stored rows, and the rest against a live base."""
+    """Set statuses and counts against the stored rows, and the rest against a live base."""
     before = {row.name: row for row in rows}
     after = {row.name: row for row in run.rows if row.name in before}
     conditions = run.manifest.other_conditions(baseline.manifest)
     stored = compare.compare_rows(rows, list(after.values()), conditions)
     verdicts = {(verdict.row_name, verdict.metric): verdict for verdict in stored}
     for name, row in after.items():
-        if (name, STATUS) in verdicts and not (row.reason or "").startswith(SKIPPED):
+        was_skipped = (row.reason or "").startswith(SKIPPED)
+        if (name, STATUS) in verdicts and not was_skipped:
             verdicts[name, STATUS] = compare.status_verdict(before[name], row)
+
     doubted = {verdict.row_name for verdict in stored if _needs_pairs(verdict, how)}
-    names = {
-        name
-        for name, row in after.items()
-        if (how.every_row or name in doubted)
-        and (row.ran and before[name].ran and not different_work(before[name], row))
-    }
-    try:
-        paired = _paired_verdicts(names, baseline, run, request, how) if names else []
-    except InputError as error:
-        paired, obstacle = [], scrubbed(str(error))
-    else:
-        obstacle = "it could not be timed on both sides"
+    to_pair = set()
+    for name, row in after.items():
+        is_comparable = row.ran and before[name].ran and not different_work(before[name], row)
+        if is_comparable and (how.every_row or name in doubted):
+            to_pair.add(name)
+    paired: list[Verdict] = []
+    obstacle = "it could not be timed on both sides"
+    if to_pair:
+        try:
+            paired = _paired_verdicts(to_pair, baseline, run, request, how)
+        except InputError as error:
+            obstacle = scrubbed(str(error))
+
+    _take_live_verdicts(verdicts, paired, conditions)
     causes = {v.row_name: v.reason for v in paired if v.metric in (ROW, STATUS) and v.reason}
-    for verdict in paired:
-        known = verdicts.get(key := (verdict.row_name, verdict.metric))
-        if verdict.pairs or verdict.metric == ANSWER:
-            verdicts[key] = _worded(verdict, known)
-        elif known and known.verdict == Change.INCONCLUSIVE and known.reason == conditions:
-            verdicts[key] = verdict  # Such as the peak, when the hardware has changed.
-        elif verdict.metric == STATUS and verdict.verdict == Change.REGRESSION:
-            verdicts[key] = verdict
-    for name in names:
-        cause = causes.get(name, obstacle)
-        time_of = verdicts.get((name, LATENCY.key))
-        if time_of and not time_of.pairs:
-            undecided = replace(time_of, verdict=Change.INCONCLUSIVE, reason=cause)
-            verdicts[name, LATENCY.key] = _worded(undecided, time_of)
-        elif (name, ANSWER) not in verdicts:  # A row that is only checked has no time to doubt.
-            undecided = Verdict.on(after[name], ANSWER, Change.INCONCLUSIVE, reason=cause)
-            verdicts[name, ANSWER] = _worded(undecided, None)
+    for name in to_pair:
+        _doubt_what_was_not_paired(verdicts, after[name], causes.get(name, obstacle))
     return list(verdicts.values())
+
+
+def _take_live_verdicts(
+    verdicts: ByRowAndMetric, paired: Sequence[Verdict], conditions: str | None
+) -> None:
+    for live in paired:
+        key = (live.row_name, live.metric)
+        stored = verdicts.get(key)
+        if live.pairs or live.metric == ANSWER:
+            verdicts[key] = _worded(live, stored)
+        elif stored and stored.verdict == Change.INCONCLUSIVE and stored.reason == conditions:
+            verdicts[key] = live  # Such as the peak, when the hardware has changed.
+        elif live.metric == STATUS and live.verdict == Change.REGRESSION:
+            verdicts[key] = live
+
+
+def _doubt_what_was_not_paired(verdicts: ByRowAndMetric, row: Row, cause: str) -> None:
+    of_time = verdicts.get((row.name, LATENCY.key))
+    if of_time and not of_time.pairs:
+        undecided = replace(of_time, verdict=Change.INCONCLUSIVE, reason=cause)
+        verdicts[row.name, LATENCY.key] = _worded(undecided, of_time)
+    elif (row.name, ANSWER) not in verdicts:  # A row that is only checked has no time to doubt.
+        undecided = Verdict.on(row, ANSWER, Change.INCONCLUSIVE, reason=cause)
+        verdicts[row.name, ANSWER] = _worded(undecided, None)
 
 
 def _needs_pairs(stored: Verdict, how: Confirmation) -> bool:
@@ -181,7 +195,8 @@ def _plan_of(names: Collection[str], request: Request) -> list[PlannedCase]:
 def _paired_verdicts(
     names: set[str], baseline: Run, run: Run, request: Request, how: Confirmation
 ) -> list[Verdict]:
-    commit, versions = baseline.manifest.commit, baseline.manifest.versions
+    commit = baseline.manifest.commit
+    versions = baseline.manifest.versions
     if baseline.manifest.dirty:
         raise InputError("the baseline was measured with uncommitted changes")
     if not (commit and git.commit_of(commit)):
@@ -209,17 +224,19 @@ def _paired_verdicts(
 
 
 def _culprits(night: Night, request: Request, how: Confirmation) -> Iterator[dict[str, Any]]:
-    """A row of each case at a time, since one commit tends to break a case's rows together."""
-    deadline, bad = time.monotonic() + how.bisect_seconds, night.run.manifest.commit
+    """Bisect a row of each case first, since one commit tends to break a case's rows together."""
+    deadline = time.monotonic() + how.bisect_seconds
+    bad = night.run.manifest.commit
     by_case: dict[tuple[str, str], list[str]] = {}
     for verdict in night.verdicts:
         rows = by_case.setdefault((verdict.scenario, verdict.case), [])
         if verdict.verdict == Change.REGRESSION and verdict.row_name not in rows:
             rows.append(verdict.row_name)
-    turns = sorted((turn, name) for rows in by_case.values() for turn, name in enumerate(rows))
-    for _, name in turns:
+    in_order = sorted((rank, name) for rows in by_case.values() for rank, name in enumerate(rows))
+    for _, name in in_order:
         good = night.baseline.rows[name].run.manifest.commit
-        if not (good and bad and good != bad and (left := deadline - time.monotonic()) > 0):
+        left = deadline - time.monotonic()
+        if not good or not bad or good == bad or left <= 0:
             continue
         try:
             plan = _plan_of([name], request)

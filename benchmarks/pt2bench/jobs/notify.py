@@ -72,7 +72,7 @@ def notify(verdict_files: Sequence[Path], expected: Sequence[str] = ()) -> str:
         return _alert(issue, reports, silent, silence_is_news=bool(expected))
     if not issue:
         return "nothing to report"
-    # A night that set a baseline, or had nothing to compare a row with, is no evidence of a mend.
+    # A night that set a baseline, or had nothing to compare a row with, is no evidence of a fix.
     unproven = silent + [one.name for one in reports if one.outcome != Outcome.CLEAN]
     if unproven:
         _remember(issue, _news(issue.told, reports, [])[1])
@@ -139,7 +139,7 @@ def _told_lines(told: dict[str, Told]) -> str:
 
 
 def _remember(issue: Issue, told: dict[str, Told]) -> None:
-    """Note what has been mended while the issue stays open for another job."""
+    """Note what has been fixed while the issue stays open for another job."""
     body = issue.body.replace(_told_lines(issue.told), _told_lines(told)) if issue.told else None
     if body and body != issue.body:
         _gh("edit", issue.number, "--body-file", "-", body=body)

@@ -45,10 +45,11 @@ def remember(run: Run, request: Request, sources: Sources) -> None:
 
 
 def _is_a_file(text: str) -> bool:
-    """Or a factory in one. A plain word is a value, even if some file has that name."""
-    return bool({".", "/"} & set(text)) and any(
-        map(os.path.exists, (text, text.rpartition(":")[0]))
-    )
+    """Say whether the text names a file, or a factory in one."""
+    if "." not in text and "/" not in text:  # A plain word is a value, even if a file has its name.
+        return False
+    before_factory = text.rpartition(":")[0]
+    return any(map(os.path.exists, (text, before_factory)))
 
 
 def forget(run: Run) -> None:
@@ -100,9 +101,9 @@ def require_unchanged(run: Run, now: Manifest, plan: Sequence[PlannedCase]) -> N
             continue
         today = params[row.scenario, row.case]
         digests = [key for key in today if key.endswith("_sha256")]
-        changes += [
-            f"{key[:-7]} is another file" for key in digests if today[key] != row.params.get(key)
-        ]
+        for key in digests:
+            if today[key] != row.params.get(key):
+                changes.append(f"{key.removesuffix('_sha256')} is another file")
     _refuse_changes(run, [change for change in changes if change])
 
 

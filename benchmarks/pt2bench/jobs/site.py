@@ -15,11 +15,12 @@ from pt2bench.results.store import NIGHTLY, Run, read_runs, run_folders, write_w
 
 
 def build_site(results: Path, output: Path) -> Path:
-    """Gives the index."""
+    """Write the site, and return the path of its index."""
     within = [run.relative_to(results).parts for run in run_folders(results)]
     entries = []
     for name in sorted({parts[0] for parts in within if len(parts) > 1}):
-        if runs := read_runs(results / name):
+        runs = read_runs(results / name)
+        if runs:
             _publish_asv(runs, output / name)
             write_whole(output / name / "report.html", render_html(runs[-1], runs))
             entries.append(_entry(name, runs))

@@ -98,7 +98,7 @@ class Provenance:
                 continue
             if checkout.is_ignored(file):
                 lack = f"loaded {own}, which git ignores and {other.label} lacks"
-                raise InputError(f"{tree.label} {lack}. {self._mend}")
+                raise InputError(f"{tree.label} {lack}. {self._fix}")
             self._not_ignored.add(file)
 
     def require_no_ignored_data(self, other: "Provenance") -> None:
@@ -117,7 +117,7 @@ class Provenance:
             if any(map(checkout.is_ignored, [file, *links])):
                 raise InputError(
                     f"{tree.label} read {own}, which git ignores and {other.tree.label} lacks. "
-                    "Mend: commit it, or pass --build COMMAND, with a command that makes it or "
+                    "Fix: commit it, or pass --build COMMAND, with a command that makes it or "
                     "links to it in $PT2BENCH_WORKING_TREE"
                 )
             self._not_ignored.add(file)
@@ -142,10 +142,10 @@ class Provenance:
         return {line: Record(**json.loads(line)) for line in lines}
 
     @property
-    def _mend(self) -> str:
+    def _fix(self) -> str:
         if self.tree.layout.built:
-            return "Mend: have the --build command make it"
-        return "Mend: pass --build COMMAND, with the command that makes it, to build each side"
+            return "Fix: have the --build command make it"
+        return "Fix: pass --build COMMAND, with the command that makes it, to build each side"
 
     def _faults(self, records: list[Record], hidden: dict[str, Path]) -> Iterator[str]:
         """`hidden` has the installed copies of the packages that came from the tree."""
@@ -166,7 +166,7 @@ class Provenance:
         if _is_in(file, tree.origin) and not file.is_relative_to(tree.root):
             yield (
                 f"loaded {file.relative_to(tree.origin)} from the working tree, and not from "
-                "its own files. Mend: commit it and load it by a relative path, or pass --build "
+                "its own files. Fix: commit it and load it by a relative path, or pass --build "
                 "COMMAND if it is generated"
             )
 
@@ -179,7 +179,7 @@ class Provenance:
             file = _module_or_part(folder, last)
             if file and _is_generated(file):
                 lack = f"lacks {file.relative_to(tree.origin)}, which it imports"
-                yield f"{lack} and git does not hold. {self._mend}"
+                yield f"{lack} and git does not hold. {self._fix}"
         if any(_module_or_part(folder, last) for folder in todays):
             return  # It is source that another commit added.
         for package, copy in hidden.items():
@@ -187,7 +187,7 @@ class Provenance:
                 file = module_file(copy.parent, record.name.removeprefix(f"{package}."))
                 if file:
                     lack = f"lacks the module {record.name}, which it imports"
-                    yield f"{lack} and only the installed copy has ({file}). {self._mend}"
+                    yield f"{lack} and only the installed copy has ({file}). {self._fix}"
 
     def _missing_library(self, record: Record) -> Iterator[str]:
         """Find a built library, which a package may load without any import that we could see."""
@@ -198,12 +198,12 @@ class Provenance:
         for file in todays.rglob("*.so") if tree.is_copy else ():
             if not (own.parent / file.relative_to(todays)).exists() and _is_generated(file):
                 lack = f"lacks {file.relative_to(tree.origin)}, which git does not hold"
-                yield f"{lack}. {self._mend}"
+                yield f"{lack}. {self._fix}"
         if record.installed and not any(own.parent.rglob("*.so")):
             for file in Path(record.installed).parent.rglob("*.so"):
                 if not any(todays.rglob(file.name)):
                     lack = f"lacks the library {file}, which only the installed copy has"
-                    yield f"{lack}. {self._mend}"
+                    yield f"{lack}. {self._fix}"
 
     @cached_property
     def _todays_layout(self) -> Layout:
@@ -213,18 +213,18 @@ class Provenance:
     def _installed_copy(self, record: Record) -> Iterator[str]:
         took = f"imported {record.name} from an installed copy ({record.file})"
         if not record.outermost:
-            yield f"{took}, and the rest of that package from its own files. {self._mend}"
+            yield f"{took}, and the rest of that package from its own files. {self._fix}"
         own = self.tree.layout.originals_of(record.name, record.file)
         if own:
             places = " and ".join(os.path.relpath(file, self.tree.root) for file in own)
             yield (
                 f"{took}, because it has several: {places}. "
-                "Mend: put the folder that holds the right one on PYTHONPATH"
+                "Fix: put the folder that holds the right one on PYTHONPATH"
             )
         for file in self._todays_layout.originals_of(record.name, record.file):
             yield (
                 f"{took}, because it lacks {file.relative_to(self.tree.origin)}. "
-                "Mend: uninstall that copy, or install the right one with --build COMMAND"
+                "Fix: uninstall that copy, or install the right one with --build COMMAND"
             )
 
     def _installed_parts(self, records: list[Record], hidden: list[Path]) -> Iterator[str]:
@@ -239,7 +239,7 @@ class Provenance:
             for record in inside:
                 if str(Path(record.file).relative_to(folder)) in ours:
                     took = f"imported {record.name} from an installed copy ({record.file})"
-                    yield f"{took}, which was built from this repository. {self._mend}"
+                    yield f"{took}, which was built from this repository. {self._fix}"
 
 
 def _is_in(file: Path, tree: Path) -> bool:

@@ -112,7 +112,7 @@ class Side:
                 raise InputError(f"{file} is not in {tree.label}")
             if not self.spec.borrows_untracked:
                 raise InputError(
-                    f"{file} is not in {tree.label}. Mend: commit it, run a night, and "
+                    f"{file} is not in {tree.label}. Fix: commit it, run a night, and "
                     "`bench accept` that as the baseline"
                 )
             if self.spec.commit:

@@ -28,7 +28,7 @@ class Tree:
     is_copy: bool
     layout: Layout
     lack: str | None
-    """The submodule or LFS file that is not checked out, with the mend."""
+    """The submodule or LFS file that is not checked out, with the fix."""
 
 
 @contextlib.contextmanager

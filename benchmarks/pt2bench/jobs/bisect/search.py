@@ -14,10 +14,10 @@ class Reading(enum.StrEnum):
 
 class Prober(Protocol):
     def read(self, index: int, care: int) -> Reading:
-        """Against the first candidate. More `care` takes more samples."""
+        """Compare a candidate with the first. More `care` takes more samples."""
 
     def confirm(self, before: int, index: int) -> bool:
-        """Whether the one is worse than the other, on fresh samples."""
+        """Say whether `index` is worse than `before`, on fresh samples."""
 
 
 class Search:
@@ -35,10 +35,12 @@ class Search:
         return max(at for at in good if at < bad), bad
 
     def run(self, prober: Prober) -> bool:
-        """Whether the step between `bounds` was confirmed. Skipped candidates may lie between."""
+        """Say whether the step between `bounds` was confirmed. Skipped ones may lie between."""
         for care in range(ATTEMPTS):
-            while (index := self._next()) is not None:
+            index = self._next()
+            while index is not None:
                 self.readings[index] = prober.read(index, care)
+                index = self._next()
             if self.last == 1 or prober.confirm(*self.bounds):
                 return True
             # One wrong reading leads the search to a bound, and leaves it there.
@@ -48,7 +50,7 @@ class Search:
         return False
 
     def _next(self) -> int | None:
-        """Broken commits come in runs, so after a skip it looks well away from them."""
+        """Pick the candidate furthest from any that was read, since broken commits come in runs."""
         good, bad = self.bounds
         known = [at for at in self.readings if good <= at <= bad]
         untried = [at for at in range(good + 1, bad) if at not in self.readings]

@@ -107,7 +107,7 @@ def _bisect(
 
 
 def _search(search: Search, prober: LiveProber, metrics: Sequence[str]) -> str | None:
-    """Gives the reason, if it leaves more than one candidate."""
+    """Run the search. If it leaves more than one candidate, return the reason."""
     verdicts = prober.compare_ends(metrics)
     if not prober.symptoms:
         return _why_nothing_is_worse(verdicts)

@@ -16,7 +16,8 @@ from pt2bench.jobs.calibrate.alerts import WORKLOADS, busy_neighbour
 from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.measure.plan import Request
 
-COMMITS, SLOWDOWN = 64, 7
+COMMITS = 64
+SLOWDOWN = 7
 SCENARIO = "perf.py"
 
 
@@ -47,7 +48,7 @@ def _make_history(culprit: int) -> list[str]:
     line: list[str] = []
     git.demand("init", "--quiet")
     for number in range(COMMITS + 1):
-        extra = SLOWDOWN * (number >= culprit)
+        extra = SLOWDOWN if number >= culprit else 0
         Path(SCENARIO).write_text(source.replace("+ case.extra", f"+ {extra}") + f"# {number}\n")
         git.demand("add", SCENARIO)
         parent = ("-p", line[-1]) if line else ()

@@ -17,7 +17,8 @@ from pt2bench.verdicts.compare import Change
 # A fault of the clock can show at one length of step and at no other.
 SCALES = {2e-6: "tiny", 50e-6: "tiny", 1e-3: "compute", 20e-3: "compute"}
 LEAST_TIED = 19 / 20
-PLANTED_PERCENT, PLANTED_SLACK = 100 * planted.SPARE_UNITS / planted.Case.units, 2
+PLANTED_PERCENT = 100 * planted.SPARE_UNITS / planted.Case.units
+PLANTED_SLACK = 2
 LATENCY_SLACK = 0.05
 LOOP_SECONDS = 0.06
 

@@ -8,13 +8,13 @@ from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.models.outline import Outline
 
 MOST_LISTED = 8
+# Roughly what each takes to compile, as a share of the whole model's time.
 SHARES_OF_WHOLE = {
     Regions.BLOCKS: 0.6,
     Regions.LINEARS: 0.3,
     Regions.BLOCKS_AND_REST: 0.9,
     Regions.NESTED: 0.8,
 }
-"""Of its compile time, roughly."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Outcome:
 @dataclass(frozen=True)
 class Proposal:
     move: str
-    """Each is made once, on the best plan at that time."""
+    """The name of the change. Each is made once, on the best plan at that time."""
     plan: Plan
     why: str
     seconds: float
@@ -55,9 +55,9 @@ class Strategy:
     outcomes: list[Outcome] = field(default_factory=list)
 
     def proposals(self, best: Outcome | None) -> Iterator[Proposal]:
-        """Most promising first. `best` is the best plan so far that compiles modules."""
+        """Yield the most promising first. `best` is the best so far that compiles modules."""
         for outcome in self.outcomes:
-            yield from self._mends(outcome)
+            yield from self._fixes(outcome)
         yield from self._without_compiling_modules()
         if self.counts_compile_time or best is None:
             yield from self._regions("smaller regions compile sooner", *SHARES_OF_WHOLE)
@@ -76,13 +76,14 @@ class Strategy:
     def _on_inductor(self) -> bool:
         return self.plain.backend == "inductor"
 
-    def _mends(self, outcome: Outcome) -> Iterator[Proposal]:
-        plan, name = outcome.plan, outcome.plan.name(self.plain)
+    def _fixes(self, outcome: Outcome) -> Iterator[Proposal]:
+        plan = outcome.plan
+        name = plan.name(self.plain)
         if outcome.culprits and plan.is_basic(self.plain):
-            mended = replace(plan, left_eager=(*plan.left_eager, *outcome.culprits))
+            fixed = replace(plan, left_eager=(*plan.left_eager, *outcome.culprits))
             why = f"the fault in {name} is in {self.outline.label(outcome.culprits[0])}"
-            first_mend = plan == self.plain
-            yield Proposal(f"mend {name}", mended, why, 0 if first_mend else outcome.seconds)
+            is_first_fix = plan == self.plain
+            yield Proposal(f"fix {name}", fixed, why, 0 if is_first_fix else outcome.seconds)
         if outcome.hit_the_limit and plan.regions != Regions.LINEARS:
             why = f"{name} hit the recompile limit"
             if self.can_isolate and len(plan.modules(self.outline)) > 1:
@@ -120,7 +121,8 @@ class Strategy:
 
     def _improvements(self, best: Outcome) -> Iterator[Proposal]:
         shapes = list(self._shapes(best))
-        yield from shapes if self.counts_compile_time else ()
+        if self.counts_compile_time:
+            yield from shapes
         # The same code in the end, for half the compiling, so the options are tried on that.
         risky = any(o.plan.shapes == Shapes.VARYING and not o.works for o in self.outcomes)
         varying = next((one for one in shapes if one.move == Shapes.VARYING), None)
@@ -129,7 +131,10 @@ class Strategy:
             base = replace(best, plan=varying.plan, seconds=varying.seconds)
         if self.on_gpu and self._on_inductor:
             yield self._adding(base, "each launch costs host time", 1, Option.CUDA_GRAPHS)
-        yield from self._for_training(base) if self.trains else self._for_inference(base)
+        if self.trains:
+            yield from self._for_training(base)
+        else:
+            yield from self._for_inference(base)
         yield from shapes
 
     def _shapes(self, best: Outcome) -> Iterator[Proposal]:
@@ -183,12 +188,13 @@ class Strategy:
         kinds = [self.outline.kinds[path] for path in plan.modules(self.outline)]
         if Option.FREEZING in options and self.can_isolate and len(set(kinds)) < len(kinds):
             plan = plan.adding(Option.ISOLATED)
-        move = "+".join(["eager" * (plan.regions == Regions.NONE), *options])
+        made_on = "eager" if plan.regions == Regions.NONE else ""
+        move = "+".join([made_on, *options])
         return Proposal(move, plan, why, longer * base.seconds)
 
 
 def _folded(sources: Sequence[str]) -> tuple[str, ...]:
-    """A deep model's cache has some for each layer, which one pattern can stand for."""
+    """Fold a long list of varying inputs, such as a cache for each layer, into patterns."""
     if len(sources) <= MOST_LISTED:
         return tuple(sources)
     patterns = (re.sub(r"\\\[\d+\\\]", r"\\[\\d+\\]", re.escape(source)) for source in sources)
