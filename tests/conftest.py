@@ -24,17 +24,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
-def _folder(variable):
-    if variable not in os.environ:
-        pytest.skip(f"{variable} is not set")
-    return Path(os.environ[variable]).resolve()
-
-
 @pytest.fixture(scope="session")
 def public_data():
-    return _folder("PT2BENCH_DATA")
-
-
-@pytest.fixture(scope="session")
-def known_answers():
-    return _folder("PT2BENCH_CASES")
+    if "PT2BENCH_DATA" not in os.environ:
+        pytest.skip("PT2BENCH_DATA is not set")
+    return Path(os.environ["PT2BENCH_DATA"]).resolve()

@@ -1,5 +1,4 @@
 import copy
-import json
 import pickle
 
 import numpy as np
@@ -74,26 +73,65 @@ def test_matches_scikit_learn(form, seed, lengths, weighted, weighting, dtype):
         assert got[task].item() == pytest.approx(want, abs=1e-11, nan_ok=True)
 
 
-def known_cases(folder):
-    for case in json.loads((folder / "gauc.json").read_text()):
-        scores, labels, weights = (
-            None if case[key] is None else torch.tensor([case[key]], dtype=torch.float32)
-            for key in ("predictions", "labels", "weights")
-        )
-        yield case, (scores, labels, torch.tensor(case["lengths"]), weights)
+# Each is a list of groups, and each group a list of (score, label, weight).
+TIED_AT_THE_TOP = [(0.2, 0, 1), (0.7, 0, 1), (0.7, 1, 1), (0.4, 1, 1)]
+EDGE_CASES = {
+    "a tie, with the negative first": [TIED_AT_THE_TOP],
+    "a tie, with the positive first": [TIED_AT_THE_TOP[::-1]],
+    "a tie beside a long group of one class": [TIED_AT_THE_TOP, [(n, 1, 1) for n in range(40)]],
+    "nothing but ties": [[(0.3, 1, 1), (0.3, 0, 1), (0.3, 0, 1)]],
+    "scores of zero, like padding": [[(0.6, 0, 1), (0.0, 1, 1), (0.0, 1, 1)]],
+    "negative scores between empty groups": [
+        [],
+        [(-4, 1, 1), (-6, 0, 1)],
+        [],
+        [(-1, 0, 1), (-2, 1, 1), (-3, 0, 1), (-0.5, 0, 1)],
+        [],
+    ],
+    "a weight of zero": [[(0.8, 0, 0), (0.5, 1, 2), (0.3, 0, 1), (0.1, 1, 1)]],
+    "tiny weights": [[(0.4, 1, 3e-7), (0.2, 0, 2e-6), (0.6, 0, 1e-6)]],
+    "tiny weights after huge ones": [
+        [(0.9, 1, 4e12), (0.1, 0, 3e11)],
+        [(0.5, 1, 2e-6), (0.8, 0, 1e-6), (0.2, 0, 3e-6)],
+    ],
+}
+
+
+def edge_case(name):
+    """Return the scores, labels, lengths and weights of one task."""
+    samples = [sample for group in EDGE_CASES[name] for sample in group]
+    scores, labels, weights = torch.tensor(samples, dtype=torch.float32).T.contiguous()[:, None]
+    lengths = torch.tensor([len(group) for group in EDGE_CASES[name]])
+    return scores, labels, lengths, weights
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_known_answers(form, known_answers):
-    for case, inputs in known_cases(known_answers):
-        got = FORMS[form](*inputs, weighting="equal").item()
-        assert got == pytest.approx(case["gauc"], abs=1e-7), case["name"]
+def test_edge_cases_match_scikit_learn(form):
+    for name in EDGE_CASES:
+        scores, labels, lengths, weights = edge_case(name)
+        want = by_scikit_learn(scores[0], labels[0], lengths.tolist(), weights[0], "equal")
+        got = FORMS[form](scores, labels, lengths, weights, weighting="equal")
+        assert got.item() == pytest.approx(want, abs=1e-7), name
+        if (weights == 1).all():
+            unweighted = FORMS[form](scores, labels, lengths, None, weighting="equal")
+            assert unweighted.item() == pytest.approx(want, abs=1e-7), name
 
 
-def test_our_statement_of_torchrecs_definition(known_answers):
-    for case, inputs in known_cases(known_answers):
-        got = oracles.gauc_as_torchrec_defines_it(Groups(*inputs, torch.ones_like(inputs[0])))
-        assert got.item() == pytest.approx(case["torchrec_1_8"], abs=1e-4), case["name"]
+@pytest.mark.parametrize("name", EDGE_CASES)
+def test_our_statement_of_torchrecs_definition_matches_torchrec(name):
+    metrics = pytest.importorskip("torchrec.metrics.gauc")
+    tasks = [pytest.importorskip("torchrec.metrics.rec_metric").RecTaskInfo(name="click")]
+    metric = metrics.GAUCMetric(world_size=1, my_rank=0, batch_size=1, tasks=tasks)
+    scores, labels, lengths, weights = edge_case(name)
+    metric.update(
+        predictions={"click": scores},
+        labels={"click": labels},
+        weights={"click": weights},
+        num_candidates=lengths,
+    )
+    want = metric.compute()["gauc-click|lifetime_gauc"].item()
+    batch = Groups(scores, labels, lengths, weights, torch.ones_like(scores))
+    assert oracles.gauc_as_torchrec_defines_it(batch).item() == pytest.approx(want, abs=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["native", "torch"])

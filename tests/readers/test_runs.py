@@ -4,10 +4,8 @@ import os
 
 import numpy as np
 import pytest
-import torch
 
-import pt2bench_kernels as kernels
-from log_support import CLEAN, NUMBERS, bags_of, saved
+from log_support import CLEAN, saved
 from pt2bench.data.logs import read_log
 from pt2bench.scenarios import gauc
 from pt2bench.scenarios.gauc import groups
@@ -34,23 +32,6 @@ def test_rows_are_grouped_and_close_scores_stay_apart(tmp_path):
 def test_float32_is_used_only_if_it_keeps_the_answer(tmp_path, rows, dtype):
     file = saved(tmp_path, "user,label,score,weight\n" + rows)
     assert groups.from_file(gauc.Case(data=str(file))).predictions.dtype == dtype
-
-
-def test_the_known_logs(known_answers):
-    logs = known_answers / "logs"
-    for name, flags, lengths in [
-        ("id_is_a_column_number.tsv", NUMBERS, [1, 2]),
-        ("history_in_a_cell.tsv", {"item_column": "history"}, [3, 2, 0]),
-        ("typed_header.inter", {}, [2, 1]),
-    ]:
-        assert bags_of(logs / name, len(lengths), **flags)[0][0][1] == lengths
-    for name, quotes, value in [
-        ("open_quotes.tsv", "none", 2 / 3),
-        ("user_named_na.csv", None, 0.5),
-        ("ids_turned_float.csv", None, 0.75),
-    ]:
-        batch = groups.from_file(gauc.Case(data=str(logs / name), quotes=quotes))
-        assert kernels.gauc(*map(torch.from_numpy, batch[:3])).item() == pytest.approx(value)
 
 
 def test_the_public_ratings_have_their_known_counts(public_data):

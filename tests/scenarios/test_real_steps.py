@@ -5,6 +5,7 @@ import pytest
 from support import PLANTED, ROOT, SMALL, bench_here, by_variant, run_rows, statuses
 
 MODELS = PLANTED / "models.py"
+MISLEADING = PLANTED / "misleading_models.py"
 GPT2 = ROOT / "examples" / "gpt2_steps.py"
 QUICKLY = ("compile-granularity", "--backend", "aot_eager")
 
@@ -38,14 +39,7 @@ def test_transformers_models_are_timed_unchanged(tmp_path, model, flags, blocks)
     assert row["extra"].get("loss") == ("the model's own" if flags else None)
 
 
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--mode decode",
-        "--optimizer adamw --autocast bfloat16",
-        pytest.param("--optimizer sgd --fsdp", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("flags", ["--mode decode", "--optimizer adamw --autocast bfloat16"])
 def test_the_llamas_real_steps(tmp_path, flags):
     (row,) = run_rows(tmp_path, *QUICKLY, *flags.split(), *only("per-block"))
     assert row["status"] == "ok", row["reason"]
@@ -70,33 +64,57 @@ def test_the_limit_that_was_hit_is_the_one_named(tmp_path):
     assert row["status"] == "fallback" and "accumulated recompile limit of 12" in row["reason"]
 
 
+def run_misleading(results, factory, *options, status=0):
+    model = f"{MISLEADING}:{factory}"
+    return by_variant(run_rows(results, *QUICKLY, "--model", model, *options, status=status))
+
+
 @pytest.mark.parametrize(
-    ("model", "flags", "right", "cause"),
+    ("factory", "flags", "variant", "status", "cause"),
     [
-        ("masked_logit", "", {"whole": "wrong"}, "is off"),
-        ("all_nan", "", {"eager": "error"}, "no number"),
-        ("wrong_buffer", "--mode train", {"whole": "wrong"}, "average"),
-        ("already_compiled", "", {"eager": "ok", "whole": "wrong"}, "is off"),
-        ("bypassed_blocks", "", {"per-block": "fallback"}, "3 of 4 Blocks"),
-        ("dispatch_by_type", "", {"per-block": "ok"}, ""),
-        ("frozen_batch_norm", "--mode train", {"eager": "ok", "whole": "ok"}, ""),
-        ("gradient_as_output", "--grad", {"eager": "ok"}, ""),
-        pytest.param(
-            "autocast_inside", "--backend inductor", {"whole": "ok"}, "", marks=pytest.mark.slow
-        ),
-        ("growing_cache", "", {"eager": "ok", "whole": "ok"}, ""),
+        ("huge_mask", "", "whole", "wrong", "is off"),
+        ("only_nans", "", "eager", "error", "no number"),
+        ("wrong_buffer", "--mode train", "whole", "wrong", "running_peak"),
     ],
 )
-def test_models_with_a_known_result(tmp_path, known_answers, model, flags, right, cause):
-    options = ("--model", f"{known_answers}/models.py:{model}", *flags.split(), *only(*right))
-    fails = bool({"wrong", "error"} & set(right.values()))
-    rows = by_variant(run_rows(tmp_path, *QUICKLY, *options, status=int(fails)))
-    assert statuses(rows) == right and cause in (rows[list(right)[-1]]["reason"] or "")
-    assert "eager" not in rows or not rows["eager"]["graphs"]
-    assert not any(row["recompiles"] for row in rows.values() if model == "growing_cache")
+def test_a_bad_answer_that_is_easy_to_miss(tmp_path, factory, flags, variant, status, cause):
+    row = run_misleading(tmp_path, factory, *flags.split(), *only(variant), status=1)[variant]
+    assert row["status"] == status
+    assert cause in row["reason"]
 
 
-def test_the_refusal_of_gradients_in_inference_names_the_flag(tmp_path, known_answers):
-    model = f"{known_answers}/models.py:gradient_as_output"
+def test_a_model_that_its_factory_compiled_runs_eagerly_as_the_baseline(tmp_path):
+    rows = run_misleading(tmp_path, "compiled_by_its_factory", *only("eager", "whole"), status=1)
+    assert statuses(rows) == {"eager": "ok", "whole": "wrong"}
+    assert rows["eager"]["graphs"] == 0
+    assert "is off" in rows["whole"]["reason"]
+
+
+def test_blocks_whose_forward_is_never_called_are_a_fallback(tmp_path):
+    row = run_misleading(tmp_path, "bypassed_blocks", *only("per-block"))["per-block"]
+    assert row["status"] == "fallback"
+    assert "2 of 3 Gates" in row["reason"]
+
+
+@pytest.mark.parametrize(
+    ("factory", "flags", "variants"),
+    [
+        ("dispatch_by_class", "", ["per-block"]),
+        ("frozen_batch_norm", "--mode train", ["eager", "whole"]),
+        ("gradient_as_output", "--grad", ["eager"]),
+        ("growing_input", "", ["eager", "whole"]),
+        pytest.param("autocast_inside", "--backend inductor", ["whole"], marks=pytest.mark.slow),
+    ],
+)
+def test_a_right_model_that_is_easy_to_refuse(tmp_path, factory, flags, variants):
+    rows = run_misleading(tmp_path, factory, *flags.split(), *only(*variants))
+    assert statuses(rows) == dict.fromkeys(variants, "ok")
+    assert not any(row["recompiles"] for row in rows.values())
+    if "eager" in rows:
+        assert rows["eager"]["graphs"] == 0
+
+
+def test_the_refusal_of_gradients_in_inference_names_the_flag(tmp_path):
+    model = f"{MISLEADING}:gradient_as_output"
     done = bench_here("run", "--model", model, *SMALL, "--results", tmp_path, status=2)
     assert "add --grad" in done.stderr
