@@ -41,10 +41,35 @@ def test_stored_answers_on_one_rank_get_no_figure(tmp_path):
     assert "with new values" in rows["by-shape"]["reason"]
 
 
+def free_loopback_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def test_under_torchrun_one_rank_reports_for_both(tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_loopback_port()}"]
+    torchrun += ["--local-addr=127.0.0.1"]
+    run = ["run", PLANTED / "two_ranks.py", *SMALL, "--format", "json", "--results", tmp_path]
+    done = subprocess.run(
+        [*torchrun, "-m", "pt2bench", "--", *run],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "MARK": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.stdout, done.stderr
+    rows = by_variant(json.loads(done.stdout))
+    assert statuses(rows) == {"summed": "ok", "plus-rank": "wrong"}
+    assert rows["plus-rank"]["reason"].startswith("rank 1: ")
+    assert done.returncode == 1
+    assert sorted(pt2bench.load_results(tmp_path)["variant"]) == ["plus-rank", "summed"]
+    assert not marked_processes(str(tmp_path))
+
+
 @pytest.mark.slow
 def test_two_torchrun_agents_on_loopback(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_loopback_port()
     agents = []
     for node in "01":
         command = [

@@ -9,6 +9,7 @@ from support import PLANTED, ROOT, bench, bench_here, by_variant, run_rows, stat
 
 MODELS = PLANTED / "models.py"
 QUICKLY = ("compile-granularity", "--backend", "aot_eager")
+DYNAMO_ONLY = ("compile-granularity", "--backend", "eager")
 ALL_OK = dict.fromkeys(("eager", "per-linear", "per-block", "whole"), "ok")
 
 
@@ -30,6 +31,21 @@ def test_inductor_is_cold_once_and_then_warm(tmp_path):
     saved = rows["eager"]["latency_s"] - row["latency_s"]
     steps = math.ceil(row["compile_cold_s"] / saved) if saved > 0 else "never"
     assert row["extra"]["payback_steps"] == steps
+
+
+def test_a_checkpointed_block_trains_in_bfloat16_as_one_graph(tmp_path):
+    options = ("--mode", "train", "--dtype", "bfloat16", "--checkpoint", "--fullgraph")
+    (row,) = run_rows(tmp_path, *DYNAMO_ONLY, *options, "--variant", "per-block")
+    assert row["status"] == "ok", row["reason"]
+    assert (row["graphs"], row["graph_breaks"]) == (1, 0)
+
+
+def test_fsdp_updates_compiled_blocks_on_two_ranks(tmp_path):
+    options = ("--fsdp", "--optimizer", "sgd", "--variant", "per-block")
+    (row,) = run_rows(tmp_path, *DYNAMO_ONLY, *options)
+    assert row["status"] == "ok", row["reason"]
+    assert row["params"]["world_size"] == 2
+    assert (row["extra"]["compiled_modules"], row["extra"]["eager_modules"]) == (2, 0)
 
 
 @pytest.mark.slow

@@ -225,15 +225,21 @@ def test_all_variants_ask_for_the_same_pages_unless_told(pages, monkeypatch):
     assert jagged_embedding.case.Case().pages == "small"
 
 
-@pytest.mark.slow
-def test_a_file_in_batches_keeps_its_gauc(tmp_path):
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "native",
+        pytest.param("torchrec", marks=pytest.mark.slow),
+        pytest.param("torchrec-bounded", marks=pytest.mark.slow),
+    ],
+)
+def test_a_file_in_batches_keeps_its_gauc(tmp_path, variant):
     rng = np.random.default_rng(0)
     users, labels, scores = rng.integers(30, size=120), rng.integers(2, size=120), rng.random(120)
     lines = [f"{u},{y},{s}" for u, y, s in zip(users, labels, scores, strict=True)]
     (tmp_path / "log.csv").write_text("\n".join(["user,label,score", *lines]))
     mixed = [users == user for user in set(users) if len(set(labels[users == user])) == 2]
     expected = np.mean([roc_auc_score(labels[own], scores[own]) for own in mixed])
-    variants = ("--variant", "torchrec", "--variant", "torchrec-bounded", "--variant", "native")
     data = ("--data", tmp_path / "log.csv", "--batch", "1,7")
-    rows = run_rows(tmp_path / "results", "gauc", *data, *variants, *QUICKLY)
-    assert [row["extra"]["gauc"] for row in rows] == pytest.approx([expected] * 6, abs=1e-6)
+    rows = run_rows(tmp_path / "results", "gauc", *data, "--variant", variant, *QUICKLY)
+    assert [row["extra"]["gauc"] for row in rows] == pytest.approx([expected] * 2, abs=1e-6)

@@ -5,6 +5,22 @@ from support import by_variant, run_rows, statuses
 pytest.importorskip("torchrec")
 
 
+def test_unbacked_lengths_spare_the_recompile(tmp_path):
+    variants = ("--variant", "fullgraph", "--variant", "fullgraph-unbacked")
+    rows = by_variant(run_rows(tmp_path, "kjt-compile", "--backend", "eager", *variants))
+    assert statuses(rows) == {"fullgraph": "ok", "fullgraph-unbacked": "ok"}
+    assert rows["fullgraph"]["recompiles"] == 1
+    assert rows["fullgraph-unbacked"]["recompiles"] == 0
+
+
+def test_patched_sharded_tables_compile_as_one_graph_on_two_ranks(tmp_path):
+    options = ("--sharded", "--backend", "eager", "--variant", "fullgraph-patched")
+    (row,) = run_rows(tmp_path, "kjt-compile", *options)
+    assert row["status"] == "ok", row["reason"]
+    assert row["params"]["world_size"] == 2
+    assert (row["graphs"], row["recompiles"], row["graph_breaks"]) == (1, 0, 0)
+
+
 @pytest.mark.slow
 def test_unbacked_lengths_spare_the_recompile_on_inductor(tmp_path):
     variants = ("--variant", "fullgraph-unbacked", "--backend", "inductor")
