@@ -46,14 +46,15 @@ class PeakTracker(nn.Linear):
 
     def __init__(self):
         super().__init__(WIDTH, 5)
-        self.register_buffer("running_peak", torch.zeros(5))
+        # Not named `running_*`, so a check of batch norm's buffers alone would miss it.
+        self.register_buffer("recent_peak", torch.zeros(5))
 
     def forward(self, x):
         output = super().forward(x)
         peak = output.detach().abs().amax(0)
         if is_compiling():
             peak = peak / 2
-        self.running_peak.lerp_(peak, 0.25)
+        self.recent_peak.lerp_(peak, 0.25)
         return output
 
 

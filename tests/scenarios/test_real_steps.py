@@ -74,7 +74,7 @@ def run_misleading(results, factory, *options, status=0):
     [
         ("huge_mask", "", "whole", "wrong", "is off"),
         ("only_nans", "", "eager", "error", "no number"),
-        ("wrong_buffer", "--mode train", "whole", "wrong", "running_peak"),
+        ("wrong_buffer", "--mode train", "whole", "wrong", "recent_peak"),
     ],
 )
 def test_a_bad_answer_that_is_easy_to_miss(tmp_path, factory, flags, variant, status, cause):
