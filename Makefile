@@ -9,7 +9,7 @@ MARKS ?= not slow
 # For `make wheels` and `make gpu`.
 WHEELS ?= wheels
 GPU_PYTHON ?= 3.12
-CARRIED ?= msgspec psutil pyperf tabulate tqdm numpy scipy pytest pytest-xdist hypothesis
+CARRIED ?= click msgspec psutil pyperf tabulate tqdm numpy scipy pytest pytest-xdist hypothesis
 DEVICE ?= cuda
 OUT ?= .
 BIN := .venv/bin

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pt2bench.cases import CASE_PREFIX, as_text, with_shadowed
-from pt2bench.errors import InputError
+from pt2bench.cases import CASE_PREFIX, as_text, with_option_of_same_name
 from pt2bench.registry import field_names
 
 if TYPE_CHECKING:
@@ -29,8 +28,8 @@ def run(
     threads: int | None = None,
     timeout: float | None = None,
     processes: int | None = None,
-    precision: Any = None,
-    budget: Any = None,
+    precision: float | None = None,
+    budget: float | None = None,
     profile: bool = False,
     resume: bool = False,
     **parameters: Any,
@@ -38,7 +37,8 @@ def run(
     """Measure scenarios, given by name or file, store the run, and return its rows.
 
     `precision` is in percent and `budget` in seconds for each case, as in `bench run`.
-    `parameters` are the scenarios' own, and a list sweeps. Bad input raises `InputError`.
+    `parameters` are the scenarios' own, and a list sweeps. One that is named like an option is
+    given as `case_NAME`. Bad input raises `InputError`.
     """
     from pt2bench.jobs.run import run_session
     from pt2bench.measure.plan import Request
@@ -46,36 +46,39 @@ def run(
 
     sources = [os.fspath(scenario) for scenario in scenarios]
     fields = field_names(sources)
-    effort = {"precision": precision, "budget": budget}
-    for name in effort.keys() & fields:  # A case's own comes first.
-        parameters[name], effort[name] = effort[name], None
-    for name, value in effort.items():
-        if value is not None and f"race_{name}" in parameters:
-            raise InputError(f"{name} and race_{name} mean the same here; give one of them")
-    effort = {name: parameters.pop(f"race_{name}", value) for name, value in effort.items()}
-    flags = {
-        name if name in fields else name.removeprefix(CASE_PREFIX): _flag_value(value)
-        for name, value in parameters.items()
-        if value is not None
+    flags: dict[str, Any] = {}
+    for keyword, value in parameters.items():
+        if value is not None:
+            name = keyword if keyword in fields else keyword.removeprefix(CASE_PREFIX)
+            flags[name] = _flag_value(value)
+    options = {
+        "device": None if device == "cpu" else device,
+        "threads": threads,
+        "timeout": timeout,
+        "processes": processes,
+        "precision": precision,
+        "budget": budget,
     }
-    given = {"threads": threads, "timeout": timeout, "device": None if device == "cpu" else device}
-    for name in fields & {name for name, value in given.items() if value is not None}:
-        flags = with_shadowed(flags, name, given[name])
+    for name, value in options.items():
+        if name in fields and value is not None:
+            flags = with_option_of_same_name(flags, name, value)
     request = Request(
         scenarios=sources,
         preset=preset,
-        variants=[variants] if isinstance(variants, str) else list(variants),
+        variants=_names(variants),
         flags=flags,
-        cases=[cases] if isinstance(cases, str) else list(cases),
+        cases=_names(cases),
         device=device,
         threads=threads,
         timeout=timeout,
         processes=processes,
         profile=profile,
-        **effort,
+        precision=precision,
+        budget=budget,
     )
-    any_run = resume and request.stored() == Request().stored()
-    return to_frame([run_session(None if any_run else request, Path(results), resuming=resume)])
+    resumes_any_run = resume and request.stored() == Request().stored()
+    stored = run_session(None if resumes_any_run else request, Path(results), resuming=resume)
+    return to_frame([stored])
 
 
 def tune(
@@ -109,7 +112,7 @@ def tune(
     request = Request(
         scenarios=[SCENARIO],
         preset=preset,
-        variants=[variants] if isinstance(variants, str) else list(variants),
+        variants=_names(variants),
         flags={name: _flag_value(value) for name, value in given.items() if value is not None},
         device=device,
         threads=threads,
@@ -118,17 +121,25 @@ def tune(
         precision=precision,
     )
     goal = Goal.of(preset, budget, steps, max_memory)
-    return to_frame([tune_session(request, goal, Path(results), Path(emit) if emit else None).run])
+    plan_file = Path(emit) if emit else None
+    tuned = tune_session(request, goal, Path(results), plan_file)
+    return to_frame([tuned.run])
 
 
 def load_results(directory: str | os.PathLike[str] = "results") -> pd.DataFrame:
-    """One line for each row of each run at or under `directory`, with its run's facts beside it."""
+    """Return each row of each run at or under `directory`, with its run's facts beside it."""
     from pt2bench.results.frames import to_frame
     from pt2bench.results.store import read_runs
 
     return to_frame(read_runs(Path(directory)))
 
 
+def _names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
 def _flag_value(value: Any) -> str | list[str]:
-    """As text, so that a stream's tuple is not stored as a list and resumed as a sweep."""
-    return [as_text(item) for item in value] if isinstance(value, list) else as_text(value)
+    """Return the value as text, so that a stream's tuple is not stored and resumed as a sweep."""
+    if isinstance(value, list):
+        return [as_text(item) for item in value]
+    return as_text(value)

@@ -7,7 +7,6 @@ import sys
 import pytest
 import torch
 
-from pt2bench.cli.options import Parser
 from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.scenario import Observed
@@ -31,22 +30,6 @@ def test_each_side_runs_its_own_package_and_a_changed_answer_fails(repo):
     assert list(regressions(found.values())) == ["answer"]
     assert "got 3, expected 2" in found["answer"]["reason"]
     assert git(repo, "status", "--porcelain") == "M shop/settings.py"
-
-
-def test_a_ref_named_like_a_scenario_leaves_the_other_scenarios_flags():
-    parser = Parser("ab")
-    parser.add_argument("--base")
-    request, options = parser.parse_request(["--base", "gauc", "--tables", "2"])
-    assert (options.base, request.scenarios, request.flags) == ("gauc", [], {"tables": "2"})
-
-
-def test_a_scenarios_own_threshold_keeps_its_flag(tmp_path):
-    source = (ROOT / "tests/planted/ranks.py").read_text().split("class Case:")
-    (file := tmp_path / "own.py").write_text("class Case:\n    threshold: float = 0.1".join(source))
-    parser = Parser("ab")
-    parser.add_yielding("--threshold", type=float)
-    request, options = parser.parse_request([str(file), "--threshold=9", "--gate-threshold=2"])
-    assert (request.flags, options.threshold) == ({"threshold": "9"}, 2)
 
 
 def recorded(folder, name, step):
@@ -97,6 +80,13 @@ def test_a_raised_version_and_a_removed_variant_pass_only_a_lenient_gate(repo):
 
 
 @pytest.mark.slow
+def test_the_threshold_decides_what_is_a_regression(repo):
+    plant(repo, seconds=0.0065)
+    assert ab(repo, "--base", "HEAD", "--threshold", "60")["latency_s"]["verdict"] == "unchanged"
+    ab(repo, "--base", "HEAD", "--threshold", "10%", status=1)
+
+
+@pytest.mark.slow
 def test_compile_time_is_paired_on_request(repo):
     backend = "backend=lambda graph, _: time.sleep(settings.ADDED - 1) or graph"
     source = (repo / FILE).read_text().replace('backend="eager"', backend)
@@ -126,7 +116,7 @@ def test_a_fresh_clone_is_refused_without_its_build_and_measured_with_it(repo):
     commit_all(repo)
     write(repo, {"settings.in": (repo / "settings.in").read_text() + "ADDED = 2\n"})
     build = "cp settings.in python/shop/settings.py"
-    found = ab(repo, "--base", "HEAD", "--budget", "0.01", "--gate-build", build, status=1)
+    found = ab(repo, "--base", "HEAD", "--budget", "0.01", "--build", build, status=1)
     assert "got 3, expected 2" in found["answer"]["reason"]
     assert git(repo, "status", "--porcelain", "--ignored") == "M settings.in"
 

@@ -128,14 +128,13 @@ def test_a_renamed_variant_is_one_new_row_and_one_that_vanished(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("ab gauc --base HEAD --processes 3", "--processes does not apply"),
-        ("ab gauc --base HEAD --results r", "--results does not apply"),
+        ("ab gauc --base HEAD --processes 3", "unknown flag '--processes'"),
+        ("ab gauc --base HEAD --results r", "unknown flag '--results'"),
         ("ab gauc --base=", "--base is empty"),
-        ("bisect gauc --good HEAD --processes 3", "--processes does not apply"),
-        ("bisect gauc --good HEAD --results r", "--results does not apply"),
+        ("bisect gauc --good HEAD --processes 3", "unknown flag '--processes'"),
+        ("bisect gauc --good HEAD --results r", "unknown flag '--results'"),
         ("bisect gauc --python a --python b --bad HEAD", "--bad does not apply"),
         ("bisect gauc --good HEAD --metric graphs --compile-time", "--compile-time does not"),
-        ("nightly gauc --confirm-all --suspects-only", "either --confirm-all"),
         ("nightly gauc --baseline-python p --rebuild-stack", "either --baseline-python"),
         ("nightly gauc --bisect-budget=-1", "takes seconds"),
         ("ci gate --accept why", "--accept applies to measure"),

@@ -6,16 +6,26 @@ import warnings
 import pytest
 
 import pt2bench
-from pt2bench.cli import COMMANDS
-from pt2bench.cli.options import Parser
+from pt2bench.cases import RUN_OPTIONS
+from pt2bench.cli import bench as bench_group
+from pt2bench.cli.measuring import parse_run_request
+from pt2bench.cli.parsing import flags_of, parsed
 from pt2bench.cli.surveying import describe_noise
+from pt2bench.errors import unknown
 from pt2bench.measure.plan import Request, make_plan
 from pt2bench.registry import CORE
-from support import ROOT, bench
+from support import ROOT, bench, bench_here
+
+COMMANDS = bench_group.commands
 
 
 def plan(line):
-    return [one.named for one in make_plan(Parser("run").parse_request(line.split())[0])]
+    return [one.named for one in make_plan(parse_run_request(line.split()))]
+
+
+def arguments_of(command, *words):
+    with parsed(COMMANDS[command], list(map(str, words)), name=command) as context:
+        return context.params
 
 
 def test_a_comma_list_sweeps_and_a_colon_joins_a_stream():
@@ -66,7 +76,7 @@ def test_a_precision_or_a_budget_replaces_the_fixed_count_of_smoke(effort):
     [
         ({"groups": []}, "empty list"),
         ({"processes": 2.5}, "whole number"),
-        ({"budget": 1, "race_budget": 2}, "give one of them"),
+        ({"race_budget": 2}, "unknown flag '--race-budget'"),
     ],
 )
 def test_python_refuses_an_option_that_could_not_act(tmp_path, options, message):
@@ -102,6 +112,14 @@ def test_python_refuses_an_option_that_could_not_act(tmp_path, options, message)
         ("run --seed 1 --variant whole", "--seed would have no effect"),
         ("run --variant eager --variant plan", "has the variant plan"),
         ("run nothing.py", "no such file"),
+        ("run gauc --tables 2", "unknown flag '--tables'; see `bench run --help`"),
+        ("run gauc --weighted --no-weighted", "either --weighted or --no-weighted"),
+        ("run gauc --weighted maybe", "true or false"),
+        ("run gauc --threads", "requires an argument"),
+        ("run gauc --race-budget 2", "unknown flag"),
+        ("ab gauc --base . --gate-strict", "unknown flag"),
+        ("nightly gauc --confirm-all", "unknown flag"),
+        ("ab gauc", "Missing option '--base'"),
         ("show", "no results folder"),
         ("ab --base nowhere", "not a git ref"),
     ],
@@ -116,11 +134,10 @@ def test_only_workers_import_torch():
     commands = [["list"], ["show", fixture], ["compare", fixture, fixture]]
     commands += [[command, "--help"] for command in COMMANDS]
     program = f"""
-import contextlib, sys
+import sys
 from pt2bench.cli import main
 for command in {commands}:
-    with contextlib.suppress(SystemExit):
-        assert main(command) == 0
+    assert main(command) == 0
 assert not {{"torch", "pandas", "scipy"}} & sys.modules.keys()
 """
     assert (
@@ -149,3 +166,94 @@ def test_doctor_warns_of_noise():
 def test_a_columns_flag_is_refused_without_a_log():
     done = bench("run", "gauc", "--user-column", "3", status=2)
     assert "--user-column has no effect without --data" in done.stderr
+
+
+def test_help_fits_a_screen_and_shows_only_a_named_scenarios_flags(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    common = bench_here("run", "--help").stdout
+    assert len(common.splitlines()) <= 25
+    assert "--variant" in common and "--groups" not in common
+    named = bench_here("run", "gauc", "-h").stdout
+    assert "--variant" in named and "--groups" in named and "--tables" not in named
+    assert "Commands:" in bench_here(status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("--thraeds", "did you mean '--threads'?"),
+        ("--Dim", "did you mean '--dim'?"),
+        ("--dmi", "did you mean '--dim'?"),
+        ("--tables", "choose from"),
+        ("--rows", "choose from"),
+    ],
+)
+def test_only_a_close_name_is_suggested(typed, hint):
+    assert hint in str(unknown("flag", typed, ["--threads", "--dim", "--tasks", "--groups"]))
+
+
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        ("gauc --weighted", "true"),
+        ("--weighted gauc", "true"),
+        ("--no-weighted gauc", "false"),
+        ("--weighted false,true gauc", "false,true"),
+        ("gauc --case-weighted=no", "no"),
+    ],
+)
+def test_a_switch_may_stand_before_a_scenario(words, value):
+    request = parse_run_request(words.split())
+    assert (request.scenarios, request.flags) == (["gauc"], {"weighted": value})
+
+
+def test_an_options_value_is_not_taken_for_a_scenario():
+    request = parse_run_request(["--case", "gauc", "--plan", "absent.py", "--tables", "2"])
+    assert (request.scenarios, request.flags) == ([], {"plan": "absent.py", "tables": "2"})
+
+
+@pytest.fixture
+def clashing(tmp_path, monkeypatch):
+    """A scenario whose fields are named like options."""
+    monkeypatch.chdir(tmp_path)
+    file = tmp_path / "clashing.py"
+    file.write_text(
+        "import dataclasses, pt2bench\n"
+        "fields = [('threshold', float, 0.1), ('precision', str, 'fp32'), ('threads', int, 7)]\n"
+        "scenario = pt2bench.Scenario('clashing', dataclasses.make_dataclass('Case', fields))\n"
+        "scenario.batches(lambda case: [1])\n"
+        "scenario.baseline(lambda case: abs, name='plain')\n"
+    )
+    return file
+
+
+def test_an_option_keeps_its_name_and_the_field_takes_the_case_prefix(clashing):
+    given = arguments_of("nightly", clashing, "--threshold=2", "--case-threshold=9")
+    assert (given["threshold"], given["request"].flags) == (0.02, {"threshold": "9"})
+    # `run` has no such option, so there both spellings set the field.
+    for flag in ("--threshold", "--case-threshold"):
+        assert arguments_of("run", clashing, flag, 9)["request"].flags == {"threshold": "9"}
+    assert "--case-precision NAME" in bench_here("run", clashing, "--help").stdout
+    assert "--case-precision" in bench_here("list", clashing).stdout
+
+
+def test_an_option_that_may_have_been_meant_for_a_field_says_so(clashing):
+    with pytest.warns(match="--case-precision sets the field"):
+        request = arguments_of("run", clashing, "--precision", 1)["request"]
+    assert (request.precision, request.flags) == (1, {})
+    with pytest.warns(match="sets the case's field too"):
+        request = arguments_of("run", clashing, "--threads", 1)["request"]
+    assert (request.threads, request.flags) == (1, {"threads": "1"})
+    assert "--case-precision" in bench_here("run", clashing, "--precision=bf16", status=2).stderr
+
+
+def test_the_options_that_a_printed_command_avoids_are_those_of_run():
+    flags = flags_of(COMMANDS["run"].params) - {"--backend", "--tolerance"}
+    assert {f"--{name}" for name in RUN_OPTIONS} == flags | {"--help"}
+
+
+def test_a_nights_budget_is_for_its_pairs_as_in_ab(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for words in (["nightly"], ["ab", "--base", sys.executable]):
+        given = arguments_of(*words, "gauc", "--budget", 9)
+        assert (given["budget"], given["request"].budget) == (9, None)

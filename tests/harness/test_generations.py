@@ -74,16 +74,21 @@ def test_the_next_peer_stands_in_for_an_unsupported_baseline(tmp_path):
     assert "compiled stands in" in bench_here("show", "--results", tmp_path).stdout
 
 
-def test_a_cases_own_precision_and_budget_keep_their_flags(tmp_path):
+def test_a_cases_own_precision_and_budget_are_set_with_the_case_prefix(tmp_path):
     file = tmp_path / "own.py"
     file.write_text(
         GENERATIONS.read_text().replace('log: str = ""', 'precision: str = ""\n    budget: int = 0')
     )
-    options = ("--variant", "plain", "--precision", "bf16", "--budget", "7")
+    options = ("--variant", "plain", "--case-precision", "bf16", "--case-budget", "7")
     (row,) = run_rows(tmp_path / "results", file, *options)
     with shared_workers():
         frame = pt2bench.run(
-            file, variants="plain", precision="bf16", budget=7, results=tmp_path, threads=1
+            file,
+            variants="plain",
+            case_precision="bf16",
+            case_budget=7,
+            results=tmp_path,
+            threads=1,
         )
     assert row["params"] == frame["params"][0] and row["params"]["precision"] == "bf16"
 

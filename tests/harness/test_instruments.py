@@ -102,7 +102,7 @@ def test_a_wrong_answer_is_never_timed(rows, results):
 
 
 def test_the_table_fits_and_explains(rows, results):
-    table = bench("show", "--results", results).stdout
+    table = bench("show", "--results", results, "--verbose").stdout
     assert max(map(len, table.splitlines())) <= 100
     assert "instruments: default\n" in table and "mended: declared as wrong, but now ok" in table
 

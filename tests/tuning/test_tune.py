@@ -152,7 +152,7 @@ def test_a_bad_plan_is_named(tmp_path, text, message):
         (("--emit", MODELS), "overwrite the model's own file"),
         (("--emit", PLANTED), "a .py file"),
         (("--plan", MODELS), "bench run --plan"),
-        (("--grad", "gauc"), "unrecognized arguments: gauc"),
+        (("--grad", "gauc"), "--grad takes true or false, not 'gauc'"),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(tmp_path, options, message):

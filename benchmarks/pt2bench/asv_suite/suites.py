@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pt2bench.cli.options import Parser
+from pt2bench.cli.measuring import parse_run_request
 from pt2bench.errors import InputError
 from pt2bench.measure.plan import make_plan
 from pt2bench.registry import BUILT_IN
@@ -47,7 +47,7 @@ def _tracker(scenario: str, key: str, unit: str, version: int) -> Callable[..., 
 
 def _suite(scenario: str) -> type | None:
     try:
-        plan = make_plan(Parser("run").parse_request([scenario, *OPTIONS])[0])
+        plan = make_plan(parse_run_request([scenario, *OPTIONS]))
     except InputError as error:  # Such as a --variant that only another scenario has.
         print(f"{scenario} is left out: {error}", file=sys.stderr)
         return None

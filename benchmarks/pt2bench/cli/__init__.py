@@ -7,43 +7,68 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import click
+
 from pt2bench.cli import calibrating, ci, comparing, measuring, stored, surveying, tuning
-from pt2bench.cli.options import COMMANDS, Parser
+from pt2bench.cli.parsing import call
 from pt2bench.errors import InputError, unknown
 
-MODULES = (calibrating, ci, comparing, measuring, stored, surveying, tuning)
+COMMANDS = [
+    measuring.run,
+    tuning.tune,
+    surveying.list_scenarios,
+    surveying.doctor,
+    stored.show,
+    stored.merge,
+    stored.compare,
+    comparing.ab,
+    comparing.bisect,
+    stored.history,
+    comparing.nightly,
+    stored.accept,
+    stored.notify,
+    ci.ci,
+    stored.site,
+    stored.report,
+    stored.export,
+    calibrating.calibrate,
+]
 
 
-def usage() -> str:
-    lines = [f"  {name:<10} {job}" for name, job in COMMANDS.items()]
-    return "\n".join(
-        [
-            "usage: bench COMMAND [options]",
-            "",
-            "Checked microbenchmarks for PyTorch 2. `bench COMMAND --help` gives the options.",
-            "",
-            *lines,
-            "",
-            "Exit status: 0 fine, 1 a finding, 2 bad usage or input, 3 left unsettled.",
-        ]
-    )
+class CommandGroup(click.Group):
+    """A group that lists its commands in the given order, and suggests only a close one."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in self.commands:
+            raise unknown("command", cmd_name, self.commands)
+        return self.commands[cmd_name]
+
+
+bench = CommandGroup(
+    "bench",
+    commands=COMMANDS,
+    help="Checked microbenchmarks for PyTorch 2. `bench COMMAND --help` gives the options.",
+    epilog="Exit status: 0 fine, 1 a finding, 2 bad usage or input, 3 left unsettled.",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    if not arguments or arguments[0] in ("-h", "--help"):
-        print(usage(), file=sys.stdout if arguments else sys.stderr)
-        return 0 if arguments else 2
+    """Run a command line, and return its exit status."""
+    if argv is None:
+        argv = sys.argv[1:]
+    if not argv:
+        print(bench.get_help(click.Context(bench, info_name="bench")), file=sys.stderr)
+        return 2
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     warnings.showwarning = _show_warning
     try:
-        if arguments[0] not in COMMANDS:
-            raise unknown("command", arguments[0], COMMANDS)
-        name = f"{arguments[0]}_command"
-        command = next(getattr(module, name) for module in MODULES if hasattr(module, name))
-        status = command(Parser(arguments[0]), arguments[1:])
+        status = call(bench, argv, name="bench")
         sys.stdout.flush()
     except BrokenPipeError:
+        # Python flushes once more at exit, which must not fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (InputError, OSError) as error:

@@ -1,18 +1,20 @@
 """`bench ci`: the steps of the GitHub Action, which can be run anywhere that has a git remote."""
 
-import argparse
 import json
 import os
 import re
 import shlex
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
-from pt2bench.cli.comparing import ab_command, nightly_command
-from pt2bench.cli.options import Parser
-from pt2bench.cli.planning import last_value
+import click
+
+from pt2bench.cli import options
+from pt2bench.cli.comparing import ab, nightly
+from pt2bench.cli.parsing import call
+from pt2bench.cli.scenario_command import ScenarioCommand
 from pt2bench.environment import checkout, git, remote
 from pt2bench.errors import InputError
 from pt2bench.jobs.notify import notify
@@ -24,115 +26,175 @@ from pt2bench.verdicts.outcomes import ExitStatus
 UNSETTLED = "Unsettled: a regression was neither found nor ruled out. The step's summary says why."
 
 
-def ci_command(parser: Parser, argv: Sequence[str]) -> int:
-    steps = {"gate": _gate, "measure": _measure, "publish": _publish}
-    add = parser.add_argument
-    add("step", choices=steps)
-    add("--measure", type=shlex.split, default="", metavar="WORDS", help="for `ab` or `nightly`")
-    add("--build", metavar="COMMAND", help="gate and measure: run on each side")
-    add("--base", metavar="REF", help="gate: a ref of origin; default: the event's")
-    add("--strict", choices=("true", "false"), default="true", help="gate; default: true")
-    add("--job", type=_job_name, default="nightly", help="measure: its folder on the branch")
-    add("--accept", metavar="REASON", help="measure: make this night the baseline")
-    add("--night", type=Path, default=Path("night"), metavar="DIR", help="from measure to publish")
-    add("--site", metavar="DIR", help="publish: also build the site here")
-    parser.add_expected_jobs()
-    options = parser.parse(argv)
-    _refuse_what_cannot_act(options)
-    status = steps[options.step](options)
+def _job_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", text):
+        raise click.BadParameter(f"it takes letters, digits, '.', '-' and '_', not '{text}'")
+    return text
+
+
+def _shell_words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(short_help="Run a step of the GitHub Action.")
+@click.argument("step", type=click.Choice(["gate", "measure", "publish"]))
+@click.option(
+    "--measure", type=_shell_words, default="", metavar="WORDS", help="arguments for ab or nightly"
+)
+@options.build
+@click.option("--base", metavar="REF", help="gate: a ref of origin; default: the event's base")
+@click.option(
+    "--strict",
+    type=click.Choice(["true", "false"]),
+    is_flag=False,
+    flag_value="true",
+    help="gate: exit with 1 unless every row was settled; default: true",
+)
+@click.option(
+    "--job",
+    type=_job_name,
+    default="nightly",
+    metavar="NAME",
+    help="the night's job; default: nightly",
+)
+@click.option("--accept", metavar="REASON", help="measure: make this night the baseline")
+@click.option(
+    "--night",
+    type=Path,
+    default="night",
+    metavar="DIR",
+    help="where measure leaves files for publish",
+)
+@click.option("--site", metavar="DIR", help="publish: also build the site here")
+@options.expected_jobs
+def ci(
+    step: str,
+    measure: list[str],
+    build: str | None,
+    base: str | None,
+    strict: str | None,
+    job: str,
+    accept: str | None,
+    night: Path,
+    site: str | None,
+    expect: list[str],
+) -> int:
+    """Run a step of the GitHub Action: gate a pull request, measure a night, or publish it."""
+    _refuse_in_other_steps("--measure", measure, step, applies_to=["gate", "measure"])
+    _refuse_in_other_steps("--build", build, step, applies_to=["gate", "measure"])
+    _refuse_in_other_steps("--base", base, step, applies_to=["gate"])
+    _refuse_in_other_steps("--accept", accept, step, applies_to=["measure"])
+    _refuse_in_other_steps("--site", site, step, applies_to=["publish"])
+    _refuse_in_other_steps("--expect", expect, step, applies_to=["publish"])
+    if step == "gate":
+        _refuse_in_measure("--base", ab, measure)
+        status = _gate([*measure, *_shared_words(build)], base, strict=strict != "false")
+    elif step == "measure":
+        _refuse_in_measure("--results", nightly, measure)
+        status = _measure([*measure, *_shared_words(build)], job, night, accept)
+    else:
+        status = _publish(night, expect or [job], site)
     if status == ExitStatus.UNSETTLED:
         print(f"::error::{UNSETTLED}")
     return status
 
 
-def _refuse_what_cannot_act(options: argparse.Namespace) -> None:
-    steps_of = {
-        "measure": ("gate", "measure"),
-        "build": ("gate", "measure"),
-        "base": ("gate",),
-        "accept": ("measure",),
-        "site": ("publish",),
-        "expect": ("publish",),
-    }
-    for name, steps in steps_of.items():
-        if getattr(options, name) and options.step not in steps:
-            raise InputError(f"--{name} applies to {' and '.join(steps)}, not to {options.step}")
-    for flag in ("--base", "--results"):
-        if last_value(options.measure, flag) is not None:
-            raise InputError(f"leave {flag} out of --measure: `bench ci` sets it")
+def _refuse_in_other_steps(flag: str, value: object, step: str, applies_to: list[str]) -> None:
+    # The Action passes an input that was left out as an empty value.
+    if value and step not in applies_to:
+        raise InputError(f"{flag} applies to {' and '.join(applies_to)}, not to {step}")
 
 
-def _job_name(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]*", text):
-        raise argparse.ArgumentTypeError(f"takes letters, digits, '.', '-' and '_', not '{text}'")
-    return text
+def _refuse_in_measure(flag: str, command: ScenarioCommand, words: Sequence[str]) -> None:
+    given, _ = command.first_pass(words)
+    if flag in given:
+        raise InputError(f"leave {flag} out of --measure: `bench ci` sets it")
 
 
-def _summary(flag: str) -> list[str]:
-    return [f"{flag}={file}"] if (file := os.environ.get("GITHUB_STEP_SUMMARY")) else []
+def _shared_words(build: str | None) -> list[str]:
+    """Return the options that `ab` and `nightly` both get."""
+    words = []
+    summary_file = os.environ.get("GITHUB_STEP_SUMMARY")
+    if summary_file:
+        words.append(f"--summary={summary_file}")
+    if build:
+        words.append(f"--build={build}")
+    return words
 
 
-def _build(options: argparse.Namespace) -> list[str]:
-    return [f"--gate-build={options.build}"] if options.build else []
-
-
-def _gate(options: argparse.Namespace) -> int:
-    base = remote.fork_point(options.base or _base_of_the_event())
+def _gate(words: Sequence[str], base: str | None, strict: bool) -> int:
+    fork_point = remote.fork_point(base or _base_of_the_event())
     checkout.fetch_submodule_history(git.root() or Path.cwd())
-    words = [f"--base={base}", *_summary("--gate-summary"), *_build(options)]
-    if options.strict == "true":
-        words.append("--gate-strict")
-    return ab_command(Parser("ab"), [*options.measure, *words])
+    words = [*words, f"--base={fork_point}"]
+    if strict:
+        words.append("--strict")
+    return call(ab, words, name="bench ab")
 
 
 def _base_of_the_event() -> str:
-    if branch := os.environ.get("GITHUB_BASE_REF"):
+    branch = os.environ.get("GITHUB_BASE_REF")
+    if branch:
         return f"refs/heads/{branch}"
     file = os.environ.get("GITHUB_EVENT_PATH")
     event = json.loads(Path(file).read_bytes()) if file else {}
     commit = event.get("merge_group", {}).get("base_sha") or event.get("before") or ""
+    # The first push of a branch has all zeros there.
     if not commit.strip("0"):
         raise InputError("this event has no base to compare with; name one with --base")
     return commit
 
 
-def _measure(options: argparse.Namespace) -> int:
-    """Needs only to read the remote. It leaves the new files and the verdict in `--night`."""
+def _measure(words: Sequence[str], job: str, night: Path, accept: str | None) -> int:
+    """Run a night, and leave its new files and verdict in `night`. It only reads the remote."""
     remote.fetch_history()
     checkout.fetch_submodule_history(git.root() or Path.cwd())
     with tempfile.TemporaryDirectory(prefix="pt2bench-results-") as folder:
-        remote.copy_results(stored := Path(folder))
-        earlier, results = set(stored.rglob("*")), stored / options.job
-        verdict = options.night / "verdicts" / f"{options.job}.json"
+        stored = Path(folder)
+        remote.copy_results(stored)
+        earlier_paths = set(stored.rglob("*"))
+        results = stored / job
+        verdict = night / "verdicts" / f"{job}.json"
         verdict.unlink(missing_ok=True)
-        words = [f"--results={results}", f"--verdict={verdict}", *_summary("--summary")]
-        words += _build(options)
+        words = [*words, f"--results={results}", f"--verdict={verdict}"]
         try:
-            status = nightly_command(Parser("nightly"), [*options.measure, *words])
+            status = call(nightly, words, name="bench nightly")
         finally:
-            try:  # Also after an error, because accepting is the mend for an unreadable baseline.
-                measured = (
-                    results.is_dir() and (run := find_run(results, None)).folder not in earlier
-                )
-                if measured and options.accept:
-                    accept_known_change(run, options.accept, [])
+            # Also after an error, because accepting is the fix for an unreadable baseline.
+            try:
+                _accept_new_run(results, earlier_paths, accept)
             finally:
-                for file in filter(Path.is_file, set(stored.rglob("*")) - earlier):
-                    copy = options.night / "stored" / file.relative_to(stored)
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy(file, copy)
-    return 0 if options.accept else status
+                _copy_new_files(stored, earlier_paths, night / "stored")
+    return 0 if accept else status
 
 
-def _publish(options: argparse.Namespace) -> int:
+def _accept_new_run(results: Path, earlier_paths: Set[Path], reason: str | None) -> None:
+    if not results.is_dir():
+        return
+    run = find_run(results, None)
+    if reason and run.folder not in earlier_paths:
+        accept_known_change(run, reason, [])
+
+
+def _copy_new_files(source: Path, earlier_paths: Set[Path], destination: Path) -> None:
+    for path in source.rglob("*"):
+        if path.is_file() and path not in earlier_paths:
+            copy = destination / path.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
+
+
+def _publish(night: Path, expected_jobs: Sequence[str], site: str | None) -> int:
     try:
-        if (options.night / "stored").is_dir():
-            remote.push_results(options.night / "stored")
+        if (night / "stored").is_dir():
+            remote.push_results(night / "stored")
     finally:
-        verdicts = sorted(options.night.glob("verdicts/*.json"))
-        print(notify(verdicts, options.expect or [options.job]))
-    if options.site:
+        verdicts = sorted(night.glob("verdicts/*.json"))
+        print(notify(verdicts, expected_jobs))
+    if site:
         with tempfile.TemporaryDirectory(prefix="pt2bench-results-") as folder:
             remote.copy_results(Path(folder))
-            print(build_site(Path(folder), Path(options.site)))
+            print(build_site(Path(folder), Path(site)))
     return 0

@@ -1,14 +1,18 @@
 """`bench run`."""
 
-import argparse
-import dataclasses
 import os
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from pt2bench.cli.options import Parser
+import click
+from click.core import ParameterSource
+
+from pt2bench.cli import options
+from pt2bench.cli.parsing import parsed
+from pt2bench.cli.scenario_command import ScenarioCommand
 from pt2bench.jobs.run import follow_session, run_session
 from pt2bench.measure.plan import Request
 from pt2bench.report.formats import format_rows
@@ -17,46 +21,62 @@ from pt2bench.results.rows import Row
 from pt2bench.scenario import torchrun_world_size
 
 
-def run_command(parser: Parser, argv: Sequence[str]) -> int:
-    add = parser.add_argument
-    add("--profile", action="store_true", help="also save a Chrome trace and a TORCH_TRACE log")
-    add("--resume", action="store_true", help="finish the latest interrupted run")
-    add("--shard", type=_shard, metavar="I/N", help="measure the Ith of N shares of the cases")
-    parser.add_results()
-    parser.add_format()
-    request, options = parser.parse_request(argv)
-    request = dataclasses.replace(request, profile=options.profile, shard=options.shard)
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if match is None or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter(f"it takes I/N with I from 1 to N, not '{text}'")
+    return int(match[1]), int(match[2])
+
+
+@click.command(cls=ScenarioCommand, short_help="Measure scenarios, print the rows and store them.")
+@options.scenarios
+@options.what_to_measure
+@options.precision
+@options.budget("case", shown_default="22 or more")
+@options.processes
+@click.option("--profile", is_flag=True, help="also save a Chrome trace and a TORCH_TRACE log")
+@click.option("--resume", is_flag=True, help="finish the latest interrupted run")
+@click.option("--shard", type=_shard, metavar="I/N", help="measure every Nth case, from the Ith")
+@options.results
+@options.output_format
+@options.verbose
+def run(request: Request, resume: bool, results: Path, form: str, verbose: bool) -> int:
+    """Measure scenarios, by default the core three. Print and store the rows."""
     if torchrun_world_size() and os.environ["RANK"] != "0":
         follow_session(request)
         return 0
-    as_table = options.format == "table"
     finished: list[Row] = []
-
-    asked: dict[str, Any] = {}
+    # With --resume, this is the earlier run's request.
+    shown_request: dict[str, Any] = {}
 
     def show(rows: Sequence[Row], measured: Request) -> None:
-        asked.update(measured.shown())  # After --resume, the earlier run's.
+        shown_request.update(measured.shown())
         finished.extend(rows)
-        if as_table:
-            print(render_rows(rows, asked), end="\n\n", flush=True)
+        if form == "table":
+            print(render_rows(rows, shown_request, verbose), end="\n\n", flush=True)
 
-    # Naming a default, as in `--preset quick`, also says which run is meant.
-    names_a_default = any(word.partition("=")[0] in ("--preset", "--device") for word in argv)
-    any_run = options.resume and request.stored() == Request().stored() and not names_a_default
+    resumes_any_run = resume and not _says_what_to_measure(request)
     try:
-        run = run_session(
-            None if any_run else request, options.results, show, resuming=options.resume
-        )
+        stored = run_session(None if resumes_any_run else request, results, show, resuming=resume)
     finally:
-        if finished and not as_table:
-            print(format_rows(finished, options.format, asked))
-    if as_table:
-        print(render_footer(run))
-    print(f"stored in {run.folder}", file=sys.stderr)
-    return int(any(row.is_finding for row in run.rows))
+        if finished and form != "table":
+            print(format_rows(finished, form, shown_request, verbose))
+    if form == "table":
+        print(render_footer(stored))
+    print(f"stored in {stored.folder}", file=sys.stderr)
+    return 1 if any(row.is_finding for row in stored.rows) else 0
 
 
-def _shard(text: str) -> tuple[int, int]:
-    if (found := re.fullmatch(r"(\d+)/(\d+)", text)) and 1 <= int(found[1]) <= int(found[2]):
-        return int(found[1]), int(found[2])
-    raise argparse.ArgumentTypeError(f"takes I/N with I from 1 to N, not '{text}'")
+def _says_what_to_measure(request: Request) -> bool:
+    if request.stored() != Request().stored():
+        return True
+    # Naming a default, as in `--preset quick`, counts too.
+    context = click.get_current_context()
+    sources = [context.get_parameter_source(name) for name in ("preset", "device")]
+    return ParameterSource.COMMANDLINE in sources
+
+
+def parse_run_request(words: Sequence[str]) -> Request:
+    """Return what `bench run` would measure with these arguments."""
+    with parsed(run, words, name="bench run") as context:
+        return context.params["request"]

@@ -5,9 +5,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pt2bench.cli.options import Parser
+import click
+
+from pt2bench.cli import options
 from pt2bench.errors import InputError
-from pt2bench.jobs.notify import notify
+from pt2bench.jobs.notify import notify as update_issue
 from pt2bench.jobs.site import build_site
 from pt2bench.report.formats import format_records, format_rows
 from pt2bench.report.history import KEYS, history_records, render_history
@@ -26,125 +28,144 @@ from pt2bench.verdicts.history import series_of
 from pt2bench.verdicts.outcomes import exit_status_of_stored_runs
 from pt2bench.verdicts.steps import steps_and_drift
 
+run_name = click.argument("run_name", required=False, metavar="[RUN]")
+ABOUT_RUN = "RUN is a folder, an id or a part of one. The default is the latest run."
 
-def show_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("run", nargs="?", metavar="RUN", help="a folder, an id or a part of one")
-    parser.add_argument("--against", metavar="VARIANT", help="take speed-ups against this one")
-    parser.add_results()
-    parser.add_format()
-    options = parser.parse(argv)
-    run = find_run(options.results, options.run)
-    if options.against:
-        run.rows = against(run.rows, options.against)
-    if options.format == "table":
-        print(render_run(run))
+
+@click.command(epilog=ABOUT_RUN)
+@run_name
+@click.option(
+    "--against", "baseline", metavar="VARIANT", help="take speed-ups against this variant"
+)
+@options.results
+@options.output_format
+@options.verbose
+def show(
+    run_name: str | None, baseline: str | None, results: Path, form: str, verbose: bool
+) -> int:
+    """Print a stored run."""
+    run = find_run(results, run_name)
+    if baseline:
+        run.rows = against(run.rows, baseline)
+    if form == "table":
+        print(render_run(run, verbose))
     else:
-        print(format_rows(run.rows, options.format, run.manifest.request))
+        print(format_rows(run.rows, form, run.manifest.request, verbose))
     return 0
 
 
-def merge_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("shards", nargs="*", metavar="RUN|DIR", help="default: those in --results")
-    parser.add_results()
-    options = parser.parse(argv)
-    runs = [
-        run
-        for name in options.shards or [str(options.results)]
-        for run in (
-            read_runs(Path(name)) if Path(name).is_dir() else [find_run(options.results, name)]
-        )
-    ]
+@click.command(epilog="The default is the shards in --results.")
+@click.argument("names", nargs=-1, metavar="[RUN|DIR]...")
+@options.results
+def merge(names: Sequence[str], results: Path) -> int:
+    """Join the runs of --shard into one."""
+    runs: list[Run] = []
+    for name in names or [str(results)]:
+        if Path(name).is_dir():
+            runs += read_runs(Path(name))
+        else:
+            runs.append(find_run(results, name))
     shards = [run for run in runs if run.manifest.request.get("shard")]
-    print(merge_shards(shards, options.results, render_run).folder)
+    print(merge_shards(shards, results, render_run).folder)
     return 0
 
 
-def compare_command(parser: Parser, argv: Sequence[str]) -> int:
-    for side in ("base", "head"):
-        parser.add_argument(side, metavar=side.upper(), help="a run's folder, id or a part of it")
-    parser.add_results()
-    parser.add_format()
-    options = parser.parse(argv)
-    base, head = (find_run(options.results, name) for name in (options.base, options.head))
+@click.command(epilog="BASE and HEAD are each a run's folder, its id or a part of that.")
+@click.argument("base_name", metavar="BASE")
+@click.argument("head_name", metavar="HEAD")
+@options.results
+@options.output_format
+@options.verbose
+def compare(base_name: str, head_name: str, results: Path, form: str, verbose: bool) -> int:
+    """Compare two stored runs."""
+    base = find_run(results, base_name)
+    head = find_run(results, head_name)
     verdicts = compare_runs(base, head)
-    notes = [f"changed: {change}" for change in head.manifest.changes_since(base.manifest)]
-    notes += filter(None, [head.manifest.other_conditions(base.manifest)])
+    for change in head.manifest.changes_since(base.manifest):
+        print(f"changed: {change}", file=sys.stderr)
+    other_conditions = head.manifest.other_conditions(base.manifest)
+    if other_conditions:
+        print(other_conditions, file=sys.stderr)
     if any(verdict.suspect for verdict in verdicts):
-        notes.append("times from separate runs only nominate suspects; `bench ab` confirms them")
-    for note in notes:
-        print(note, file=sys.stderr)
-    print(format_verdicts(verdicts, options.format))
+        caution = "times from separate runs only nominate suspects; `bench ab` confirms them"
+        print(caution, file=sys.stderr)
+    print(format_verdicts(verdicts, form, verbose=verbose))
     return int(exit_status_of_stored_runs(verdicts))
 
 
-def history_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("patterns", nargs="*", metavar="PATTERN", help="of scenario/case/variant")
-    parser.add_argument("--series", type=Path, metavar="FILE", help="a CSV or pyperf file instead")
-    parser.add_results()
-    parser.add_format()
-    options = parser.parse(argv)
-    if options.series:
-        print(_outside(options.series, options.format))
+@click.command(epilog="A PATTERN matches any part of scenario/case/variant.")
+@click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
+@click.option(
+    "--series", "series_file", type=Path, metavar="FILE", help="read a CSV or pyperf file instead"
+)
+@options.results
+@options.output_format
+@options.verbose
+def history(
+    patterns: Sequence[str], series_file: Path | None, results: Path, form: str, verbose: bool
+) -> int:
+    """Show each row across runs, with its change points."""
+    if series_file:
+        print(_change_points_in_file(series_file, form))
         return 0
-    patterns = [f"*{pattern}*" for pattern in options.patterns or [""]]
-    series = [
-        one
-        for one in series_of(read_runs(options.results))
-        if any(fnmatch.fnmatch(one.rows[0].name, pattern) for pattern in patterns)
-    ]
-    if not series:
-        raise InputError(f"no stored row in {options.results} matches {' or '.join(patterns)}")
-    records = history_records(series)
-    if options.format in ("json", "csv"):
-        print(format_records(records, KEYS, options.format))
+    globs = [f"*{pattern}*" for pattern in patterns or [""]]
+    matching = []
+    for series in series_of(read_runs(results)):
+        if any(fnmatch.fnmatch(series.rows[0].name, glob) for glob in globs):
+            matching.append(series)
+    if not matching:
+        raise InputError(f"no stored row in {results} matches {' or '.join(globs)}")
+    records = history_records(matching)
+    if form in ("json", "csv"):
+        print(format_records(records, KEYS, form))
     else:
-        print(render_history(records, markdown=options.format == "markdown"))
+        print(render_history(records, markdown=form == "markdown", verbose=verbose))
     return 0
 
 
-def _outside(file: Path, form: str) -> str:
-    steps = [
-        {"series": name, **vars(step)}
-        for name, values in read_series(file).items()
-        for step in steps_and_drift(values)
-    ]
+def _change_points_in_file(file: Path, form: str) -> str:
+    steps = []
+    for name, values in read_series(file).items():
+        for step in steps_and_drift(values):
+            steps.append({"series": name, **vars(step)})
     if form in ("json", "csv"):
         return format_records(steps, ("series", "index", "before", "after", "kind", "until"), form)
-    shapes = {
+    templates = {
         "step": "{series}: {before:g} → {after:g} at index {index}",
         "drift": "{series}: drift {before:g} → {after:g} from index {index} to {until}",
     }
-    lines = [shapes[step["kind"]].format(**step) for step in steps]
+    lines = [templates[step["kind"]].format(**step) for step in steps]
     return "\n".join(lines) or "No change point."
 
 
-def report_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument(
-        "run", nargs="?", metavar="RUN", help="to show in detail; default: the latest"
-    )
-    parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), metavar="FILE")
-    parser.add_results()
-    options = parser.parse(argv)
-    page = render_html(find_run(options.results, options.run), read_runs(options.results))
-    options.output.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(options.output, page)
-    print(options.output)
+@click.command(epilog=f"{ABOUT_RUN} It is the one that is shown in detail.")
+@run_name
+@click.option(
+    "-o", "--output", type=Path, default="report.html", metavar="FILE", help="default: report.html"
+)
+@options.results
+def report(run_name: str | None, output: Path, results: Path) -> int:
+    """Write one HTML file that works offline."""
+    page = render_html(find_run(results, run_name), read_runs(results))
+    output.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(output, page)
+    print(output)
     return 0
 
 
-def export_command(parser: Parser, argv: Sequence[str]) -> int:
-    add = parser.add_argument
-    add("run", nargs="?", metavar="RUN", help="for --pyperf; default: the latest")
-    add("--asv", type=Path, metavar="DIR", help="every run; the default, into .asv/history")
-    add("--pyperf", type=Path, metavar="FILE", help="one run's raw samples")
-    parser.add_results()
-    options = parser.parse(argv)
-    run = find_run(options.results, options.run)
-    if options.pyperf:
-        _export_samples(run, options.pyperf)
-    if options.asv or not options.pyperf:
-        folder = options.asv or Path(".asv/history")
-        export_asv(read_runs(options.results), folder)
+@click.command(epilog=f"{ABOUT_RUN} With neither option, every run goes to .asv/history.")
+@run_name
+@click.option("--asv", type=Path, metavar="DIR", help="write every run here, as asv's history")
+@click.option("--pyperf", type=Path, metavar="FILE", help="write RUN's raw samples here")
+@options.results
+def export(run_name: str | None, asv: Path | None, pyperf: Path | None, results: Path) -> int:
+    """Export stored runs for asv, or one run's samples for pyperf."""
+    run = find_run(results, run_name)
+    if pyperf:
+        _export_samples(run, pyperf)
+    if asv or not pyperf:
+        folder = asv or Path(".asv/history")
+        export_asv(read_runs(results), folder)
         print(f"asv publish --config {folder / 'asv.conf.json'}")
     return 0
 
@@ -154,36 +175,45 @@ def _export_samples(run: Run, output: Path) -> None:
     if not samples:
         raise InputError(f"run {run.id} has no timed rows")
     if run.manifest.sources is None:
-        samples = dict(zip(redacted_row_names(list(samples)), samples.values(), strict=True))
+        names = redacted_row_names(list(samples))
+        samples = dict(zip(names, samples.values(), strict=True))
     file = output / SAMPLES if output.is_dir() else output
     file.write_text(pyperf_json(samples, run.manifest))
     print(file)
 
 
-def site_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("-o", "--output", type=Path, default=Path("site"), metavar="DIR")
-    parser.add_results("each folder in it gets its own pages; default: results")
-    options = parser.parse(argv)
-    print(build_site(options.results, options.output))
+@click.command(epilog="Each folder in --results gets its own pages: asv's history and the report.")
+@click.option("-o", "--output", type=Path, default="site", metavar="DIR", help="default: site")
+@options.results
+def site(output: Path, results: Path) -> int:
+    """Build a static site of stored runs."""
+    print(build_site(results, output))
     return 0
 
 
-def accept_command(parser: Parser, argv: Sequence[str]) -> int:
-    add = parser.add_argument
-    add("run", nargs="?", metavar="RUN", help="default: the latest")
-    add("--reason", required=True, help="stored with the baseline")
-    add("--row", action="append", default=[], metavar="PATTERN", help="of scenario/case/variant")
-    parser.add_results()
-    options = parser.parse(argv)
-    run = find_run(options.results, options.run)
-    count = accept_known_change(run, options.reason, options.row)
+@click.command(epilog=ABOUT_RUN)
+@run_name
+@click.option("--reason", required=True, help="why; it is stored with the baseline")
+@click.option(
+    "--row",
+    "patterns",
+    multiple=True,
+    metavar="PATTERN",
+    help="only the rows whose scenario/case/variant match; repeatable",
+)
+@options.results
+def accept(run_name: str | None, reason: str, patterns: Sequence[str], results: Path) -> int:
+    """Make a run the nightly baseline, with a reason."""
+    run = find_run(results, run_name)
+    count = accept_known_change(run, reason, list(patterns))
     print(f"Run {run.id} is now the baseline for {count} row(s).")
     return 0
 
 
-def notify_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("verdicts", nargs="*", type=Path, metavar="VERDICT.json")
-    parser.add_expected_jobs()
-    options = parser.parse(argv)
-    print(notify(options.verdicts, options.expect))
+@click.command()
+@click.argument("verdicts", nargs=-1, type=Path, metavar="[VERDICT.json]...")
+@options.expected_jobs
+def notify(verdicts: Sequence[Path], expect: Sequence[str]) -> int:
+    """Open, update or close a GitHub issue from nightly verdicts."""
+    print(update_issue(list(verdicts), expect))
     return 0

@@ -3,17 +3,20 @@
 import statistics
 import time
 from collections.abc import Sequence
+from typing import Any
 
+import click
 import psutil
 
-from pt2bench.cases import expand, parameters
-from pt2bench.cli.options import Parser
+from pt2bench.cases import expand, flag_in_run, parameters
+from pt2bench.cli import options
 from pt2bench.environment.hardware import describe_hardware
 from pt2bench.measure.budget import PRESETS
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.report.formats import format_flat
-from pt2bench.report.table import wrapped
+from pt2bench.report.text import wrapped
+from pt2bench.scenario import Scenario
 
 NEEDS = {
     "backend:inductor": "inductor",
@@ -26,40 +29,47 @@ NOISY_SPREAD = 0.05
 BUSY_PERCENT = 20
 
 
-def list_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO|FILE.py")
-    parser.add_format()
-    options = parser.parse(argv)
-    records = []
-    for scenario in map(load_scenario, options.scenarios or BUILT_IN):
-        records.append(
-            {
-                "scenario": scenario.name,
-                "summary": scenario.summary,
-                "variants": list(scenario.variants),
-                "flags": [parameter.flag for parameter in parameters(scenario).values()],
-                **{name: [case.name for case in expand(scenario, name, {})] for name in PRESETS},
-            }
-        )
-    if options.format != "table":
-        print(format_flat(records, options.format))
-    for record in records if options.format == "table" else ():
-        print(wrapped(f"{record.pop('scenario')}: {record.pop('summary')}"))
-        for key, names in record.items():
-            print(wrapped(f"{key}: {', '.join(names)}", indent="  "))
+@click.command("list")
+@options.scenarios
+@options.output_format
+def list_scenarios(scenarios: Sequence[str], form: str) -> int:
+    """List scenarios, with their variants, flags and cases."""
+    records = [_describe(load_scenario(source)) for source in scenarios or BUILT_IN]
+    if form != "table":
+        print(format_flat(records, form))
+        return 0
+    for record in records:
+        print(wrapped(f"{record['scenario']}: {record['summary']}"))
+        for key in ("variants", "flags", *PRESETS):
+            print(wrapped(f"{key}: {', '.join(record[key])}", indent="  "))
     return 0
 
 
-def doctor_command(parser: Parser, argv: Sequence[str]) -> int:
-    parser.parse(argv)
+def _describe(scenario: Scenario[Any]) -> dict[str, Any]:
+    flags = [flag_in_run(name) for name in parameters(scenario)]
+    record = {
+        "scenario": scenario.name,
+        "summary": scenario.summary,
+        "variants": list(scenario.variants),
+        "flags": flags,
+    }
+    for preset in PRESETS:
+        record[preset] = [case.name for case in expand(scenario, preset, {})]
+    return record
+
+
+@click.command()
+def doctor() -> int:
+    """Say what this machine can run, and how to fix the rest."""
     noise = describe_noise(psutil.cpu_percent(0.5), _spread_of_fixed_work())
     with WorkerPool("cuda", threads=1) as pool:
-        stack, gpu_problem = vars(pool.stack), pool.problem(["cuda"])
-    hardware = describe_hardware(stack["gpu"])
+        stack = pool.stack
+        gpu_problem = pool.problem(["cuda"])
+    hardware = describe_hardware(stack.gpu)
     print(f"{hardware['cpu']}, {hardware['cpus']} CPUs, {hardware['memory_gib']} GiB")
-    print(", ".join(f"{name} {version}" for name, version in stack["versions"].items()))
-    # Mends are not folded to the table's width, so that they can be pasted.
-    print(f"{'GPU':<15} {gpu_problem or 'ok: ' + stack['gpu']}")
+    print(", ".join(f"{name} {version}" for name, version in stack.versions.items()))
+    # Fixes are not folded to the table's width, so that they can be pasted.
+    print(f"{'GPU':<15} {gpu_problem or f'ok: {stack.gpu}'}")
     with WorkerPool("cpu", threads=1) as pool:
         for need, label in NEEDS.items():
             print(f"{label:<15} {pool.problem([need]) or 'ok'}", flush=True)

@@ -1,38 +1,58 @@
-"""The command that searches for a plan."""
+"""`bench tune`."""
 
 import signal
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-from pt2bench.cli.options import Parser, above_zero
+import click
+
+from pt2bench.cli import options
+from pt2bench.cli.scenario_command import ScenarioCommand
 from pt2bench.jobs.tune.goal import Goal
 from pt2bench.jobs.tune.session import SCENARIO, tune_session
+from pt2bench.measure.plan import Request
 from pt2bench.report import tuning
 from pt2bench.report.formats import format_rows
-from pt2bench.report.table import render_run, wrapped
+from pt2bench.report.table import render_run
+from pt2bench.report.text import wrapped
 
 
-def tune_command(parser: Parser, argv: Sequence[str]) -> int:
-    add = parser.add_argument
-    add("--budget", type=above_zero, metavar="SECONDS", help="for it all; default: 300 in quick")
-    add("--steps", type=int, metavar="N", help="judge by compile time plus N steps")
-    add("--max-memory", metavar="SIZE", help="of a step, beyond the weights, such as 512MiB")
-    add("--emit", type=Path, metavar="FILE.py", help="write the chosen plan here")
-    add("--precision", dest="race_precision", type=above_zero, metavar="PERCENT", help="default: 2")
-    parser.add_results()
-    parser.add_format()
-    request, options = parser.parse_request(argv, SCENARIO)
-    goal = Goal.of(request.preset, options.budget, options.steps, options.max_memory)
-    tuned = tune_session(request, goal, options.results, options.emit)
+@click.command(cls=ScenarioCommand, scenario=SCENARIO, own_arguments=["budget"])
+@click.option("--steps", type=int, metavar="N", help="judge by compile time plus N steps")
+@click.option(
+    "--max-memory", metavar="SIZE", help="a step's limit beyond the weights, as in 512MiB"
+)
+@click.option("--emit", type=Path, metavar="FILE.py", help="write the chosen plan here")
+@options.what_to_measure
+@options.precision
+@options.budget("case, of which tune has one", shown_default="300 in quick")
+@options.processes
+@options.results
+@options.output_format
+@options.verbose
+def tune(
+    request: Request,
+    steps: int | None,
+    max_memory: str | None,
+    emit: Path | None,
+    budget: float | None,
+    results: Path,
+    form: str,
+    verbose: bool,
+) -> int:
+    """Find the best way to compile a model, and give the code."""
+    goal = Goal.of(request.preset, budget, steps, max_memory)
+    tuned = tune_session(request, goal, results, emit)
     run = tuned.run
-    if options.format == "table":
-        print(render_run(run))
+    if form == "table":
+        print(render_run(run, verbose))
     else:
-        print(format_rows(run.rows, options.format, run.manifest.request))
-    if options.format in ("json", "csv"):
+        print(format_rows(run.rows, form, run.manifest.request, verbose))
+    if form in ("json", "csv"):
         print(wrapped(tuning.verdict(run.rows)), tuned.source or "", sep="\n\n", file=sys.stderr)
     print(f"stored in {run.folder}", file=sys.stderr)
-    if options.emit and tuned.source:
-        print(f"the plan is in {options.emit}", file=sys.stderr)
-    return 128 + signal.SIGINT if tuned.interrupted else int(not tuned.meets_the_goal)
+    if emit and tuned.source:
+        print(f"the plan is in {emit}", file=sys.stderr)
+    if tuned.interrupted:
+        return 128 + signal.SIGINT
+    return 0 if tuned.meets_the_goal else 1

@@ -9,26 +9,33 @@ from pt2bench.results.rows import Row, Status
 
 
 def advice(rows: Sequence[Row]) -> str | None:
+    """Return the advice for a case, if it is of a user's model."""
     if tuning.are_plans(rows):
         return " ".join(tuning.guidance(rows))
-    if not (rows[0].scenario == "compile-granularity" and rows[0].params.get("model")):
+    if rows[0].scenario != "compile-granularity" or not rows[0].params.get("model"):
         return None
+    backend = debugging_backend(rows)
+    if backend:
+        return f"No advice: {backend} is for debugging. Measure again without --backend."
     eager = next((row for row in rows if row.variant == "eager" and row.latency_s), None)
     others = [row for row in rows if row is not eager]
-    compiled = [row for row in others if row.status == Status.OK and row.graphs]
-    if backend := debugging_backend(rows):
-        return f"No advice: {backend} is for debugging. Measure again without --backend."
     if eager is None or not others:
         return "No advice: that takes both eager and a compiled variant."
+    compiled = [row for row in others if row.status == Status.OK and row.graphs]
     if not compiled:
-        return "No advice: no granularity was compiled as labelled; the causes are below."
-    gains = [row for row in compiled if versus(row, eager).low > 1]
-    if standings := Standings.of(row for row in gains if not versus(row, eager).is_tie):
+        return "No advice: no granularity was compiled as labelled; the notes give the causes."
+
+    faster = [row for row in compiled if versus(row, eager).low > 1]
+    standings = Standings.of(row for row in faster if not versus(row, eager).is_tie)
+    if standings is not None:
         return _use(standings, eager)
+
     timed = [row for row in others if row.latency_s]
-    if may_gain := [row for row in timed if versus(row, eager).high > 1 + TIE]:
-        if partly := [row for row in may_gain if versus(row, eager).low > 1]:
-            return f"No advice yet: {listed(partly)} gained, but ran partly uncompiled; see below."
+    may_gain = [row for row in timed if versus(row, eager).high > 1 + TIE]
+    gained = [row for row in may_gain if versus(row, eager).low > 1]
+    if gained:
+        return f"No advice yet: {listed(gained)} gained, but ran partly uncompiled; see the notes."
+    if may_gain:
         return f"No advice yet: {listed(may_gain)} may still be faster; measure for longer."
     if "whole" not in {row.variant for row in compiled}:
         return f"No advice yet: {listed(compiled)} gained nothing, but whole was not timed as such."
@@ -36,17 +43,19 @@ def advice(rows: Sequence[Row]) -> str | None:
 
 
 def _use(standings: Standings, eager: Row) -> str:
-    """Among granularities that are tied, or too close to call, the cheapest to compile."""
+    """Advise the cheapest to compile of the granularities that may be the fastest."""
     close = [standings.best, *standings.tied, *standings.undecided]
     row = min(close, key=lambda row: row.compile_cold_s or 0)
-    text = (
-        f"Advice: use {row.variant}, which is {times(versus(row, eager).centre)} as fast as eager"
-    )
-    text += f" and the cheapest of {listed(close)} to compile." if close[1:] else "."
-    if isinstance(steps := row.extra.get("payback_steps"), int):
+    speedup = times(versus(row, eager).centre)
+    text = f"Advice: use {row.variant}, which is {speedup} as fast as eager"
+    if len(close) > 1:
+        text += f" and the cheapest of {listed(close)} to compile"
+    text += "."
+    steps = row.extra.get("payback_steps")
+    if isinstance(steps, int):
         text += f" It pays for its compile time after {steps:,} steps."
     if row.recompiles:
         text += " If its recompiles come from changing shapes, try --dynamic true."
     if row.graph_breaks:
-        text += " Removing the breaks below would give it larger graphs."
+        text += " Removing the breaks that the notes list would give it larger graphs."
     return text

@@ -6,24 +6,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pt2bench.cases import CASE_PREFIX, SHARED_WITH_FIELDS
+from pt2bench.cases import flag_in_run
 from pt2bench.measure.intervals import TIE, Interval
 from pt2bench.report import tuning
-from pt2bench.report.standings import Standings, debugging_backend, lead_over, listed, times, versus
+from pt2bench.report.standings import (
+    Standings,
+    backend_caution,
+    lead_over,
+    listed,
+    range_over,
+    versus,
+)
 from pt2bench.results.rows import Row, Status
 
-WITHIN = f"within {TIE:.0%}"
 # An interval this narrow either leaves out 1 or is a tie.
 SETTLING_PRECISION = TIE / 2
-RUN_OPTIONS = (*SHARED_WITH_FIELDS, "preset", "variant", "case", "processes", "format", "results")
-LEAST_BUDGET, MOST_BUDGET = 60, 1800
+LEAST_BUDGET = 60
+MOST_BUDGET = 1800
+DEFAULT_OPTIONS = {"preset": "quick", "device": "cpu", "threads": None, "timeout": None}
 
 
 @dataclass(frozen=True)
 class Answer:
     sentence: str
     command: Sequence[str] = ()
-    """The words of a command that would settle an undecided race."""
+    """The words of a command that would settle an undecided comparison."""
 
 
 def answer(rows: Sequence[Row], request: Mapping[str, Any]) -> Answer:
@@ -31,29 +38,37 @@ def answer(rows: Sequence[Row], request: Mapping[str, Any]) -> Answer:
         return Answer(tuning.verdict(rows))
     standings = Standings.of(rows)
     if standings is None or not (standings.tied or standings.undecided or standings.beaten):
-        return Answer(_no_race(rows))
-    best, command = standings.best, []
+        return Answer(_nothing_to_compare(rows))
+    best = standings.best
+    command: Sequence[str] = ()
     if standings.undecided:
+        close = [best, *standings.undecided, *standings.tied]
         rival = min(standings.undecided, key=lambda row: versus(best, row).low)
-        lead, rivals = versus(best, rival), [best, *standings.undecided, *standings.tied]
-        sentence = (
-            f"The race between {listed(rivals)} is undecided: {best.variant} is between "
-            f"{times(lead.low)} and {times(lead.high)} as fast as {rival.variant}"
-        )
-        command = _settling_command(rivals, lead, request)
-    elif standings.tied:
-        sentence = f"{listed([best, *standings.tied])} are tied {WITHIN}"
+        sentence = f"The order of {listed(close)} is undecided: "
+        sentence += f"{best.variant} is {range_over(best, rival)}"
+        for row in standings.beaten:
+            if row.variant == best.baseline:
+                sentence += f"; it is {lead_over(best, row)}"
+        command = _settling_command(close, versus(best, rival), request)
+    else:
+        sentence = _decided(standings)
+    sentence += backend_caution(rows) + "."
+    return Answer(" ".join([sentence, *_cautions(rows)]), command)
+
+
+def _decided(standings: Standings) -> str:
+    """Return the winner or the tie, with its lead over the next row and over the baseline."""
+    best = standings.best
+    if standings.tied:
+        sentence = f"{listed([best, *standings.tied])} are tied within {TIE:.0%}"
         if standings.beaten:
             sentence += f", and {best.variant} is {lead_over(best, standings.beaten[0])}"
     else:
         sentence = f"{best.variant} is fastest: it is {lead_over(best, standings.beaten[0])}"
-    named = None if standings.undecided else next(iter(standings.beaten), None)
-    for row in standings.beaten:
-        if row.variant == best.baseline and row is not named:
-            sentence += f"{', and' if named else '; it is'} {lead_over(best, row)}"
-    if backend := debugging_backend(rows):
-        sentence += f" (with the debugging backend {backend}, which is not built for speed)"
-    return Answer(" ".join([sentence + ".", *_cautions(rows)]), command)
+    for row in standings.beaten[1:]:
+        if row.variant == best.baseline:
+            sentence += f", and {lead_over(best, row)}"
+    return sentence
 
 
 def _cautions(rows: Sequence[Row]) -> list[str]:
@@ -67,36 +82,47 @@ def _cautions(rows: Sequence[Row]) -> list[str]:
     return found
 
 
-def _no_race(rows: Sequence[Row]) -> str:
+def _nothing_to_compare(rows: Sequence[Row]) -> str:
     timed = [row for row in rows if row.latency_s]
-    if sound := [row for row in timed if row.status == Status.OK]:
-        return f"Only {sound[0].variant} was timed as labelled, so there is no race to call."
+    sound = [row for row in timed if row.status == Status.OK]
+    if sound:
+        return f"Only {sound[0].variant} was timed as labelled, so there is nothing to compare."
     if timed:
-        return "Every timed variant fell back to eager code, so there is no race to call."
-    return "Nothing was timed, so there is no race to call."
+        return "Every timed variant fell back to eager code, so there is nothing to compare."
+    return "Nothing was timed, so there is nothing to compare."
 
 
 def _settling_command(
-    rivals: Sequence[Row], lead: Interval, request: Mapping[str, Any]
+    close: Sequence[Row], lead: Interval, request: Mapping[str, Any]
 ) -> list[str]:
-    first = rivals[0]
+    """Return a `bench run` that measures only the `close` rows, finely enough to order them."""
+    first = close[0]
     sources = request.get("scenarios") or [first.scenario]
-    words = ["bench", "run", *([first.scenario] if first.scenario in sources else sources)]
-    usual = {"preset": "quick", "device": "cpu", "threads": None, "timeout": None}
-    options = {key: request[key] for key in usual if request.get(key, usual[key]) != usual[key]}
+    if first.scenario in sources:
+        sources = [first.scenario]
+    words = ["bench", "run", *map(shlex.quote, sources)]
+    for name, default in DEFAULT_OPTIONS.items():
+        if request.get(name, default) != default:
+            words.append(_option(f"--{name}", request[name]))
     for name, value in request.get("flags", {}).items():
         if name in first.params:
-            options[CASE_PREFIX * (name in RUN_OPTIONS) + name] = (
-                ",".join(map(str, value)) if isinstance(value, list) else value
-            )
-    seconds = first.extra.get("race_s", 0) * (lead.half_width / SETTLING_PRECISION) ** 2
-    budget = min(max(60 * math.ceil(1.5 * seconds / 60), LEAST_BUDGET), MOST_BUDGET)
-    for name, value in (("precision", f"{100 * SETTLING_PRECISION:g}"), ("budget", budget)):
-        options[f"race_{name}" if name in first.params else name] = value
-    variants = dict.fromkeys([first.baseline or first.variant, *(row.variant for row in rivals)])
-    pairs = [*options.items(), ("case", first.case), *(("variant", name) for name in variants)]
-    return [*map(shlex.quote, words), *(_option(name, str(value)) for name, value in pairs)]
+            words.append(_option(flag_in_run(name), value))
+    words.append(_option("--precision", f"{100 * SETTLING_PRECISION:g}"))
+    words.append(_option("--budget", _settling_budget(first, lead)))
+    words.append(_option("--case", first.case))
+    variants = [first.baseline or first.variant, *(row.variant for row in close)]
+    words += [_option("--variant", name) for name in dict.fromkeys(variants)]
+    return words
 
 
-def _option(name: str, value: str) -> str:
-    return f"--{name.replace('_', '-')}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+def _settling_budget(row: Row, lead: Interval) -> int:
+    # An interval narrows with the square root of the time.
+    seconds = row.extra.get("race_s", 0) * (lead.half_width / SETTLING_PRECISION) ** 2
+    minutes_with_margin = math.ceil(1.5 * seconds / 60)
+    return min(max(60 * minutes_with_margin, LEAST_BUDGET), MOST_BUDGET)
+
+
+def _option(flag: str, value: object) -> str:
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    separator = "=" if text.startswith("-") else " "
+    return flag + separator + shlex.quote(text)

@@ -13,7 +13,8 @@ from tabulate import tabulate
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
 from pt2bench.report.notes import notes
-from pt2bench.report.table import by_case, cells, fitted, printable
+from pt2bench.report.table import by_case, cells
+from pt2bench.report.text import fitted, printable
 from pt2bench.report.tuning import code_of
 from pt2bench.results.rows import KEYS, Row
 from pt2bench.units import human_figure
@@ -21,13 +22,16 @@ from pt2bench.units import human_figure
 FORMATS = ("table", "markdown", "csv", "json")
 
 
-def format_rows(rows: Sequence[Row], form: str, request: Mapping[str, Any]) -> str:
-    """`rows` in any format but the terminal table."""
-    if form == "markdown":
-        return "\n\n".join(
-            _markdown_case(heading, group, request) for heading, group in by_case(rows).items()
-        )
-    return format_records([row.to_dict() for row in rows], KEYS, form)
+def format_rows(
+    rows: Sequence[Row], form: str, request: Mapping[str, Any], verbose: bool = False
+) -> str:
+    """Return `rows` in any format but the terminal table."""
+    if form != "markdown":
+        return format_records([row.to_dict() for row in rows], KEYS, form)
+    blocks = [
+        _markdown_case(heading, case, request, verbose) for heading, case in by_case(rows).items()
+    ]
+    return "\n\n".join(blocks)
 
 
 def format_records(records: Sequence[Mapping[str, Any]], keys: Sequence[str], form: str) -> str:
@@ -36,7 +40,8 @@ def format_records(records: Sequence[Mapping[str, Any]], keys: Sequence[str], fo
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(keys)
-    writer.writerows([_csv_cell(record[key]) for key in keys] for record in records)
+    for record in records:
+        writer.writerow([_csv_cell(record[key]) for key in keys])
     return text.getvalue().removesuffix("\n")
 
 
@@ -55,33 +60,50 @@ def markdown_text(text: str) -> str:
 
 
 def markdown_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
-    escaped = [[markdown_text(cell) for cell in line] for line in lines]
-    return tabulate(
-        escaped, [*map(markdown_text, headers)], tablefmt="github", disable_numparse=True
-    )
+    escaped_headers = [markdown_text(header) for header in headers]
+    escaped_lines = []
+    for line in lines:
+        escaped_lines.append([markdown_text(cell) for cell in line])
+    return tabulate(escaped_lines, escaped_headers, tablefmt="github", disable_numparse=True)
 
 
-def _markdown_case(heading: str, rows: Sequence[Row], request: Mapping[str, Any]) -> str:
+def markdown_list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {markdown_text(item)}" for item in items)
+
+
+def paragraphs(parts: Iterable[str]) -> str:
+    """Join the parts that are not empty, with a blank line between them."""
+    return "\n\n".join(part for part in parts if part)
+
+
+def _markdown_case(
+    heading: str, rows: Sequence[Row], request: Mapping[str, Any], verbose: bool
+) -> str:
     found = answer(rows, request)
-    parts = [
-        f"### {markdown_text(heading)}",
-        markdown_text(found.sentence),
-        f"To settle it:\n\n    {printable(' '.join(found.command))}" * bool(found.command),
-        markdown_text(advice(rows) or ""),
-        markdown_table(*cells(rows)),
-        "\n".join(f"- {markdown_text(line)}" for line in notes(rows)),
-        "The plan:\n\n" * bool(code_of(rows)) + textwrap.indent(code_of(rows).rstrip(), "    "),
-    ]
-    return "\n\n".join(filter(None, parts))
+    parts = [f"### {markdown_text(heading)}", markdown_text(found.sentence)]
+    if found.command:
+        parts += ["To settle it:", "    " + printable(" ".join(found.command))]
+    parts.append(markdown_text(advice(rows) or ""))
+    headers, lines = cells(rows)
+    parts.append(markdown_table(headers, lines))
+    parts.append(markdown_list(notes(rows).shown(verbose)))
+    code = code_of(rows)
+    if code:
+        parts += ["The plan:", textwrap.indent(code.rstrip(), "    ")]
+    return paragraphs(parts)
 
 
 def format_flat(records: Sequence[Mapping[str, Any]], form: str, text_columns: int = 1) -> str:
-    """Records in any format, a line each."""
+    """Return records in any format, a line each."""
     keys = list(records[0])
     if form in ("json", "csv"):
         return format_records(records, keys, form)
-    lines = [[_flat_cell(record[key]) for key in keys] for record in records]
-    return markdown_table(keys, lines) if form == "markdown" else fitted(keys, lines, text_columns)
+    lines = []
+    for record in records:
+        lines.append([_flat_cell(record[key]) for key in keys])
+    if form == "markdown":
+        return markdown_table(keys, lines)
+    return fitted(keys, lines, text_columns)
 
 
 def _flat_cell(value: Any) -> str:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pt2bench.report.formats import markdown_table, markdown_text
-from pt2bench.report.table import fitted, wrapped
+from pt2bench.report.brevity import Notes
+from pt2bench.report.formats import markdown_list, markdown_table, markdown_text, paragraphs
+from pt2bench.report.text import fitted, wrapped
 from pt2bench.units import human_figure, human_seconds
 from pt2bench.verdicts.history import Series
 
 KEYS = ("scenario", "case", "variant", "conditions", "runs", "latency_s", "change_points")
 HEADERS = ("scenario", "case", "variant", "runs", "latest", "changes")
-MOST_CHANGES_SHOWN = 5
 
 
 def history_records(series: Sequence[Series]) -> list[dict[str, Any]]:
@@ -29,7 +29,8 @@ def history_records(series: Sequence[Series]) -> list[dict[str, Any]]:
 
 
 def describe_change(change: dict[str, Any]) -> str:
-    before, after = (human_figure(change[key], change["unit"]) for key in ("before", "after"))
+    before = human_figure(change["before"], change["unit"])
+    after = human_figure(change["after"], change["unit"])
     cause = ", ".join(change["changed"]) or "same commit and libraries"
     if change["until"]:
         span = f"from {change['run']} to {change['until']}"
@@ -37,24 +38,41 @@ def describe_change(change: dict[str, Any]) -> str:
     return f"{change['metric']} {before} → {after} at {change['run']} ({cause})"
 
 
-def render_history(records: Sequence[dict[str, Any]], markdown: bool) -> str:
+def render_history(records: Sequence[dict[str, Any]], markdown: bool, verbose: bool = False) -> str:
+    """Return a table for each set of conditions, with its change points as notes."""
+    records_by_conditions: dict[str, list[dict[str, Any]]] = {}
+    for record in records:
+        records_by_conditions.setdefault(record["conditions"], []).append(record)
     blocks = []
-    for conditions in dict.fromkeys(record["conditions"] for record in records):
-        own = [record for record in records if record["conditions"] == conditions]
-        lines, notes = [], []
-        for record in own:
-            names, changes = [record[key] for key in KEYS[:3]], record["change_points"]
-            latest = human_seconds(record["latency_s"][-1])
-            lines.append([*names, str(len(record["runs"])), latest, str(len(changes))])
-            notes += [
-                f"{'/'.join(names)}: {describe_change(c)}" for c in changes[-MOST_CHANGES_SHOWN:]
-            ]
+    for conditions, alike in records_by_conditions.items():
+        lines = [_cells(record) for record in alike]
+        notes = Notes(essential=[], others=_changes_latest_first(alike))
         if markdown:
-            bullets = "\n".join(f"- {markdown_text(note)}" for note in notes)
-            blocks += [f"### {markdown_text(conditions)}", markdown_table(HEADERS, lines), bullets]
+            blocks.append(f"### {markdown_text(conditions)}")
+            blocks.append(markdown_table(HEADERS, lines))
+            blocks.append(markdown_list(notes.shown(verbose)))
         else:
             table = fitted(HEADERS, lines, text_columns=3)
-            blocks.append(
-                "\n".join([wrapped(conditions), table, *(wrapped(n, "  ") for n in notes)])
-            )
-    return "\n\n".join(filter(None, blocks))
+            blocks.append("\n".join([wrapped(conditions), table, *notes.for_terminal(verbose)]))
+    return paragraphs(blocks)
+
+
+def _cells(record: dict[str, Any]) -> list[str]:
+    return [
+        record["scenario"],
+        record["case"],
+        record["variant"],
+        str(len(record["runs"])),
+        human_seconds(record["latency_s"][-1]),
+        str(len(record["change_points"])),
+    ]
+
+
+def _changes_latest_first(records: Sequence[dict[str, Any]]) -> list[str]:
+    changes = []
+    for record in records:
+        row_name = f"{record['scenario']}/{record['case']}/{record['variant']}"
+        changes += [(row_name, change) for change in record["change_points"]]
+    # A run's id starts with its time.
+    changes.sort(key=lambda named: named[1]["run"], reverse=True)
+    return [f"{row_name}: {describe_change(change)}" for row_name, change in changes]

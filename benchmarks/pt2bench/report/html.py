@@ -1,9 +1,8 @@
 """One HTML file with no scripts and no links out: a run in detail, and trends over all runs."""
 
-import contextlib
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
 from pt2bench.report.history import describe_change
 from pt2bench.report.notes import notes
-from pt2bench.report.standings import plus_or_minus, times, versus
+from pt2bench.report.standings import spread, times, versus
 from pt2bench.report.tuning import chosen_of, code_of
 from pt2bench.results.rows import Row
 from pt2bench.results.store import NIGHTLY, Run
@@ -25,7 +24,7 @@ from pt2bench.verdicts.history import Series, series_of
 
 @dataclass(frozen=True)
 class LogScale:
-    """From positive values to pixels."""
+    """A mapping from positive values to pixels."""
 
     least: float
     most: float
@@ -46,7 +45,9 @@ class LogScale:
     def ticks(self) -> list[float]:
         powers = range(math.floor(math.log10(self.least)), math.ceil(math.log10(self.most)) + 1)
         steps = (1,) if len(powers) > 4 else (1, 2, 5)
-        marks = (step * 10.0**power for power in powers for step in steps)
+        marks = []
+        for power in powers:
+            marks += [step * 10.0**power for step in steps]
         return [mark for mark in marks if self.least <= mark <= self.most]
 
 
@@ -69,8 +70,8 @@ def render_html(shown: Run, runs: Sequence[Run]) -> str:
     environment.filters |= {"seconds": units.human_seconds, "bytes": units.human_bytes}
     environment.filters["apply"] = lambda row, show: show(row)
     environment.filters["versus"] = _versus
-    alerts = {(run.id, name) for run in runs for name in _alerted_rows(run)}
-    trends = (_trend(series, alerts) for series in series_of(runs))
+    alerts = {run.id: _alerted_rows(run) for run in runs}
+    trends = [_trend(series, alerts) for series in series_of(runs)]
     return environment.get_template("report.html.jinja").render(
         run=shown,
         footer=table.render_footer(shown),
@@ -87,61 +88,80 @@ def _case(heading: str, rows: Sequence[Row], run: Run) -> dict[str, Any]:
         "heading": heading,
         "rows": rows,
         "own_columns": table.own_columns(rows),
-        "notes": notes(rows),
+        "notes": notes(rows).all(),
         "answer": answer(rows, run.manifest.request),
         "advice": advice(rows),
         "code": code_of(rows),
         "timed": [row for row in rows if row.latency_s],
-        "x": LogScale.over([1.0, *(row.speedup for row in rows)], 0, 220, margin=1.6),
+        "x": LogScale.over([1.0, *(row.speedup for row in rows)], start=0, end=220, margin=1.6),
         "most_bytes": max(row.peak_bytes or 1 for row in rows),
     }
 
 
 def _versus(row: Row, other: Row) -> str:
+    if row is other:
+        return ""
     ratio = versus(row, other)
-    return "" if row is other else f"{times(ratio.centre)} {plus_or_minus(ratio)}"
+    return f"{times(ratio.centre)} ({spread(ratio)})"
 
 
 def _compile_costs(rows: Sequence[Row]) -> dict[str, Any]:
     compiled = [row for row in rows if row.graphs and row.compile_cold_s and row.latency_s]
     chosen = chosen_of(rows)
-    # No compile time has no place on a log scale, so these are lines across it.
-    uncompiled = [row for row in rows if chosen and row.latency_s and row not in compiled]
+    # A compile time of zero has no place on a log scale, so these plans are lines across it.
+    uncompiled = []
+    if chosen is not None:
+        uncompiled = [row for row in rows if row.latency_s and row not in compiled]
+    compile_times = [row.compile_cold_s for row in compiled]
+    step_times = [row.latency_s for row in compiled + uncompiled]
     return {
         "rows": compiled,
         "uncompiled": uncompiled,
         "chosen": chosen,
-        "x": LogScale.over((row.compile_cold_s for row in compiled), 70, 590, margin=1.4),
-        "y": LogScale.over((row.latency_s for row in compiled + uncompiled), 280, 10, margin=1.4),
+        "x": LogScale.over(compile_times, start=70, end=590, margin=1.4),
+        "y": LogScale.over(step_times, start=280, end=10, margin=1.4),
     }
 
 
-def _alerted_rows(run: Run) -> list[str]:
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+def _alerted_rows(run: Run) -> set[str]:
+    """Return the names of the rows that regressed in a night."""
+    try:
         verdicts = json.loads((run.folder / NIGHTLY).read_bytes())["verdicts"]
-        regressions = (verdict for verdict in verdicts if verdict["verdict"] == "regression")
-        return [f"{v['scenario']}/{v['case']}/{v['variant']}" for v in regressions]
-    return []
+        return {
+            f"{verdict['scenario']}/{verdict['case']}/{verdict['variant']}"
+            for verdict in verdicts
+            if verdict["verdict"] == "regression"
+        }
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()  # It was not a night, or its verdict is unreadable. It gets no marks.
 
 
-def _trend(series: Series, alerts: set[tuple[str, str]]) -> dict[str, Any] | None:
+def _trend(series: Series, alerts: Mapping[str, set[str]]) -> dict[str, Any] | None:
+    """Return what the template needs to draw a series, unless there is nothing to draw."""
     if len(series.rows) < 2:
         return None
-    name, changes = series.rows[-1].name, series.changes()
+    name = series.rows[-1].name
+    changes = series.changes()
     latencies = [row.latency_s for row in series.rows]
     if not (changes or any(latencies)):
         return None
     xs = [round(6 + 308 * at / (len(latencies) - 1), 1) for at in range(len(latencies))]
-    y = LogScale.over(latencies, 66, 12, margin=1.1)
+    y = LogScale.over(latencies, start=66, end=12, margin=1.1)
+    points = []
+    alert_marks = []
+    for x, latency, run in zip(xs, latencies, series.runs, strict=True):
+        if latency:
+            points.append(f"{x},{y(latency)}")
+        if name in alerts[run.id]:
+            alert_marks.append((x, run.id))
+    change_marks = [
+        (xs[change.index], change.worse, describe_change(vars(change))) for change in changes
+    ]
     return {
         "name": name,
         "conditions": series.conditions,
         "latest": latencies[-1],
-        "line": " ".join(
-            f"{x},{y(value)}" for x, value in zip(xs, latencies, strict=True) if value
-        ),
-        "changes": [(xs[c.index], c.worse, describe_change(vars(c))) for c in changes],
-        "alerts": [
-            (x, run.id) for x, run in zip(xs, series.runs, strict=True) if (run.id, name) in alerts
-        ],
+        "line": " ".join(points),
+        "changes": change_marks,
+        "alerts": alert_marks,
     }

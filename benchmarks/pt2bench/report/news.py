@@ -10,7 +10,7 @@ from pt2bench.verdicts.compare import Change, Verdict
 from pt2bench.verdicts.night import UNCONFIRMED, Outcome
 
 Told = dict[str, float]
-"""By a finding's key, the largest size at which it has been reported."""
+"""The largest size at which each finding has been reported, by its key."""
 WHOLE_NIGHT = {
     Outcome.BASELINE_LOST: "the baseline is lost",
     Outcome.NO_FIGURE: "no row gave a figure",
@@ -36,7 +36,8 @@ class Finding:
         return self.subject + self.detail
 
     def is_news(self, told: Told) -> bool:
-        """A second regression can hit a row that the first has already made slower."""
+        """Return whether it is unreported, or clearly worse than when it was reported."""
+        # A second regression can hit a row that the first has already made slower.
         return self.key not in told or self.least > (1 + LATENCY.slack) * told[self.key]
 
 
@@ -58,7 +59,8 @@ def _regression(verdict: Verdict) -> Finding:
     if isinstance(verdict.head, str | list):
         return Finding(f"{subject} to {verdict.head}")
     if verdict.ratio and verdict.ratio > 1:
-        least, most = verdict.ratio_low or verdict.ratio, verdict.ratio_high or verdict.ratio
+        least = verdict.ratio_low or verdict.ratio
+        most = verdict.ratio_high or verdict.ratio
         return Finding(subject, f", by {verdict.ratio:.2f}×", least, most)
     if verdict.head is None:
         return Finding(subject)

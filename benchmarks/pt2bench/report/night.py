@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pt2bench.report.formats import markdown_text
+from pt2bench.report.formats import markdown_list, markdown_text, paragraphs
 from pt2bench.report.verdicts import culprit_sentence, format_verdicts, row_counts
 from pt2bench.verdicts.compare import Verdict
 from pt2bench.verdicts.night import Outcome
@@ -26,18 +26,15 @@ SENTENCES = {
 
 
 def setting(night: Mapping[str, Any]) -> str:
-    """The job, its stack and its hardware, in plain text."""
+    """Return the job, its stack and its hardware, in plain text."""
     stack = ", ".join(f"{name} {version}" for name, version in night.get("stack", {}).items())
-    return (
-        f"{night['job']}: {stack} on {night['hardware']} ({night['hardware_key']})" if stack else ""
-    )
+    if not stack:
+        return ""
+    return f"{night['job']}: {stack} on {night['hardware']} ({night['hardware_key']})"
 
 
 def night_markdown(night: Mapping[str, Any]) -> str:
-    verdicts = [Verdict(**stored) for stored in night["verdicts"]]
-    changed = ", ".join(night["changed"]) or "neither the commit nor a library"
-    baselines = f"Baseline: {', '.join(night['baselines'])}. Changed: {changed}."
-    culprits = (f"{found['row']}: {culprit_sentence(found)}" for found in night.get("culprits", ()))
+    culprits = [f"{found['row']}: {culprit_sentence(found)}" for found in night.get("culprits", ())]
     parts = [
         f"## pt2bench nightly, run {markdown_text(night['run'])}",
         SENTENCES[night["outcome"]],
@@ -45,14 +42,20 @@ def night_markdown(night: Mapping[str, Any]) -> str:
         markdown_text(night.get("doubt") or ""),
         _list("Bisection", culprits),
         markdown_text(setting(night)),
-        markdown_text(baselines) if night["baselines"] else "",
-        format_verdicts(verdicts, "markdown", row_counts(verdicts)) if verdicts else "",
-        _list("Rows that fail", night.get("failing", ())),
-        _list("Rows that could not run here", night.get("not_run", ())),
     ]
-    return "\n\n".join(filter(None, parts))
+    if night["baselines"]:
+        baselines = ", ".join(night["baselines"])
+        changed = ", ".join(night["changed"]) or "neither the commit nor a library"
+        parts.append(markdown_text(f"Baseline: {baselines}. Changed: {changed}."))
+    verdicts = [Verdict(**stored) for stored in night["verdicts"]]
+    if verdicts:
+        # This is read in an issue or a file, where nobody can ask again with --verbose.
+        parts.append(format_verdicts(verdicts, "markdown", lead=row_counts(verdicts), verbose=True))
+    parts.append(_list("Rows that fail", night.get("failing", ())))
+    parts.append(_list("Rows that could not run here", night.get("not_run", ())))
+    return paragraphs(parts)
 
 
 def _list(heading: str, items: Iterable[str]) -> str:
-    bullets = "\n".join(f"- {markdown_text(item)}" for item in items)
-    return bullets and f"{heading}:\n\n{bullets}"
+    bullets = markdown_list(items)
+    return f"{heading}:\n\n{bullets}" if bullets else ""

@@ -1,12 +1,8 @@
-"""The terminal table: at most 100 columns, and for each case its answer, rows and notes."""
+"""A run in the terminal: for each case its answer, its table of rows and its notes."""
 
-import functools
-import textwrap
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
-
-from tabulate import tabulate
+from typing import Any
 
 from pt2bench.errors import unknown
 from pt2bench.measure.intervals import Interval
@@ -14,64 +10,81 @@ from pt2bench.metrics import BUILD_FIGURES, COLD, LATENCY, PEAK, WARM, Metric
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
 from pt2bench.report.notes import notes
-from pt2bench.report.standings import plus_or_minus, times, versus
+from pt2bench.report.standings import is_wide, plus_or_minus, spread, times, versus
+from pt2bench.report.text import fitted, folded_command, printable, wrapped
 from pt2bench.report.tuning import code_of
-from pt2bench.results.rows import Row
+from pt2bench.results.rows import Row, Status
 from pt2bench.results.store import Run
-from pt2bench.units import MISSING, human_figure
+from pt2bench.units import MISSING, human_figure, human_seconds
 
-WIDTH = 100
-MAKE_ROOM_FOR_NAMES = ("cores", "warm")
-KeyT = TypeVar("KeyT", bound=Hashable)
+Column = Callable[[Row], str]
+"""Gives a row's cell."""
+LEFT_OUT_WHEN_NARROW = ("cores", "warm")
 
 
 def _interval(row: Row) -> str:
-    """Of the speed-up; without one, of the latency."""
-    own = (row.speedup, row.speedup_low, row.speedup_high)
-    figures = own if row.speedup else (row.latency_s, row.latency_low_s, row.latency_high_s)
-    if not all(figures) or (row.speedup and row.variant == row.baseline):
+    """Return the interval of the speed-up, or without one, of the latency."""
+    if row.speedup:
+        if row.variant == row.baseline or not (row.speedup_low and row.speedup_high):
+            return MISSING
+        return spread(Interval(row.speedup, row.speedup_low, row.speedup_high))
+    if not (row.latency_s and row.latency_low_s and row.latency_high_s):
         return MISSING
-    return plus_or_minus(Interval(*filter(None, figures)))
+    latency = Interval(row.latency_s, row.latency_low_s, row.latency_high_s)
+    if is_wide(latency):
+        return f"{_end_of_range(latency.low)}–{_end_of_range(latency.high)}"
+    return plus_or_minus(latency)
+
+
+def _end_of_range(seconds: float) -> str:
+    return human_seconds(seconds) if 1e-11 <= seconds < 1e5 else f"{seconds:.1g} s"
 
 
 def _speedup(row: Row) -> str:
-    return MISSING if row.speedup is None else "~" * row.within_noise + times(row.speedup)
+    if row.speedup is None:
+        return MISSING
+    if row.within_noise:
+        return "~" + times(row.speedup)
+    return times(row.speedup)
 
 
 def _cores(row: Row) -> str:
-    return MISSING if (cores := row.extra.get("cores_used")) is None else f"{cores:.1f}"
+    cores = row.extra.get("cores_used")
+    return MISSING if cores is None else f"{cores:.1f}"
 
 
 def _counts(row: Row) -> str:
-    if not (row.graphs or row.graph_breaks or row.status == "fallback"):
+    if not (row.graphs or row.graph_breaks or row.status == Status.FALLBACK):
         return MISSING
     return f"{row.graphs}/{row.recompiles}/{row.graph_breaks}"
 
 
-def _column(metric: Metric) -> tuple[str, Callable[[Row], str]]:
-    return metric.label or metric.key, lambda row: human_figure(row.figure(metric.key), metric.unit)
+def _metric_columns(*metrics: Metric) -> dict[str, Column]:
+    def column(metric: Metric) -> Column:
+        return lambda row: human_figure(row.figure(metric.key), metric.unit)
+
+    return {metric.label or metric.key: column(metric) for metric in metrics}
 
 
-def own_columns(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
-    """Those that only some scenarios have."""
-    declared = dict.fromkeys(metric for row in rows for metric in row.metrics)
-    return dict(map(_column, [*BUILD_FIGURES, *declared]))
+def own_columns(rows: Sequence[Row]) -> dict[str, Column]:
+    """Return the columns that only some scenarios have."""
+    metrics = list(BUILD_FIGURES)
+    for row in rows:
+        metrics += row.metrics
+    return _metric_columns(*dict.fromkeys(metrics))
 
 
-COLUMNS: dict[str, Callable[[Row], str]] = dict(
-    [
-        ("variant", lambda row: row.variant),
-        ("status", lambda row: row.status),
-        _column(LATENCY),
-        ("speedup", _speedup),
-        ("95%", _interval),
-        ("cores", _cores),
-        _column(COLD),
-        _column(WARM),
-        ("g/r/b", _counts),
-        _column(PEAK),
-    ]
-)
+COLUMNS: dict[str, Column] = {
+    "variant": lambda row: row.variant,
+    "status": lambda row: row.status,
+    **_metric_columns(LATENCY),
+    "speedup": _speedup,
+    "95%": _interval,
+    "cores": _cores,
+    **_metric_columns(COLD, WARM),
+    "g/r/b": _counts,
+    **_metric_columns(PEAK),
+}
 LEGEND = (
     "95%: the interval of the speed-up, or without one, of the latency. cores: CPU time over wall "
     "time. cold, warm: compile time with empty and filled caches. g/r/b: graphs, recompiles, "
@@ -79,103 +92,92 @@ LEGEND = (
 )
 
 
-def grouped(rows: Iterable[Row], key: Callable[[Row], KeyT]) -> dict[KeyT, list[Row]]:
-    groups: dict[KeyT, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return groups
-
-
 def by_case(rows: Iterable[Row]) -> dict[str, list[Row]]:
-    """Rows under their headings. Untimed rows finish first, but read best last."""
-    groups = grouped(rows, lambda row: f"{row.scenario}: {row.case}")
-    for group in groups.values():
-        group.sort(key=lambda row: row.variant if row.latency_s is None else "")
-    return groups
+    """Return the rows under their cases' headings."""
+    cases: dict[str, list[Row]] = {}
+    for row in rows:
+        cases.setdefault(f"{row.scenario}: {row.case}", []).append(row)
+    for case in cases.values():
+        # Untimed rows finish first, but read best last.
+        case.sort(key=lambda row: row.variant if row.latency_s is None else "")
+    return cases
 
 
 def cells(rows: Sequence[Row], narrow: bool = False) -> tuple[list[str], list[list[str]]]:
-    """Headers and lines, without the columns that are empty throughout."""
-    columns = [*COLUMNS.items(), *own_columns(rows).items()]
-    columns = [column for column in columns if not (narrow and column[0] in MAKE_ROOM_FOR_NAMES)]
-    shown = [(label, show) for label, show in columns if any(show(r) != MISSING for r in rows)]
-    return [label for label, _ in shown], [[show(row) for _, show in shown] for row in rows]
+    """Return a table's headers and lines, without the columns that are empty throughout."""
+    headers = []
+    lines: list[list[str]] = [[] for _ in rows]
+    for label, column in [*COLUMNS.items(), *own_columns(rows).items()]:
+        if narrow and label in LEFT_OUT_WHEN_NARROW:
+            continue
+        texts = [column(row) for row in rows]
+        if all(text == MISSING for text in texts):
+            continue
+        headers.append(label)
+        for line, text in zip(lines, texts, strict=True):
+            line.append(text)
+    return headers, lines
 
 
 def against(rows: Sequence[Row], variant: str) -> list[Row]:
-    """The rows with their speed-ups taken against `variant`, in each case that timed it."""
-    bases = {(r.scenario, r.case): r for r in rows if r.variant == variant and r.latency_s}
+    """Return the rows with their speed-ups taken against `variant`, in each case that timed it."""
+    timed = [row for row in rows if row.latency_s]
+    bases = {(row.scenario, row.case): row for row in timed if row.variant == variant}
     if not bases:
-        raise unknown("timed variant", variant, (row.variant for row in rows if row.latency_s))
-
-    def rebased(row: Row) -> Row:
-        if not (row.latency_s and (base := bases.get((row.scenario, row.case)))):
-            return row
-        centre, low, high = versus(row, base)
-        extra = {key: v for key, v in row.extra.items() if key != "baseline_stands_in_for"}
-        row = replace(row, baseline=variant, extra=extra)
-        return replace(row, speedup=centre, speedup_low=low, speedup_high=high)
-
-    return list(map(rebased, rows))
+        raise unknown("timed variant", variant, (row.variant for row in timed))
+    rebased = []
+    for row in rows:
+        base = bases.get((row.scenario, row.case))
+        if base is not None and row.latency_s:
+            rebased.append(_with_baseline(row, base))
+        else:
+            rebased.append(row)
+    return rebased
 
 
-def render_rows(rows: Iterable[Row], request: Mapping[str, Any]) -> str:
-    blocks = []
-    for heading, group in by_case(rows).items():
-        found = answer(group, request)
-        lines = [wrapped(heading), wrapped(found.sentence + " To settle it:" * bool(found.command))]
-        lines += filter(None, [_folded(found.command), wrapped(advice(group) or "")])
-        lines += [
-            fitted(*cells(group, narrow=bool(code_of(group))), text_columns=2),
-            *(wrapped(n, "  ") for n in notes(group)),
-        ]
-        blocks.append("\n".join(lines))
-        if code := code_of(group):
-            blocks.append("\n".join(map(printable, code.splitlines())))
+def _with_baseline(row: Row, base: Row) -> Row:
+    speedup = versus(row, base)
+    extra = dict(row.extra)
+    extra.pop("baseline_stands_in_for", None)
+    return replace(
+        row,
+        baseline=base.variant,
+        speedup=speedup.centre,
+        speedup_low=speedup.low,
+        speedup_high=speedup.high,
+        extra=extra,
+    )
+
+
+def render_rows(rows: Iterable[Row], request: Mapping[str, Any], verbose: bool = False) -> str:
+    blocks = [
+        _render_case(heading, case, request, verbose) for heading, case in by_case(rows).items()
+    ]
     return "\n\n".join(blocks)
 
 
-def _folded(command: Sequence[str]) -> str:
-    """Between its words only, so that it can still be pasted."""
-    lines: list[str] = []
-    for word in map(printable, command):
-        if lines and len(lines[-1]) + len(word) < WIDTH - 3:
-            lines[-1] += " " + word
-        else:
-            lines.append("    " + word)
-    return " \\\n".join(lines)
-
-
-def fitted(headers: Sequence[str], lines: Sequence[Sequence[str]], text_columns: int) -> str:
-    """A table within `WIDTH`, made so by folding its widest text column."""
-    align = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
-    lines = [[printable(cell) for cell in line] for line in lines]
-    # As a line, because tabulate would widen each column beyond its header.
-    lines.insert(0, [*map(printable, headers)])
-    draw = functools.partial(
-        tabulate, lines, tablefmt="simple", disable_numparse=True, colalign=align
-    )
-    widths = [max(len(line[column]) for line in lines) or 1 for column in range(text_columns)]
-    table = draw()
-    while len(table.partition("\n")[0]) > WIDTH and max(widths) > 8:
-        widths[widths.index(max(widths))] -= 1
-        table = draw(maxcolwidths=widths)
-    rule, header, *body, _ = table.splitlines()
-    return "\n".join([header, rule, *body])
-
-
-def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
-def wrapped(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        printable(text),
-        WIDTH,
-        initial_indent=indent,
-        subsequent_indent=indent * 2,
-        break_on_hyphens=False,
-    )
+def _render_case(
+    heading: str, rows: Sequence[Row], request: Mapping[str, Any], verbose: bool
+) -> str:
+    lines = [wrapped(heading)]
+    found = answer(rows, request)
+    if found.command:
+        lines.append(wrapped(f"{found.sentence} To settle it:"))
+        lines.append(folded_command(found.command))
+    else:
+        lines.append(wrapped(found.sentence))
+    advised = advice(rows)
+    if advised:
+        lines.append(wrapped(advised))
+    code = code_of(rows)
+    # Plans have long names, which need the room.
+    headers, table_lines = cells(rows, narrow=bool(code))
+    lines.append(fitted(headers, table_lines, text_columns=2))
+    lines += notes(rows).for_terminal(verbose)
+    if code:
+        lines.append("")
+        lines += [printable(line) for line in code.splitlines()]
+    return "\n".join(lines)
 
 
 def render_footer(run: Run) -> str:
@@ -184,12 +186,14 @@ def render_footer(run: Run) -> str:
     hardware = manifest.hardware.get("gpu") or manifest.hardware.get("cpu")
     lines = [LEGEND, f"Run {run.id}: {hardware}, {manifest.threads} thread(s); {versions}."]
     if run.wall_s:
-        parts = ", ".join(f"{name} {s:.0f} s" for name, s in run.wall_s.items() if name != "total")
-        lines.append(f"Took {run.wall_s['total']:.0f} s: {parts}.")
+        parts = [
+            f"{name} {seconds:.0f} s" for name, seconds in run.wall_s.items() if name != "total"
+        ]
+        lines.append(f"Took {run.wall_s['total']:.0f} s: {', '.join(parts)}.")
     else:
         lines.append("This run did not finish; these are the rows that did.")
-    return "\n".join(map(wrapped, lines))
+    return "\n".join(wrapped(line) for line in lines)
 
 
-def render_run(run: Run) -> str:
-    return f"{render_rows(run.rows, run.manifest.request)}\n\n{render_footer(run)}"
+def render_run(run: Run, verbose: bool = False) -> str:
+    return f"{render_rows(run.rows, run.manifest.request, verbose)}\n\n{render_footer(run)}"
