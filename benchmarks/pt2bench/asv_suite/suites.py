@@ -23,7 +23,7 @@ TIMEOUT_SECONDS = 6 * 3600
 
 
 def setup_cache() -> None:
-    """Its presence makes asv give all benchmarks of a commit one new working folder."""
+    """Do nothing. Because it exists, asv gives all benchmarks of a commit one new folder."""
 
 
 def _rows(scenario: str) -> dict[str, Any]:
@@ -51,7 +51,11 @@ def _suite(scenario: str) -> type | None:
     except InputError as error:  # Such as a --variant that only another scenario has.
         print(f"{scenario} is left out: {error}", file=sys.stderr)
         return None
-    labels = [f"{one.named.name}: {v.name}" for one in plan for v in one.variants if v.timed]
+    labels = []
+    for case in plan:
+        labels += [
+            f"{case.named.name}: {variant.name}" for variant in case.variants if variant.timed
+        ]
     members: dict[str, Any] = {"params": [labels], "param_names": ["row"], "__module__": __name__}
     for metric, key, unit in METRICS:
         track = _tracker(scenario, key, unit, plan[0].scenario.version)
@@ -60,4 +64,12 @@ def _suite(scenario: str) -> type | None:
     return type(suite_name(scenario), (), members) if labels else None
 
 
-globals().update({suite.__name__: suite for suite in map(_suite, BUILT_IN) if suite})
+def _publish_suites() -> None:
+    """Put each suite among this module's names, which is where asv looks."""
+    for scenario in BUILT_IN:
+        suite = _suite(scenario)
+        if suite is not None:
+            globals()[suite.__name__] = suite
+
+
+_publish_suites()

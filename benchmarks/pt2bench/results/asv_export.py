@@ -48,9 +48,10 @@ def export_asv(runs: Sequence[Run], folder: Path) -> None:
         by_suite: dict[str, dict[str, float]] = {}
         for name, unit, label, value in _figures(run):
             by_suite.setdefault(name, {})[label] = value
-            fixed = {"type": "track", "version": "1", "code": "", "param_names": ["row"]}
-            new = {"name": name, "unit": re.sub(r"\W", " ", unit), "params": [[]], **fixed}
-            if label not in (labels := benchmarks.setdefault(name, new)["params"][0]):
+            if name not in benchmarks:
+                benchmarks[name] = _new_benchmark(name, unit)
+            labels = benchmarks[name]["params"][0]
+            if label not in labels:
                 labels.append(label)
         _write(machine / f"{commit[:12]}.json", _result_file(run, commit, machine.name, by_suite))
     _write(folder / "results" / "benchmarks.json", benchmarks | {"version": 2})
@@ -58,17 +59,32 @@ def export_asv(runs: Sequence[Run], folder: Path) -> None:
     _write(folder / "asv.conf.json", config | {"dvcs": "git"})
 
 
+def _new_benchmark(name: str, unit: str) -> dict[str, Any]:
+    return {
+        "name": name,
+        "unit": re.sub(r"\W", " ", unit),
+        "params": [[]],
+        "type": "track",
+        "version": "1",
+        "code": "",
+        "param_names": ["row"],
+    }
+
+
 def _figures(run: Run) -> Iterator[tuple[str, str, str, float]]:
+    """Yield each figure as its benchmark's name, its unit, its row's label and its value."""
     for row in run.rows:
         # Rows of different versions must not share a line.
         label = _quoted(f"{row.case}: {row.variant} (v{row.scenario_version})")
-        for name, metric in (TRACKED | {suite_name(m.key): m for m in row.metrics}).items():
-            if isinstance(value := row.figure(metric.key), int | float):
+        declared = {suite_name(metric.key): metric for metric in row.metrics}
+        for name, metric in (TRACKED | declared).items():
+            value = row.figure(metric.key)
+            if isinstance(value, int | float):
                 yield f"{suite_name(row.scenario)}.track_{name}", metric.unit, label, value
 
 
 def _quoted(text: str) -> str:
-    """asv's pages insert labels as HTML."""
+    """Quote a label, without the characters that asv's pages would read as HTML."""
     return repr(re.sub(r"[<>&\"'\\]", "_", text))
 
 
@@ -76,6 +92,9 @@ def _result_file(
     run: Run, commit: str, machine: str, by_suite: dict[str, dict[str, float]]
 ) -> dict[str, Any]:
     conditions = {key: str(getattr(run.manifest, key)) for key in ("device", "threads", "preset")}
+    results = {}
+    for name, by_label in by_suite.items():
+        results[name] = [list(by_label.values()), [list(by_label)], "1"]
     return {
         "version": 2,
         "commit_hash": commit,
@@ -87,13 +106,15 @@ def _result_file(
         "requirements": {},
         "env_vars": {},
         "result_columns": ["result", "params", "version"],
-        "results": {name: [list(f.values()), [list(f)], "1"] for name, f in by_suite.items()},
+        "results": results,
         "durations": {},
     }
 
 
 def _make_timeline(runs: Sequence[Run], folder: Path) -> list[str]:
-    script, torch_before = [], None
+    """Make a repository with a commit for each run and a tag for each torch. Return the commits."""
+    script = []
+    torch_before = None
     for number, run in enumerate(runs, 1):
         versions = run.manifest.versions
         message = f"{run.id}\n\ncommit {run.manifest.commit}\n{json.dumps(versions)}\n"
@@ -101,7 +122,8 @@ def _make_timeline(runs: Sequence[Run], folder: Path) -> list[str]:
             f"commit refs/heads/main\nmark :{number}\ncommitter pt2bench <> {_seconds(run)} +0000\n"
             f"data {len(message.encode())}\n{message}"
         )
-        if (torch := versions.get("torch")) != torch_before:
+        torch = versions.get("torch")
+        if torch != torch_before:
             tag = re.sub(r"[^\w.]+", "-", f"torch-{torch}-run{number}")
             script.append(f"reset refs/tags/{tag}\nfrom :{number}\n")
         torch_before = torch

@@ -1,15 +1,15 @@
-"""Which stored row each row is held to: an append-only log beside the runs.
+"""The stored row that each new row is compared with: an append-only log beside the runs.
 
 An entry lies with its run, under that hardware's folder, and counts on all hardware.
 """
 
-import contextlib
 import fnmatch
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,19 +19,28 @@ from pt2bench.results.rows import Row, different_work
 from pt2bench.results.store import NIGHTLY, Run, read_run, write_whole
 
 FOLDER = "baselines"
-FIRST_NIGHT, FIRST_SEEN = "the first night", "first seen"
+FIRST_NIGHT = "the first night"
+FIRST_SEEN = "first seen"
+
+
+class Settings(NamedTuple):
+    """What two runs must share for one to be the other's baseline."""
+
+    device: str
+    threads: int
+    timer: str
+    preset: str
 
 
 @dataclass(frozen=True)
 class Entry:
-    track: tuple[str, int, str, str]
-    """The device, threads, timer and preset."""
+    track: Settings
     run: str
     rows: list[str] | None
     """None for the whole run. A name that the run lacks is a row that is no longer expected."""
     reason: str
     automatic: bool | None = None
-    """The oldest entries show it only by their reason."""
+    """Whether a night made the entry. The oldest entries show that only by their reason."""
 
     @property
     def by_hand(self) -> bool:
@@ -41,7 +50,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Held:
+class AcceptedRow:
     run: Run
     row: Row
     by_hand: bool
@@ -49,108 +58,154 @@ class Held:
 
 @dataclass
 class Baseline:
-    rows: dict[str, Held] = field(default_factory=dict)
+    rows: dict[str, AcceptedRow] = field(default_factory=dict)
     lost: str | None = None
-    """Why some or all of it is missing."""
+    """Why some or all of the baseline is missing."""
 
     @property
     def runs(self) -> list[Run]:
-        return list({held.run.id: held.run for held in self.rows.values()}.values())
+        by_id = {accepted.run.id: accepted.run for accepted in self.rows.values()}
+        return list(by_id.values())
 
     def accepts(self, row: Row) -> bool:
-        """Whether someone has accepted this very status."""
-        held = self.rows.get(row.name)
-        return bool(held and held.by_hand and held.row.status == row.status)
+        """Return whether a person has accepted the row with this very status."""
+        accepted = self.rows.get(row.name)
+        if accepted is None:
+            return False
+        return accepted.by_hand and accepted.row.status == row.status
 
     def would_adopt(self, row: Row) -> bool:
-        """A new, redefined or mended row would otherwise go unwatched. A failing one never is."""
-        held = self.rows.get(row.name)
-        if row.is_finding or held is None:
-            return not row.is_finding
-        return row.ran and bool(not held.row.ran or different_work(held.row, row))
+        """Return whether a row is new, redefined or fixed, and so needs a baseline of its own."""
+        if row.is_finding:
+            return False
+        accepted = self.rows.get(row.name)
+        if accepted is None:
+            return True
+        if not row.ran:
+            return False
+        was_fixed = not accepted.row.ran
+        was_redefined = different_work(accepted.row, row) is not None
+        return was_fixed or was_redefined
 
 
-def _track(run: Run) -> tuple[str, int, str, str]:
-    return run.manifest.device, run.manifest.threads, run.manifest.timer, run.manifest.preset
+def _settings_of(run: Run) -> Settings:
+    manifest = run.manifest
+    return Settings(manifest.device, manifest.threads, manifest.timer, manifest.preset)
 
 
 def accept(
     run: Run, reason: str, rows: Sequence[str] | None = None, automatic: bool = False
 ) -> None:
-    """Hold `rows`, or everything, to `run` from now on. Each entry is a file, so none can clash."""
-    entry = Entry(_track(run), run.id, None if rows is None else list(rows), reason, automatic)
+    """Make `run` the baseline of `rows`, or of all rows. Each entry is a file, so none clash."""
+    entry = Entry(
+        track=_settings_of(run),
+        run=run.id,
+        rows=None if rows is None else list(rows),
+        reason=reason,
+        automatic=automatic,
+    )
     file = run.folder.parent / FOLDER / f"{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}.json"
     file.parent.mkdir(exist_ok=True)
     write_whole(file, json.dumps(vars(entry), indent=1) + "\n")
 
 
 def accept_known_change(run: Run, reason: str, patterns: Sequence[str]) -> int:
-    """The user's `bench accept`. Gives the number of rows accepted."""
+    """Carry out `bench accept`, and return the number of rows accepted."""
     if not reason.strip():
         raise InputError("--reason must say why the change is accepted")
     if run.wall_s is None or not run.rows:
         raise InputError(f"run {run.id} did not finish, so it cannot be a baseline")
-    names = [row.name for row in run.rows]
-    known = [*names, *(baseline_for(run).rows if patterns else ())]
+    if not patterns:
+        accept(run, redacted(reason))
+        return len(run.rows)
+
+    # A pattern may name a row that only the baseline has, to accept that it is gone.
+    names = [row.name for row in run.rows] + list(baseline_for(run).rows)
     chosen: set[str] = set()
     for pattern in patterns:
-        if not (matched := fnmatch.filter(known, pattern)):
+        matched = fnmatch.filter(names, pattern)
+        if not matched:
             raise InputError(f"no row of {run.id} matches '{pattern}'; one is '{names[0]}'")
         chosen.update(matched)
-    accept(run, redacted(reason), sorted(chosen) if patterns else None)
-    return len(chosen or names)
+    accept(run, redacted(reason), sorted(chosen))
+    return len(chosen)
 
 
 def baseline_for(run: Run) -> Baseline:
+    """Replay the entries that apply to `run`, oldest first."""
     baseline = Baseline()
-    for entry, source in reversed(entries := list(_entries_in_force(run))):
+    entries = list(_entries_in_force(run))
+    for entry, source in reversed(entries):
         if source.wall_s is None or not source.rows:
             baseline.lost = f"the baseline, run {source.id}, has lost some or all of its rows"
         rows = {row.name: row for row in source.rows}
-        for name in rows if entry.rows is None else entry.rows:
+        names = list(rows) if entry.rows is None else entry.rows
+        for name in names:
             if name in rows and (entry.by_hand or baseline.would_adopt(rows[name])):
-                baseline.rows[name] = Held(source, rows[name], entry.by_hand)
+                baseline.rows[name] = AcceptedRow(source, rows[name], entry.by_hand)
             elif entry.by_hand:
                 baseline.rows.pop(name, None)
-    if not entries and (earlier := _night_with_a_baseline(run)):
-        baseline.lost = f"the night of run {earlier} had a baseline, but {FOLDER}/ no longer has it"
+    if not entries:
+        night = _night_with_a_baseline(run)
+        if night:
+            baseline.lost = (
+                f"the night of run {night} had a baseline, but {FOLDER}/ no longer has it"
+            )
     return baseline
 
 
+def _results_folder(run: Run) -> Path:
+    return run.folder.resolve().parents[1]
+
+
 def _entries_in_force(run: Run) -> Iterator[tuple[Entry, Run]]:
-    """The newest first, back to the last whole run that someone accepted."""
-    files = run.folder.resolve().parents[1].glob(f"*/{FOLDER}/*.json")
+    """Yield each entry and its run, newest first, back to the last whole run accepted by hand."""
+    files = _results_folder(run).glob(f"*/{FOLDER}/*.json")
     for file in sorted(files, key=lambda file: file.name, reverse=True):
         try:
             entry = msgspec.json.decode(file.read_bytes(), type=Entry)
         except (OSError, ValueError, msgspec.DecodeError) as error:
             raise InputError(f"{file} is damaged ({first_lines(error)}); remove it") from error
         folder = file.parents[1] / entry.run
-        if _may_share(entry.track, folder, run) and _shares(source := _read(folder), run):
-            yield entry, source
-            if entry.by_hand and entry.rows is None:
-                return
+        if not _settings_fit(entry.track, folder, run):
+            continue
+        source = _read(folder)
+        if _asked_for_other_threads(source, run):
+            continue
+        yield entry, source
+        if entry.by_hand and entry.rows is None:
+            return
 
 
-def _may_share(track: tuple[str, int, str, str], folder: Path, run: Run) -> bool:
-    """By default the threads follow the cores, and so are part of the hardware."""
-    own = _track(run)
-    elsewhere = folder.parent != run.folder.resolve().parent
-    follows_cores = elsewhere and not run.manifest.request.get("threads")
-    return track == own or (follows_cores and (track[0], track[3]) == (own[0], own[3]))
+def _settings_fit(settings: Settings, folder: Path, run: Run) -> bool:
+    """Return whether the run in `folder`, which had these settings, could be `run`'s baseline."""
+    own = _settings_of(run)
+    if settings == own:
+        return True
+    # By default the threads follow the cores, so they may differ on other hardware.
+    on_same_hardware = folder.parent == run.folder.resolve().parent
+    if on_same_hardware or run.manifest.request.get("threads"):
+        return False
+    return settings.device == own.device and settings.preset == own.preset
 
 
-def _shares(other: Run, run: Run) -> bool:
-    return _track(other) == _track(run) or not other.manifest.request.get("threads")
+def _asked_for_other_threads(other: Run, run: Run) -> bool:
+    """Return whether `other` has other settings than `run`, and chose its threads itself."""
+    return _settings_of(other) != _settings_of(run) and bool(other.manifest.request.get("threads"))
 
 
 def _night_with_a_baseline(run: Run) -> str | None:
-    for file in sorted(run.folder.resolve().parents[1].glob(f"*/*/{NIGHTLY}"), reverse=True):
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            night, other = json.loads(file.read_bytes()), read_run(file.parent)
+    """Return the id of a night that had a baseline which would apply to `run`."""
+    for file in sorted(_results_folder(run).glob(f"*/*/{NIGHTLY}"), reverse=True):
+        try:
+            night = json.loads(file.read_bytes())
+            other = read_run(file.parent)
             had_one = night["baselines"] or night["outcome"] == "baseline-set"
-            if had_one and _may_share(_track(other), other.folder, run) and _shares(other, run):
-                return other.id
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+        fits = _settings_fit(_settings_of(other), other.folder, run)
+        if had_one and fits and not _asked_for_other_threads(other, run):
+            return other.id
     return None
 
 

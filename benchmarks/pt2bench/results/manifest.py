@@ -26,7 +26,7 @@ class Manifest:
     """By name, the digest of each source file. None in a run of a release that recorded none."""
 
     def __post_init__(self) -> None:
-        datetime.fromisoformat(self.created)
+        datetime.fromisoformat(self.created)  # Raises if the stored date is damaged.
 
     @property
     def conditions(self) -> dict[str, Any]:
@@ -39,12 +39,14 @@ class Manifest:
         }
 
     def changes_since(self, earlier: "Manifest") -> list[str]:
-        """Of the commit and the libraries."""
-        before, after = (
-            {"commit": (one.commit or "none")[:8] + "+edits" * one.dirty, **one.versions}
-            for one in (earlier, self)
-        )
-        return _differences(before, after)
+        """Describe how the commit and the libraries have changed since an earlier run."""
+        return _differences(earlier._software(), self._software())
+
+    def _software(self) -> dict[str, str]:
+        commit = (self.commit or "none")[:8]
+        if self.dirty:
+            commit += "+edits"
+        return {"commit": commit, **self.versions}
 
     def other_conditions(self, earlier: "Manifest") -> str | None:
         changed = ", ".join(_differences(earlier.conditions, self.conditions))

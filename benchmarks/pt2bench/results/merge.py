@@ -8,14 +8,15 @@ from pt2bench.errors import InputError
 from pt2bench.results.samples import read_samples
 from pt2bench.results.store import SAMPLES, Run, RunWriter
 
-ALIKE = ("commit", "versions", "hardware_key", "device", "threads", "timer")
+MUST_BE_EQUAL = ("commit", "versions", "hardware_key", "device", "threads", "timer")
 
 
 def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], str]) -> Run:
-    _require_one_whole(shards)
+    _require_all_shards_of_one_run(shards)
     shards = sorted(shards, key=lambda run: run.manifest.request["shard"])
     sources = _joined_sources(shards)
-    first, all_samples = shards[0].manifest, [read_samples(run.folder / SAMPLES) for run in shards]
+    first = shards[0].manifest
+    all_samples = [read_samples(run.folder / SAMPLES) for run in shards]
     writer = RunWriter(results, render)
     writer.begin(
         dataclasses.replace(
@@ -36,7 +37,7 @@ def merge_shards(shards: Sequence[Run], results: Path, render: Callable[[Run], s
 
 
 def _joined_sources(shards: Sequence[Run]) -> dict[str, str]:
-    """Shards may have imported different files, but never two versions of one."""
+    """Join the shards' lists of source files. They may differ, but not in a file's version."""
     digests: dict[str, str] = {}
     first_seen_in: dict[str, str] = {}
     for run in shards:
@@ -52,21 +53,27 @@ def _joined_sources(shards: Sequence[Run]) -> dict[str, str]:
     return dict(sorted(digests.items()))
 
 
-def _require_one_whole(shards: Sequence[Run]) -> None:
-    def facts(run: Run) -> dict[str, object]:
-        request = run.manifest.request | {"shard": run.manifest.request["shard"][1]}
-        return {key: getattr(run.manifest, key) for key in ALIKE} | {"options": request}
-
+def _require_all_shards_of_one_run(shards: Sequence[Run]) -> None:
     if not shards:
         raise InputError("no run to merge was made with --shard")
+    first = shards[0]
+    expected = _common_facts(first)
     for run in shards:
         if run.wall_s is None:
             raise InputError(f"shard {run.id} did not finish; `bench run --resume` finishes it")
-        if different := [
-            key for key, value in facts(run).items() if value != facts(shards[0])[key]
-        ]:
-            raise InputError(f"shards {shards[0].id} and {run.id} differ in {', '.join(different)}")
+        different = [key for key, value in _common_facts(run).items() if value != expected[key]]
+        if different:
+            raise InputError(f"shards {first.id} and {run.id} differ in {', '.join(different)}")
+
     numbers = sorted(run.manifest.request["shard"][0] for run in shards)
-    total = shards[0].manifest.request["shard"][1]
+    _, total = first.manifest.request["shard"]
     if numbers != list(range(1, total + 1)):
         raise InputError(f"expected shards 1 to {total}, once each; got {numbers}")
+
+
+def _common_facts(shard: Run) -> dict[str, object]:
+    """Return what all shards of one run have in common."""
+    facts = {key: getattr(shard.manifest, key) for key in MUST_BE_EQUAL}
+    _, total = shard.manifest.request["shard"]
+    facts["options"] = shard.manifest.request | {"shard": total}
+    return facts

@@ -8,7 +8,7 @@ from pt2bench.errors import InputError, first_lines
 
 
 def read_series(file: Path) -> dict[str, list[float]]:
-    """By name. Of a CSV, it is the column `value`, or else the last one."""
+    """Read each series, by name. A CSV has one: its column `value`, or else its last column."""
     try:
         if file.name.endswith((".json", ".json.gz")):
             import pyperf
@@ -25,9 +25,10 @@ def read_series(file: Path) -> dict[str, list[float]]:
         if not row:
             continue
         try:
-            values.append(float(row[column]))
-            if not 0 < values[-1] < math.inf:
-                raise ValueError
+            value = float(row[column])
         except (ValueError, IndexError):
-            raise InputError(f"{file}, line {line}: expected a number above 0") from None
+            value = math.nan
+        if not 0 < value < math.inf:
+            raise InputError(f"{file}, line {line}: expected a number above 0")
+        values.append(value)
     return {header[column]: values}

@@ -52,7 +52,7 @@ class Row:
     baseline: str | None = None
     expected: str | None = None
     metrics: list[Metric] = field(default_factory=list)
-    """Those that its scenario declares."""
+    """The metrics that the row's scenario declares."""
 
     @property
     def name(self) -> str:
@@ -60,12 +60,12 @@ class Row:
 
     @property
     def is_finding(self) -> bool:
-        """A failure that the variant did not declare."""
+        """Whether the row has a failure that its variant did not declare."""
         return self.status in FAILURES and self.status != self.expected
 
     @property
     def ran(self) -> bool:
-        """And gave the right answer."""
+        """Whether the variant ran and gave the right answer."""
         return self.status not in (*FAILURES, Status.UNSUPPORTED)
 
     @property
@@ -84,18 +84,25 @@ class Row:
     def to_dict(self) -> dict[str, Any]:
         return msgspec.to_builtins(self)
 
+    def texts(self) -> dict[str, Any]:
+        """Return the fields that may hold text from the user's code or machine."""
+        return {key: getattr(self, key) for key in TEXTS}
+
     def without_paths(self) -> "Row":
-        """Fit to store: no secret, no user's name, no folder, and no NaN, which JSON lacks."""
-        return dataclasses.replace(self, **scrubbed({key: getattr(self, key) for key in TEXTS}))
+        """Return a row that is fit to store: no secret, user's name or folder, and no NaN."""
+        return dataclasses.replace(self, **scrubbed(self.texts()))
 
 
 KEYS = tuple(column.name for column in dataclasses.fields(Row))
 
 
 def different_work(base: Row, head: Row) -> str | None:
+    """Say why two rows of one name cannot be compared, or return None if they can."""
     if base.scenario_version != head.scenario_version:
         return f"not compared: scenario version {base.scenario_version} → {head.scenario_version}"
     # A parameter that only one side has was added later, with a default that changes nothing.
-    if changed := [k for k in base.params if k in head.params and base.params[k] != head.params[k]]:
+    shared = [name for name in base.params if name in head.params]
+    changed = [name for name in shared if base.params[name] != head.params[name]]
+    if changed:
         return f"not compared: different {', '.join(changed)}"
     return None

@@ -34,8 +34,13 @@ def pyperf_json(samples: Mapping[str, Sequence[Sequence[float]]], manifest: Mani
 def read_samples(file: Path) -> dict[str, list[list[float]]]:
     import pyperf
 
+    if not file.exists():
+        return {}
     try:
-        suite = pyperf.BenchmarkSuite.load(str(file)) if file.exists() else []
+        suite = pyperf.BenchmarkSuite.load(str(file))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is damaged ({first_lines(error, 1)})") from error
-    return {bench.get_name(): [list(run.values) for run in bench.get_runs()] for bench in suite}
+    samples = {}
+    for benchmark in suite:
+        samples[benchmark.get_name()] = [list(run.values) for run in benchmark.get_runs()]
+    return samples

@@ -20,10 +20,14 @@ from pt2bench.results.manifest import SCHEMA_VERSION, Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.samples import pyperf_json, read_samples
 
-MANIFEST, ROWS, SAMPLES = "manifest.json", "rows.jsonl", "samples.json"
-TABLE, FINISHED = "table.txt", "finished.json"
+MANIFEST = "manifest.json"
+ROWS = "rows.jsonl"
+SAMPLES = "samples.json"
+TABLE = "table.txt"
+FINISHED = "finished.json"
 PROFILES = "profiles"
-NIGHTLY, NIGHTLY_SUMMARY = "nightly.json", "nightly.md"
+NIGHTLY = "nightly.json"
+NIGHTLY_SUMMARY = "nightly.md"
 
 
 class DamagedRunWarning(UserWarning):
@@ -79,7 +83,8 @@ class RunWriter:
                 kept = f"it is kept as {SAMPLES}.damaged, and the rows are intact"
                 warnings.warn(f"{error}; {kept}", DamagedRunWarning, stacklevel=1)
             # A kill in mid-write can leave part of a line, which the next row must not join.
-            os.truncate(run.folder / ROWS, (run.folder / ROWS).read_bytes().rfind(b"\n") + 1)
+            last_newline = (run.folder / ROWS).read_bytes().rfind(b"\n")
+            os.truncate(run.folder / ROWS, last_newline + 1)
         self.run = read_run(run.folder)
 
     def _claim(self) -> None:
@@ -102,14 +107,15 @@ class RunWriter:
         return self.run.rows + self._unwritten
 
     def amend(self, manifest: Manifest) -> None:
-        """It is stored with the next rows."""
+        """Replace the manifest. The new one is stored with the next rows."""
         self.run.manifest = manifest
 
     def append(self, rows: Sequence[Row], samples: Mapping[str, Sequence[Sequence[float]]]) -> None:
         """Store rows now. If that fails, `flush` tries again and raises."""
         self._unwritten += rows
         self.samples |= samples
-        self._samples_unwritten |= bool(samples)
+        if samples:
+            self._samples_unwritten = True
         with contextlib.suppress(OSError):
             self._write_rows()
 
@@ -125,13 +131,12 @@ class RunWriter:
         self.run.rows = list(rows)
 
     def _write_rows(self) -> None:
-        """After their manifest and samples, so that a kill leaves no row without either."""
+        """Write the manifest, the samples and then the rows, so that a kill leaves no row alone."""
         if self._stored_manifest != self.run.manifest:
-            # Only now, so that a run that never began leaves nothing.
+            # The folder is made this late so that a run that never began leaves nothing.
             self.run.folder.mkdir(parents=True, exist_ok=True)
-            write_whole(
-                self.run.folder / MANIFEST, json.dumps(vars(self.run.manifest), indent=1) + "\n"
-            )
+            manifest_json = json.dumps(vars(self.run.manifest), indent=1)
+            write_whole(self.run.folder / MANIFEST, manifest_json + "\n")
             (self.run.folder / ROWS).touch()
             self._stored_manifest = self.run.manifest
         if self._lock is None:
@@ -183,11 +188,13 @@ def write_whole(file: Path, text: str) -> None:
 
 
 def _append_whole(file: Path, data: bytes) -> None:
+    """Append all of `data`, or none of it."""
     with file.open("ab", buffering=0) as stream:
         start = stream.tell()
         try:
             while data:
-                data = data[stream.write(data) :]
+                written = stream.write(data)
+                data = data[written:]
             os.fsync(stream.fileno())
         except OSError:
             stream.truncate(start)
@@ -219,42 +226,55 @@ def read_run(folder: Path) -> Run:
     if manifest.sources is None:  # Releases that recorded no sources redacted no secrets either.
         run.manifest = replace(manifest, request=scrubbed(manifest.request))
         run.rows = redacted_rows(run.rows)
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        finished = json.loads((folder / FINISHED).read_bytes())
-        if (lost := finished.get("rows", 0) - len(lines)) > 0 and intact:
-            warnings.warn(
-                f"{folder / ROWS} has lost its last {lost} row(s)", DamagedRunWarning, stacklevel=2
-            )
-        run.wall_s = finished["wall_s"] if intact and lost <= 0 else None
+    if intact:
+        run.wall_s = _wall_s_if_finished(folder, rows_found=len(lines))
     return run
 
 
+def _wall_s_if_finished(folder: Path, rows_found: int) -> dict[str, float] | None:
+    """Return where a run's time went, or None unless it finished and still has all its rows."""
+    try:
+        finished = json.loads((folder / FINISHED).read_bytes())
+        wall_s = finished["wall_s"]
+        rows_lost = finished.get("rows", 0) - rows_found  # The oldest runs stored no count.
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    if rows_lost > 0:
+        message = f"{folder / ROWS} has lost its last {rows_lost} row(s)"
+        warnings.warn(message, DamagedRunWarning, stacklevel=3)
+        return None
+    return wall_s
+
+
 def run_folders(results: Path) -> list[Path]:
-    """Every run at or under `results`, oldest first to the second."""
+    """List every run at or under `results`, by the second in which it began."""
     if not results.is_dir():
         raise InputError(f"no results folder at {results}")
-    walk = os.walk(results)
-    folders = [Path(folder) for folder, _, files in walk if MANIFEST in files or ROWS in files]
+    folders = []
+    for folder, _, files in os.walk(results):
+        if MANIFEST in files or ROWS in files:
+            folders.append(Path(folder))
     return sorted(folders, key=lambda folder: folder.name)
 
 
 def read_runs(results: Path) -> list[Run]:
-    """The runs that can be read, oldest first. Each of the others is named in a warning."""
+    """Read the runs, oldest first. Each that cannot be read is named in a warning."""
     runs = []
     for folder in run_folders(results):
         try:
             runs.append(read_run(folder))
         except InputError as error:
             _warn(str(error))
-    merged = {shard for run in runs for shard in run.manifest.merged_from}
-    whole = [run for run in runs if run.id not in merged]  # Or their rows would count twice.
-    return sorted(whole, key=lambda run: run.manifest.created)
+    # Shards that were merged are left out, or their rows would count twice.
+    merged_shards = {shard for run in runs for shard in run.manifest.merged_from}
+    runs = [run for run in runs if run.id not in merged_shards]
+    return sorted(runs, key=lambda run: run.manifest.created)
 
 
 def find_run(results: Path, name: str | None) -> Run:
-    """A run by folder, by id or a unique part of one; the latest without a name."""
+    """Find a run by its folder, its id or a unique part of its id. No name means the latest."""
     if name and Path(name).is_dir():
-        results, name = Path(name), None
+        return find_run(Path(name), None)
     folders = run_folders(results)
     if name and name != "latest":
         folders = [folder for folder in folders if name in folder.name]
@@ -262,9 +282,18 @@ def find_run(results: Path, name: str | None) -> Run:
             raise InputError(f"{len(folders) or 'no'} runs in {results} match '{name}'")
     if len(folders) == 1:
         return read_run(folders[0])
-    for stamp in sorted({folder.name.partition("-")[0] for folder in folders}, reverse=True):
-        same_second = [folder for folder in folders if folder.name.partition("-")[0] == stamp]
-        if runs := [run for folder in same_second for run in read_runs(folder)]:
+
+    # An id gives the time only to the second, so the manifests decide between runs of one second.
+    by_second: dict[str, list[Path]] = {}
+    for folder in folders:
+        second, _, _ = folder.name.partition("-")
+        by_second.setdefault(second, []).append(folder)
+    for second in sorted(by_second, reverse=True):
+        runs = []
+        for folder in by_second[second]:
+            runs += read_runs(folder)
+        if runs:
+            # A merged run has the time of its last shard, and comes after it.
             return max(runs, key=lambda run: (run.manifest.created, run.manifest.merged_from))
     raise InputError(f"no readable run in {results}; make one with `bench run`")
 

@@ -1,4 +1,4 @@
-"""Two rows, or two stored runs, set against each other."""
+"""Compares two rows, or two stored runs."""
 
 import enum
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,25 @@ from pt2bench.metrics import LATENCY, Metric
 from pt2bench.results.rows import FAILURES, Row, Status, different_work
 from pt2bench.results.store import Run
 
-STATUS_RANK = {status: min(rank, 4) for rank, status in enumerate(Status)}  # Failures are equal.
+# A higher rank is worse, and all failures are equally bad.
+STATUS_RANK = {
+    Status.OK: 0,
+    Status.CHECKED: 1,
+    Status.FALLBACK: 2,
+    Status.UNSUPPORTED: 3,
+    Status.WRONG: 4,
+    Status.ERROR: 4,
+    Status.TIMEOUT: 4,
+}
+
 # What a verdict can be about, besides a figure.
-ROW, STATUS, ANSWER = "row", "status", "answer"
-NEW, VANISHED = "new", "vanished: not in head"
+ROW = "row"
+STATUS = "status"
+ANSWER = "answer"
+
+# The reasons given for a row that only one side has.
+NEW = "new"
+VANISHED = "vanished: not in head"
 
 
 class Change(enum.StrEnum):
@@ -23,7 +38,10 @@ class Change(enum.StrEnum):
 
     @classmethod
     def of(cls, worsening: float) -> "Change":
-        return cls.REGRESSION if worsening > 0 else cls.IMPROVEMENT if worsening else cls.UNCHANGED
+        """Name a change, given how much worse it made things."""
+        if worsening == 0:
+            return cls.UNCHANGED
+        return cls.REGRESSION if worsening > 0 else cls.IMPROVEMENT
 
 
 @dataclass(frozen=True)
@@ -34,7 +52,7 @@ class Verdict:
     metric: str
     verdict: Change
     ratio: float | None = None
-    """Head over base."""
+    """The head's figure divided by the base's."""
     base: Any = None
     head: Any = None
     reason: str | None = None
@@ -61,12 +79,12 @@ class Verdict:
 
     @classmethod
     def redefined(cls, row: Row, reason: str, new: bool) -> "Verdict":
-        """Being new, or of a raised version, is no excuse for failing or for not running."""
+        """Judge a row that has no like in the base. That does not excuse failing or not running."""
         if row.status == Status.UNSUPPORTED:
             return cls.not_compared(row, f"{reason}; {row.reason}")
-        if not row.is_finding:
-            return cls.not_compared(row, reason, new=new)
-        return cls.not_compared(row, f"{reason}; {row.reason}", head=row.status)
+        if row.is_finding:
+            return cls.not_compared(row, f"{reason}; {row.reason}", head=row.status)
+        return cls.not_compared(row, reason, new=new)
 
 
 VERDICT_KEYS = tuple(field.name for field in fields(Verdict))
@@ -93,58 +111,95 @@ def compare_runs(base: Run, head: Run) -> list[Verdict]:
     for run in (base, head):
         if run.wall_s is None:
             reason = f"run {run.id} did not finish, so rows may be missing"
-            verdicts.append(Verdict("*", "*", "*", ROW, Change.INCONCLUSIVE, reason=reason))
+            verdicts.append(
+                Verdict(
+                    scenario="*",
+                    case="*",
+                    variant="*",
+                    metric=ROW,
+                    verdict=Change.INCONCLUSIVE,
+                    reason=reason,
+                )
+            )
     return verdicts
 
 
 def compare_rows(base: Sequence[Row], head: Sequence[Row], conditions: str | None) -> list[Verdict]:
-    """`conditions` says how the machines or threads differed, if they did."""
-    before = {row.name: row for row in base}
+    """Judge each row by its namesake. `conditions` says how the machines or threads differed."""
+    unmatched = {row.name: row for row in base}
     verdicts = []
     for row in head:
-        if (old := before.pop(row.name, None)) is None:
+        base_row = unmatched.pop(row.name, None)
+        if base_row is None:
             verdicts.append(Verdict.not_compared(row, NEW, head=row.status, new=True))
-        elif reason := different_work(old, row):
-            raised = row.scenario_version > old.scenario_version
-            verdicts.append(Verdict.redefined(row, reason, new=raised))
         else:
-            for verdict in (*exact_verdicts(old, row), *noisy_verdicts(old, row)):
-                if conditions and _depends_on_the_machine(verdict, row):
-                    unknown = replace(verdict, ratio=None, suspect=False, reason=conditions)
-                    verdicts.append(replace(unknown, verdict=Change.INCONCLUSIVE))
-                else:
-                    verdicts.append(verdict)
-    gone = [Verdict.not_compared(row, VANISHED, base=row.status) for row in before.values()]
-    return verdicts + gone
+            verdicts += _compare_row(base_row, row, conditions)
+    for row in unmatched.values():
+        verdicts.append(Verdict.not_compared(row, VANISHED, base=row.status))
+    return verdicts
+
+
+def _compare_row(base: Row, head: Row, conditions: str | None) -> list[Verdict]:
+    difference = different_work(base, head)
+    if difference:
+        version_was_raised = head.scenario_version > base.scenario_version
+        return [Verdict.redefined(head, difference, new=version_was_raised)]
+
+    verdicts = []
+    for verdict in (*exact_verdicts(base, head), *noisy_verdicts(base, head)):
+        if conditions and _depends_on_the_machine(verdict, head):
+            verdicts.append(
+                replace(
+                    verdict,
+                    verdict=Change.INCONCLUSIVE,
+                    reason=conditions,
+                    ratio=None,
+                    suspect=False,
+                )
+            )
+        else:
+            verdicts.append(verdict)
+    return verdicts
 
 
 def _depends_on_the_machine(verdict: Verdict, row: Row) -> bool:
     if verdict.metric == STATUS:
-        statuses = {verdict.base, verdict.head}
-        return len(statuses) > 1 and not statuses.isdisjoint({Status.CHECKED, Status.UNSUPPORTED})
+        if verdict.base == verdict.head:
+            return False
+        for_lack_of_hardware = (Status.CHECKED, Status.UNSUPPORTED)
+        return verdict.base in for_lack_of_hardware or verdict.head in for_lack_of_hardware
     return any(metric.key == verdict.metric and not metric.portable for metric in row.all_metrics)
 
 
 def exact_verdicts(base: Row, head: Row) -> Iterator[Verdict]:
+    """Judge the status first, and then each figure that has no noise."""
     status = status_verdict(base, head)
     yield status
-    statuses = {base.status, head.status}
-    if Status.UNSUPPORTED in statuses or statuses <= set(FAILURES):
+    if Status.UNSUPPORTED in (base.status, head.status):
         return
-    # A row that failed early, or fell back, compiled less; that is no gain, and its mend no loss.
-    opposed = {Change.REGRESSION, Change.IMPROVEMENT}
+    if base.status in FAILURES and head.status in FAILURES:
+        return
     for metric in head.all_metrics:
-        verdict = None if metric.noisy else _figure(metric, base, head)
-        if verdict and {verdict.verdict, status.verdict} != opposed:
-            yield verdict
+        if metric.noisy:
+            continue
+        verdict = _figure_verdict(metric, base, head)
+        if verdict is None:
+            continue
+        # A row that failed early, or fell back, compiled less. That is no gain, and a fix no loss.
+        if {verdict.verdict, status.verdict} == {Change.REGRESSION, Change.IMPROVEMENT}:
+            continue
+        yield verdict
 
 
 def status_verdict(base: Row, head: Row) -> Verdict:
     change = Change.of(STATUS_RANK[head.status] - STATUS_RANK[base.status])
-    became_runnable = base.status == Status.UNSUPPORTED and head.status == head.expected
-    if base.status != head.status and (change == Change.UNCHANGED or became_runnable):
-        new_finding = head.is_finding and not base.is_finding
-        change = Change.REGRESSION if new_finding else Change.INCONCLUSIVE
+    if base.status != head.status:
+        # Rank says nothing in these two cases. Only a new, undeclared failure is a regression.
+        fails_differently = base.status in FAILURES and head.status in FAILURES
+        runs_as_declared = base.status == Status.UNSUPPORTED and head.status == head.expected
+        if fails_differently or runs_as_declared:
+            is_new_finding = head.is_finding and not base.is_finding
+            change = Change.REGRESSION if is_new_finding else Change.INCONCLUSIVE
     reason = None if change == Change.UNCHANGED else head.reason
     return Verdict.on(head, STATUS, change, base=base.status, head=head.status, reason=reason)
 
@@ -165,41 +220,77 @@ def live_verdicts(base: Row, head: Row) -> list[Verdict]:
     return [replace(status, verdict=Change.INCONCLUSIVE, reason=reason)]
 
 
-def _figure(metric: Metric, base: Row, head: Row) -> Verdict | None:
-    before, after = base.figure(metric.key), head.figure(metric.key)
-    ratio = reason = None
+def _figure_verdict(metric: Metric, base: Row, head: Row) -> Verdict | None:
+    """Judge one figure: a number, or a list of names. Return None if either row lacks it."""
+    before = base.figure(metric.key)
+    after = head.figure(metric.key)
+    ratio = None
+    reason = None
     rise: float
     if isinstance(before, list) and isinstance(after, list):
-        new = [str(name) for name in after if name not in before]
-        rise, reason = len(new) or len(after) - len(before), ", ".join(new) or None
+        new_names = [str(name) for name in after if name not in before]
+        # A new name is a rise, even if another name has gone.
+        rise = len(new_names) if new_names else len(after) - len(before)
+        reason = ", ".join(new_names) or None
     elif isinstance(before, int | float) and isinstance(after, int | float):
-        rise = after - before if abs(after - before) > metric.slack * abs(before) else 0
-        ratio = after / before if before else 1.0 if after == before else None
+        is_beyond_slack = abs(after - before) > metric.slack * abs(before)
+        rise = after - before if is_beyond_slack else 0
+        ratio = _ratio(before, after)
     else:
         return None
+
     change = Change.of(rise if metric.worse == "higher" else -rise)
     if metric.reasons and change == Change.REGRESSION:
-        known, now = (row.figure(metric.reasons) or [] for row in (base, head))
-        reason = "; ".join(map(str, [cause for cause in now if cause not in known] or now[-1:]))
-    figures = {"ratio": ratio, "base": before, "head": after, "unit": metric.unit}
-    return Verdict.on(head, metric.key, change, reason=reason, **figures)
+        reason = _new_causes(metric.reasons, base, head)
+    return Verdict.on(
+        head,
+        metric.key,
+        change,
+        reason=reason,
+        ratio=ratio,
+        base=before,
+        head=after,
+        unit=metric.unit,
+    )
+
+
+def _ratio(before: float, after: float) -> float | None:
+    if before != 0:
+        return after / before
+    return 1.0 if after == 0 else None
+
+
+def _new_causes(key: str, base: Row, head: Row) -> str:
+    """Describe the causes that only the head lists under `key`, or else its last one."""
+    base_causes = base.figure(key) or []
+    head_causes = head.figure(key) or []
+    causes = [cause for cause in head_causes if cause not in base_causes]
+    if not causes:
+        causes = head_causes[-1:]
+    return "; ".join(str(cause) for cause in causes)
 
 
 def noisy_verdicts(base: Row, head: Row) -> Iterator[Verdict]:
-    """Times from separate runs prove nothing: a change is `inconclusive`, and a rise a suspect."""
+    """Judge the times. Separate runs prove nothing, so a change is only ever `inconclusive`."""
     for metric in head.all_metrics:
-        if not (metric.noisy and (verdict := _figure(metric, base, head))):
+        if not metric.noisy:
             continue
-        reason = "suspect" if verdict.verdict == Change.REGRESSION else None
-        if metric is LATENCY and not reason and _lost_ground(base, head):
+        verdict = _figure_verdict(metric, base, head)
+        if verdict is None:
+            continue
+        if verdict.verdict == Change.REGRESSION:
+            yield replace(verdict, verdict=Change.INCONCLUSIVE, reason="suspect", suspect=True)
+        elif metric is LATENCY and _lost_ground(base, head):
             reason = f"suspect: it lost ground to {head.baseline}"
-        changed = reason or verdict.verdict != Change.UNCHANGED
-        change = Change.INCONCLUSIVE if changed else Change.UNCHANGED
-        yield replace(verdict, verdict=change, reason=reason, suspect=bool(reason))
+            yield replace(verdict, verdict=Change.INCONCLUSIVE, reason=reason, suspect=True)
+        elif verdict.verdict == Change.IMPROVEMENT:
+            yield replace(verdict, verdict=Change.INCONCLUSIVE, reason=None)
+        else:
+            yield replace(verdict, reason=None)
 
 
 def _lost_ground(base: Row, head: Row) -> bool:
-    """A machine that is faster tonight hides a slowdown, but not from a ratio."""
+    """Return whether the speed-up fell. It shows a slowdown that a faster machine would hide."""
     if not (base.speedup and head.speedup and base.baseline == head.baseline):
         return False
     return base.speedup > (1 + LATENCY.slack) * head.speedup

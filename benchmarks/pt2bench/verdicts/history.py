@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from pt2bench.metrics import WARM
+from pt2bench.metrics import WARM, Metric
 from pt2bench.results.rows import Row, different_work
 from pt2bench.results.store import Run
 from pt2bench.verdicts import compare
-from pt2bench.verdicts.steps import change_points, steps_and_drift
-
-__all__ = ["Series", "change_points", "series_of"]
+from pt2bench.verdicts.steps import steps_and_drift
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class ChangePoint:
     changed: list[str]
     """What differs from the run before: the commit, torch, Triton, fbgemm."""
     kind: str = "step"
-    """Or `drift`, which goes on until the run `until`; `changed` then spans it all."""
+    """`step` or `drift`. A drift lasts until the run `until`, and `changed` spans all of it."""
     until: str | None = None
 
 
@@ -47,52 +45,81 @@ class Series:
 
     def _steps(self) -> Iterator[ChangePoint]:
         for metric in self.rows[-1].all_metrics:
-            if not metric.noisy or metric is WARM:  # It steps with the cold compile.
-                continue
-            values = [row.figure(metric.key) for row in self.rows]
-            known = [at for at, v in enumerate(values) if isinstance(v, int | float) and v > 0]
-            for step in steps_and_drift([values[at] for at in known], 1 + metric.slack):
-                worse = (step.after > step.before) == (metric.worse == "higher")
-                figures = (metric.key, step.before, step.after, metric.unit, worse)
-                point = self._point(known[step.index - 1], known[step.index], figures)
-                if step.until:
-                    last = self.runs[known[step.until]]
-                    changed = last.manifest.changes_since(self.runs[known[step.index - 1]].manifest)
-                    point = replace(point, changed=changed, kind=step.kind, until=last.id)
-                yield point
+            # The warm compile time changes with the cold one, which is reported already.
+            if metric.noisy and metric is not WARM:
+                yield from self._steps_in(metric)
+
+    def _steps_in(self, metric: Metric) -> Iterator[ChangePoint]:
+        run_indices = []
+        values: list[float] = []
+        for index, row in enumerate(self.rows):
+            value = row.figure(metric.key)
+            if isinstance(value, int | float) and value > 0:
+                run_indices.append(index)
+                values.append(value)
+
+        for step in steps_and_drift(values, 1 + metric.slack):
+            index = run_indices[step.index]
+            previous = self.runs[run_indices[step.index - 1]]
+            last = self.runs[run_indices[step.until or step.index]]
+            rose = step.after > step.before
+            yield ChangePoint(
+                index=index,
+                run=self.runs[index].id,
+                metric=metric.key,
+                before=step.before,
+                after=step.after,
+                unit=metric.unit,
+                worse=rose if metric.worse == "higher" else not rose,
+                changed=last.manifest.changes_since(previous.manifest),
+                kind=step.kind,
+                until=last.id if step.until else None,
+            )
 
     def _exact_changes(self) -> Iterator[ChangePoint]:
-        facts = list(map(_exact_facts, self.rows))
-        for at in range(1, len(facts)):
-            if facts[at - 1] == facts[at]:
+        facts = [_exact_facts(row) for row in self.rows]
+        for index in range(1, len(self.rows)):
+            if facts[index - 1] == facts[index]:
                 continue
-            for found in compare.exact_verdicts(self.rows[at - 1], self.rows[at]):
-                if found.verdict != compare.Change.UNCHANGED:
-                    worse = found.verdict == compare.Change.REGRESSION
-                    figures = (found.metric, found.base, found.head, found.unit, worse)
-                    yield self._point(at - 1, at, figures)
-
-    def _point(
-        self, previous: int, at: int, figures: tuple[str, Any, Any, str, bool]
-    ) -> ChangePoint:
-        changed = self.runs[at].manifest.changes_since(self.runs[previous].manifest)
-        return ChangePoint(at, self.runs[at].id, *figures, changed)
+            run = self.runs[index]
+            for verdict in compare.exact_verdicts(self.rows[index - 1], self.rows[index]):
+                if verdict.verdict == compare.Change.UNCHANGED:
+                    continue
+                yield ChangePoint(
+                    index=index,
+                    run=run.id,
+                    metric=verdict.metric,
+                    before=verdict.base,
+                    after=verdict.head,
+                    unit=verdict.unit,
+                    worse=verdict.verdict == compare.Change.REGRESSION,
+                    changed=run.manifest.changes_since(self.runs[index - 1].manifest),
+                )
 
 
 def _exact_facts(row: Row) -> list[Any]:
-    return [row.status, *(row.figure(m.key) for m in row.all_metrics if not m.noisy)]
+    figures = [row.figure(metric.key) for metric in row.all_metrics if not metric.noisy]
+    return [row.status, *figures]
 
 
 def series_of(runs: Iterable[Run]) -> list[Series]:
-    """Rows of different conditions, versions or parameters never share a series."""
-    by_name: dict[str, list[Series]] = {}
+    """Group rows by name into series. Other conditions, versions or parameters start another."""
+    groups: dict[tuple[str, str], list[Series]] = {}
     for run in runs:
         conditions = json.dumps(run.manifest.conditions)
         for row in run.rows:
-            rivals = by_name.setdefault(conditions + row.name, [])
-            fitting = (one for one in rivals if not different_work(one.rows[-1], row))
-            if (series := next(fitting, None)) is None:
-                rivals.append(series := Series())
+            group = groups.setdefault((conditions, row.name), [])
+            series = _series_continued_by(row, group)
+            if series is None:
+                series = Series()
+                group.append(series)
             series.runs.append(run)
             series.rows.append(row)
-    return [series for rivals in by_name.values() for series in rivals]
+    return [series for group in groups.values() for series in group]
+
+
+def _series_continued_by(row: Row, group: list[Series]) -> Series | None:
+    for series in group:
+        if not different_work(series.rows[-1], row):
+            return series
+    return None

@@ -6,14 +6,14 @@ from typing import Any
 
 from pt2bench.metrics import BUILD_FIGURES, LATENCY
 from pt2bench.results.baselines import Baseline
-from pt2bench.results.rows import Row
+from pt2bench.results.rows import Row, Status
 from pt2bench.results.store import Run
 from pt2bench.verdicts.compare import Verdict, any_regression
 from pt2bench.verdicts.outcomes import IN_DOUBT, ExitStatus, RowOutcome, outcome_of
 
 
 class Outcome(enum.StrEnum):
-    """A night gets the first that applies."""
+    """The outcomes of a night, the most serious first."""
 
     BASELINE_LOST = "baseline-lost"
     REGRESSION = "regression"
@@ -27,9 +27,9 @@ class Outcome(enum.StrEnum):
 
 
 ALERTS = set(Outcome) - {Outcome.BASELINE_SET, Outcome.REDEFINED, Outcome.CLEAN}
-"""What people are told of."""
+"""The outcomes that people are told of."""
 UNCONFIRMED = "unconfirmed: "
-"""Starts the reason of a verdict that pairs should have settled."""
+"""The start of the reason of a verdict that a paired run should have settled."""
 
 
 @dataclass
@@ -53,24 +53,33 @@ class Night:
 
     @property
     def outcome(self) -> Outcome:
-        unaccepted = [row for row in self.run.rows if not self.baseline.accepts(row)]
-        of_held_rows = {outcome_of(one) for one in self.verdicts if self._had_a_result(one)}
-        applies = {
-            Outcome.BASELINE_LOST: self.baseline.lost,
-            Outcome.REGRESSION: any_regression(self.verdicts),
-            Outcome.FAILING: any(row.is_finding for row in unaccepted),
-            Outcome.VANISHED: self.vanished,
-            Outcome.NO_FIGURE: unaccepted and not self.has_a_figure,
-            Outcome.UNCONFIRMED: self.doubt or not IN_DOUBT.isdisjoint(of_held_rows),
-            Outcome.BASELINE_SET: not self.baseline.rows,
-            Outcome.REDEFINED: RowOutcome.NEW in of_held_rows,
-        }
-        return next((outcome for outcome in Outcome if applies.get(outcome)), Outcome.CLEAN)
+        if self.baseline.lost:
+            return Outcome.BASELINE_LOST
+        if any_regression(self.verdicts):
+            return Outcome.REGRESSION
 
-    def _had_a_result(self, verdict: Verdict) -> bool:
-        """A row that is new, or that did not run in the baseline, had nothing to lose."""
-        held = self.baseline.rows.get(verdict.row_name)
-        return bool(held and held.row.ran)
+        unaccepted = [row for row in self.run.rows if not self.baseline.accepts(row)]
+        if any(row.is_finding for row in unaccepted):
+            return Outcome.FAILING
+        if self.vanished:
+            return Outcome.VANISHED
+        if unaccepted and not self.has_a_figure:
+            return Outcome.NO_FIGURE
+
+        # A row that is new, or that did not run in the baseline, had nothing to lose.
+        watched = [verdict for verdict in self.verdicts if self._ran_in_baseline(verdict.row_name)]
+        row_outcomes = {outcome_of(verdict) for verdict in watched}
+        if self.doubt or row_outcomes & IN_DOUBT:
+            return Outcome.UNCONFIRMED
+        if not self.baseline.rows:
+            return Outcome.BASELINE_SET
+        if RowOutcome.NEW in row_outcomes:
+            return Outcome.REDEFINED
+        return Outcome.CLEAN
+
+    def _ran_in_baseline(self, row_name: str) -> bool:
+        accepted = self.baseline.rows.get(row_name)
+        return accepted is not None and accepted.row.ran
 
     def exit_status(self, strict: bool) -> ExitStatus:
         if self.outcome == Outcome.UNCONFIRMED:
@@ -80,8 +89,13 @@ class Night:
         return ExitStatus.FINE
 
     def to_dict(self) -> dict[str, Any]:
-        manifest, rows, baselines = self.run.manifest, self.run.rows, self.baseline.runs
-        changes = (change for run in baselines for change in manifest.changes_since(run.manifest))
+        manifest = self.run.manifest
+        baselines = self.baseline.runs
+        changes = []
+        for baseline in baselines:
+            changes += manifest.changes_since(baseline.manifest)
+        failing = [row for row in self.run.rows if row.is_finding]
+        not_run = [row for row in self.run.rows if row.status == Status.UNSUPPORTED]
         return {
             "outcome": self.outcome,
             "run": self.run.id,
@@ -93,8 +107,8 @@ class Night:
             "lost": self.baseline.lost,
             "doubt": self.doubt,
             "changed": list(dict.fromkeys(changes)),
-            "failing": [f"{r.name}: {r.status}: {r.reason}" for r in rows if r.is_finding],
-            "not_run": [f"{r.name}: {r.reason}" for r in rows if r.status == "unsupported"],
+            "failing": [f"{row.name}: {row.status}: {row.reason}" for row in failing],
+            "not_run": [f"{row.name}: {row.reason}" for row in not_run],
             "vanished": self.vanished,
             "culprits": self.culprits,
             "verdicts": [vars(verdict) for verdict in self.verdicts],

@@ -1,4 +1,4 @@
-"""A row's verdicts as one word, and a comparison's as an exit status."""
+"""Sums up a row's verdicts in one word, and a whole comparison in an exit status."""
 
 import enum
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from pt2bench.verdicts.compare import ANSWER, ROW, STATUS, Change, Verdict
 
 
 class RowOutcome(enum.StrEnum):
-    """The worst first."""
+    """The outcomes of a row, the worst first."""
 
     REGRESSED = "regressed"
     FAILING = "failing"
@@ -35,10 +35,12 @@ class ExitStatus(enum.IntEnum):
 
 
 def by_row(verdicts: Sequence[Verdict]) -> dict[str, RowOutcome]:
+    """Return, by row name, the worst outcome among that row's verdicts."""
+    worst_first = list(RowOutcome)
     outcomes: dict[str, RowOutcome] = {}
     for verdict in verdicts:
         so_far = outcomes.get(verdict.row_name, RowOutcome.UNCHANGED)
-        outcomes[verdict.row_name] = min(so_far, outcome_of(verdict), key=list(RowOutcome).index)
+        outcomes[verdict.row_name] = min(so_far, outcome_of(verdict), key=worst_first.index)
     return outcomes
 
 
@@ -55,7 +57,8 @@ def outcome_of(verdict: Verdict) -> RowOutcome:
         if base_failed or Status.UNSUPPORTED in (verdict.base, verdict.head):
             return RowOutcome.NOT_COMPARED
     # One sample of a compile time, say, is only a hint, and decides nothing.
-    if undecided and not (verdict.pairs or verdict.metric in (STATUS, ANSWER, LATENCY.key)):
+    is_only_a_hint = not verdict.pairs and verdict.metric not in (STATUS, ANSWER, LATENCY.key)
+    if undecided and is_only_a_hint:
         return RowOutcome.UNCHANGED
     return BY_CHANGE[verdict.verdict]
 

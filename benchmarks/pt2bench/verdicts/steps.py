@@ -1,4 +1,4 @@
-"""Where a series of times changed for good: in a step, or by drift."""
+"""Finds where a series of times changed for good: in a step, or by drift."""
 
 import itertools
 import math
@@ -21,12 +21,12 @@ class Step:
     before: float
     after: float
     kind: str = "step"
-    """Or `drift`, which starts at `index` and lasts until `until`."""
+    """`step` or `drift`. A drift starts at `index` and lasts until `until`."""
     until: int | None = None
 
 
 def change_points(values: Sequence[float], least: float = 1 + LATENCY.slack) -> list[Step]:
-    """Lasting steps of at least the ratio `least` in positive values, by asv's robust detector."""
+    """Find lasting steps of at least the ratio `least` in positive values, with asv's detector."""
     from asv.step_detect import solve_potts_approx
 
     if len(values) < 2 * LEAST_POINTS:
@@ -36,65 +36,88 @@ def change_points(values: Sequence[float], least: float = 1 + LATENCY.slack) -> 
     noise = statistics.median(abs(b - a) for a, b in itertools.pairwise(logs))
     cost = 2 * max(noise, LEAST_NOISE) * math.log(len(logs))
     ends, _, _ = solve_potts_approx(logs, [1.0] * len(logs), gamma=cost)
-    levels = [
-        (first, statistics.median(values[first:last]))
-        for first, last in itertools.pairwise([0, *ends])
-        if last - first >= LEAST_POINTS  # A shorter one is a blip.
-    ]
-    return [
-        Step(index, before, after)
-        for (_, before), (index, after) in itertools.pairwise(levels)
-        if max(after / before, before / after) >= least
-    ]
+
+    levels = []
+    for start, end in itertools.pairwise([0, *ends]):
+        if end - start >= LEAST_POINTS:  # A shorter stretch is a blip.
+            levels.append((start, statistics.median(values[start:end])))
+
+    steps = []
+    for (_, before), (start, after) in itertools.pairwise(levels):
+        if max(after / before, before / after) >= least:
+            steps.append(Step(start, before, after))
+    return steps
 
 
 def steps_and_drift(values: Sequence[float], least: float = 1 + LATENCY.slack) -> list[Step]:
-    """Drift is a change of twice `least`, up to the latest points, that no jump accounts for."""
+    """Find the steps, and a drift if there is one.
+
+    Drift is a change of twice `least`, up to the latest points, that no jump accounts for.
+    """
     steps = change_points(values, least)
     if len(values) < 2 * LEAST_POINTS:
         return steps
     logs = [math.log(value) for value in values]
     # On stairs that are two runs wide, only the second of these is noise alone.
-    noise = max(min(_scatter(logs, 1), _scatter(logs, 2)), LEAST_NOISE)
+    scatter = min(_scatter(logs, apart=1), _scatter(logs, apart=2))
+    noise = max(scatter, LEAST_NOISE)
+
+    # Take the jumps out, so that any change that remains is gradual.
     jumps = [step for step in steps if _may_be_a_jump(step, logs, math.log(least), noise)]
     for step in jumps:
-        by = math.log(step.after / step.before)
-        logs[step.index :] = [value - by for value in logs[step.index :]]
-    if not (found := _drift(logs, 2 * math.log(least), noise)):
+        height = math.log(step.after / step.before)
+        logs[step.index :] = [value - height for value in logs[step.index :]]
+
+    found = _drift(logs, 2 * math.log(least), noise)
+    if found is None:
         return steps
     start, end, change = found
     before = statistics.median(values[max(start - LEAST_POINTS, 0) : start])
-    drift = Step(start, before, before * math.exp(change), "drift", end)
+    drift = Step(start, before, after=before * math.exp(change), kind="drift", until=end)
     # The detector of steps cuts a slope into stairs, which would tell of the same change twice.
     others = [step for step in steps if step in jumps or not start <= step.index <= end]
     return sorted([*others, drift], key=lambda step: step.index)
 
 
 def _scatter(logs: Sequence[float], apart: int) -> float:
-    moves = [b - a for a, b in zip(logs, logs[apart:], strict=False)]
+    """Return the median deviation of the moves between points that are `apart` runs apart."""
+    moves = [later - earlier for earlier, later in zip(logs, logs[apart:], strict=False)]
     slope = statistics.median(moves)
     return statistics.median(abs(move - slope) for move in moves)
 
 
 def _may_be_a_jump(step: Step, logs: Sequence[float], least: float, noise: float) -> bool:
-    """Whether most of it came between two runs, or the noise is too great to tell."""
-    size, move = abs(math.log(step.after / step.before)), logs[step.index] - logs[step.index - 1]
+    """Return whether most of a step came between two runs, or the noise is too great to tell."""
+    height = abs(math.log(step.after / step.before))
+    move = abs(logs[step.index] - logs[step.index - 1])
     doubt = 3 * noise if 2 * noise > least else 0
-    return abs(move) + doubt > max(least, 0.6 * size)
+    return move + doubt > max(least, 0.6 * height)
 
 
 def _drift(logs: Sequence[float], least: float, noise: float) -> tuple[int, int, float] | None:
-    """The first point that has moved, the first that has arrived, and by how much."""
-    width = min(max(LEAST_POINTS, len(logs) // 20) | 1, WIDEST_WINDOW)
-    levels = [sorted(logs[at : at + width])[width // 2] for at in range(len(logs) - width + 1)]
+    """Return the first point that has moved, the first that has arrived, and the whole change."""
+    width = max(LEAST_POINTS, len(logs) // 20)
+    if width % 2 == 0:
+        width += 1
+    width = min(width, WIDEST_WINDOW)
+    middle = width // 2
+    # A running median: level i belongs to point i + middle.
+    levels = [sorted(logs[at : at + width])[middle] for at in range(len(logs) - width + 1)]
+
+    # The drift, if any, runs from the level that is furthest from the latest one.
     origin = max(range(len(levels)), key=lambda at: abs(levels[-1] - levels[at]))
     change = levels[-1] - levels[origin]
-    shares = [(level - levels[origin]) / (change or 1) for level in levels[origin:]]
-    if abs(change) < max(least, DRIFT_OVER_NOISE * noise) or any(
-        b - a > 0.5 for a, b in itertools.pairwise(shares)
-    ):
+    if abs(change) < max(least, DRIFT_OVER_NOISE * noise):
         return None
-    near = min(2 * noise / abs(change), 0.25)
-    start = max(at for at, share in enumerate(shares) if share <= near) + 1
-    end = next(at for at in range(start, len(shares)) if shares[at] >= 1 - near)
-    return origin + start + width // 2, origin + end + width // 2, change
+
+    # From 0 at the origin to 1 at the latest level.
+    progress = [(level - levels[origin]) / change for level in levels[origin:]]
+    is_sudden = any(later - earlier > 0.5 for earlier, later in itertools.pairwise(progress))
+    if is_sudden:
+        return None
+
+    margin = min(2 * noise / abs(change), 0.25)
+    last_unmoved = max(at for at, share in enumerate(progress) if share <= margin)
+    start = last_unmoved + 1
+    end = next(at for at in range(start, len(progress)) if progress[at] >= 1 - margin)
+    return origin + start + middle, origin + end + middle, change
