@@ -63,11 +63,11 @@ class Plan:
     shapes: Shapes = Shapes.AUTO
     options: frozenset[Option] = frozenset()
     varying: tuple[str, ...] = ()
-    """For `Shapes.VARYING`, in the syntax of torch's `dynamic_sources`."""
+    """The sizes that `Shapes.VARYING` makes dynamic, in the syntax of torch's `dynamic_sources`."""
     left_eager: tuple[str, ...] = ()
     """Modules that fail or are wrong when compiled."""
     broken: tuple[str, ...] = ()
-    """For `Regions.UNBROKEN`, the modules in which the graph breaks."""
+    """The modules in which the graph breaks, which `Regions.UNBROKEN` leaves eager."""
     backend: str = "inductor"
     mode: str = "default"
     fullgraph: bool = False
@@ -84,40 +84,56 @@ class Plan:
 
     @property
     def conditions(self) -> list[str]:
-        """What must hold in the user's job for its answer to stay right, and its speed."""
-        return [text for key, text in CONDITIONS.items() if key in (*self.options, self.shapes)]
+        """What must hold in the user's job for the plan to stay right and fast."""
+        choices = {*self.options, self.shapes}
+        return [text for choice, text in CONDITIONS.items() if choice in choices]
 
     def is_basic(self, plain: "Plan") -> bool:
-        """Its faults are the model's own, and not those of a choice that can just be dropped."""
-        usual = self.shapes == plain.shapes and self.regions != Regions.NESTED
-        return usual and self.options <= {Option.ISOLATED}
+        """Return whether a fault would be the model's own, and not that of an optional choice."""
+        if self.shapes != plain.shapes or self.regions == Regions.NESTED:
+            return False
+        return self.options <= {Option.ISOLATED}
 
     def name(self, plain: "Plan") -> str:
-        """Its regions, and what it adds to the flags that the user gave."""
+        """Name the plan by its regions, and by what it adds to `plain`, the user's own flags."""
         words: list[str] = [self.regions]
-        words += [self.shapes] * (self.shapes != plain.shapes and self.regions != Regions.NONE)
-        words += [option for option in Option if option in self.options - plain.options]
-        words += [f"skip-{len(self.left_eager)}"] * bool(self.left_eager)
+        if self.shapes != plain.shapes and self.regions != Regions.NONE:
+            words.append(self.shapes)
+        added = self.options - plain.options
+        words += [option for option in Option if option in added]
+        if self.left_eager:
+            words.append(f"skip-{len(self.left_eager)}")
         return "+".join(words)
 
     def modules(self, outline: Outline) -> list[str]:
-        """The paths of those that `torch.compile` is put on."""
-        if self.regions == Regions.LINEARS and not outline.linears:
-            raise Unsupported("the model has no Linear")
-        by_blocks = self.regions in (Regions.BLOCKS, Regions.BLOCKS_AND_REST, Regions.NESTED)
-        if by_blocks and not outline.blocks:
-            raise Unsupported(NO_BLOCKS)
-        regions = {
-            Regions.NONE: [],
-            Regions.LINEARS: outline.linears,
-            Regions.BLOCKS: outline.blocks,
-        }.get(self.regions, [ROOT])
-        if self.regions == Regions.BLOCKS_AND_REST:
-            rest = outline.around(regions, outline.blocks)
-            regions = outline.blocks + [
-                path for path in rest if not any(is_within(path, b) for b in outline.blocks)
-            ]
-        paths = outline.around(regions, left_out := self.left_eager + self.broken)
+        """Return the paths of the modules that `torch.compile` is put on."""
+        left_out = self.left_eager + self.broken
+        paths = outline.around(self._region_paths(outline), left_out)
         if left_out and self.regions != Regions.LINEARS:
-            return [path for path in paths if path not in outline.stock_layers] or paths
+            # A stock layer has nothing to fuse, so it is compiled only if nothing else would be.
+            worth_compiling = [path for path in paths if path not in outline.stock_layers]
+            if worth_compiling:
+                return worth_compiling
         return paths
+
+    def _region_paths(self, outline: Outline) -> list[str]:
+        """Return the paths that the regions stand for, before any module is left out."""
+        if self.regions == Regions.NONE:
+            return []
+        if self.regions == Regions.LINEARS:
+            if not outline.linears:
+                raise Unsupported("the model has no Linear")
+            return outline.linears
+
+        needs_blocks = self.regions in (Regions.BLOCKS, Regions.BLOCKS_AND_REST, Regions.NESTED)
+        if needs_blocks and not outline.blocks:
+            raise Unsupported(NO_BLOCKS)
+        if self.regions == Regions.BLOCKS:
+            return outline.blocks
+        if self.regions == Regions.BLOCKS_AND_REST:
+            paths = list(outline.blocks)
+            for path in outline.around([ROOT], outline.blocks):
+                if not any(is_within(path, block) for block in outline.blocks):
+                    paths.append(path)
+            return paths
+        return [ROOT]

@@ -38,7 +38,8 @@ def drawn_caches(
     shape: Shape, grouped: bool, batch: int, filled: int, capacity: int
 ) -> list[Cache]:
     heads = shape.heads // QUERIES_PER_GROUP if grouped else shape.heads
-    size, position = (batch, heads, capacity, shape.dim // shape.heads), torch.tensor([filled])
+    size = (batch, heads, capacity, shape.dim // shape.heads)
+    position = torch.tensor([filled])
     return [Cache(torch.randn(size), torch.randn(size), position) for _ in range(shape.layers)]
 
 
@@ -64,13 +65,14 @@ class Attention(nn.Module):
             project(x).unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
             for project in (self.query, self.key, self.value)
         )
-        q, k, seen = rotate(q, cos, sin), rotate(k, cos, sin), None
+        q, k = rotate(q, cos, sin), rotate(k, cos, sin)
+        seen = None
         if cache is not None:
             k = cache.keys.index_copy_(2, cache.position, k.type_as(cache.keys))
             v = cache.values.index_copy_(2, cache.position, v.type_as(cache.values))
             seen = torch.arange(k.shape[2], device=k.device) <= cache.position[:, None]
         mixed = F.scaled_dot_product_attention(
-            q, k, v, seen, is_causal=cache is None, enable_gqa=self.grouped
+            q, k, v, attn_mask=seen, is_causal=cache is None, enable_gqa=self.grouped
         )
         return self.out(mixed.transpose(1, 2).flatten(2))
 

@@ -19,32 +19,41 @@ class Outline:
     uncalled: list[str] = field(default_factory=list)
     """Lists, and modules whose weights a parent reads. Compiling one would do nothing."""
     shapes_recur: bool = False
-    """Every shape of input came more than once, so there may be no others."""
+    """Whether every shape of input came more than once, so that there may be no others."""
 
     def parts(self, parent: str) -> list[str]:
-        """The outermost modules inside `parent` that are called."""
+        """Return the outermost modules inside `parent` that are called."""
         found: list[str] = []
         uncalled = set(self.uncalled)
         for path in self.kinds:
-            covered = found and is_within(path, found[-1])
-            if path != parent and is_within(path, parent) and not (covered or path in uncalled):
-                found.append(path)
+            if path == parent or not is_within(path, parent) or path in uncalled:
+                continue
+            # Parents come first, so only the latest one found can contain this module.
+            if found and is_within(path, found[-1]):
+                continue
+            found.append(path)
         return found
 
     def around(self, regions: Iterable[str], left_out: Collection[str]) -> list[str]:
-        """The largest modules in `regions` that would run none of `left_out`'s own code."""
+        """Return the largest modules in `regions` that would run none of `left_out`'s own code."""
         found = []
         for region in regions:
-            holds_one = any(is_within(path, region) for path in left_out)
-            found += self.around(self.parts(region), left_out) if holds_one else [region]
+            if any(is_within(path, region) for path in left_out):
+                found += self.around(self.parts(region), left_out)
+            else:
+                found.append(region)
         return found
 
     def by_class(self, paths: Iterable[str]) -> tuple[list[str], list[str]]:
-        """The repeated classes of which these are all the instances, and the paths left over."""
+        """Return the repeated classes that have every instance in `paths`, and the other paths."""
         paths = list(paths)
-        chosen, everywhere = Counter(map(self.kinds.get, paths)), Counter(self.kinds.values())
-        classes = [kind for kind, count in everywhere.items() if count == chosen[kind] > 1]
-        return classes, [path for path in paths if self.kinds[path] not in classes]
+        in_paths = Counter(self.kinds[path] for path in paths)
+        in_model = Counter(self.kinds.values())
+        classes = [
+            kind for kind, count in in_model.items() if count > 1 and in_paths[kind] == count
+        ]
+        others = [path for path in paths if self.kinds[path] not in classes]
+        return classes, others
 
     def label(self, path: str) -> str:
         return f"{path or 'the model itself'} ({self.kinds[path]})"

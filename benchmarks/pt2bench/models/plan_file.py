@@ -15,4 +15,5 @@ def is_an_unedited_plan(file: Path) -> bool:
     if file.stat().st_size > MOST_BYTES:
         return False
     text = file.read_text(encoding="utf-8", errors="replace")
-    return text == signed(text.partition("\n")[2])
+    _, _, code = text.partition("\n")
+    return text == signed(code)

@@ -26,15 +26,11 @@ MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 
 
 def source_of(plan: Plan, outline: Outline, paths: Sequence[str] | None = None) -> str:
-    """With `paths`, those modules are compiled in place of the plan's own."""
+    """Return the text of a plan's file. `paths` names modules to compile instead of its own."""
     paths = plan.modules(outline) if paths is None else paths
     settings = _settings(plan) if paths else []
-    private = sorted(
-        {name.rpartition(".")[0] for name, _ in settings if name.startswith("torch._")}
-    )
-    imports = ["import torch", *(f"import {module}" for module in private)]
     sections = [
-        "\n".join([*_preamble(plan, outline), *imports]),
+        "\n".join([*_preamble(plan, outline), *_imports(settings)]),
         _function("compile_model(model)", [*_model_lines(plan, outline, paths), "return model"]),
     ]
     if Option.OPTIMIZER in plan.options:
@@ -56,11 +52,25 @@ def source_of(plan: Plan, outline: Outline, paths: Sequence[str] | None = None) 
 
 def _preamble(plan: Plan, outline: Outline) -> list[str]:
     remarks = [f"Condition: {condition}" for condition in plan.conditions]
-    if faulty := [repr(path or outline.kinds[path]) for path in plan.left_eager]:
-        more = f" and {len(faulty) - MOST_NAMED} more" * (len(faulty) > MOST_NAMED)
-        named = ", ".join(faulty[:MOST_NAMED]) + more
-        remarks.append(f"Left eager, for being wrong or failing when compiled: {named}.")
-    return [f"# {line}" for remark in remarks for line in textwrap.wrap(remark, WIDTH - 2)]
+    if plan.left_eager:
+        names = [repr(path or outline.kinds[path]) for path in plan.left_eager]
+        listed = ", ".join(names[:MOST_NAMED])
+        if len(names) > MOST_NAMED:
+            listed += f" and {len(names) - MOST_NAMED} more"
+        remarks.append(f"Left eager, for being wrong or failing when compiled: {listed}.")
+    lines = []
+    for remark in remarks:
+        lines += [f"# {line}" for line in textwrap.wrap(remark, WIDTH - 2)]
+    return lines
+
+
+def _imports(settings: Sequence[tuple[str, str]]) -> list[str]:
+    private_modules = set()
+    for name, _ in settings:
+        module, _, _ = name.rpartition(".")
+        if module.startswith("torch._"):
+            private_modules.add(module)
+    return [f"import {module}" for module in ["torch", *sorted(private_modules)]]
 
 
 def _model_lines(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str]:
@@ -69,7 +79,8 @@ def _model_lines(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str
         lines.append("model.to(memory_format=torch.channels_last)")
     if _nests(plan, paths):
         nesting = "module.__class__ = _nested(type(module), made)"
-        lines += ["made = {}", *_for_each(outline.blocks, outline, nesting)]
+        lines.append("made = {}")
+        lines += _for_each(outline.blocks, outline, nesting)
     if ROOT in paths:
         lines.append("model.forward = _Compiled(model)")
     else:
@@ -89,16 +100,18 @@ def _nests(plan: Plan, paths: Sequence[str]) -> bool:
 
 
 def _for_each(paths: Sequence[str], outline: Outline, body: str) -> list[str]:
-    """By class where that says the same, which also fits a deeper model of this kind."""
+    """Write loops that run `body` on each module. One by class also fits a deeper model."""
     classes, others = outline.by_class(paths)
     lines = []
     if classes:
         lines += _listed("classes = [", map(repr, classes), "]")
-        lines += ["for module in model.modules():", f"{INDENT}if type(module).__name__ in classes:"]
-        lines += [2 * INDENT + body]
+        lines.append("for module in model.modules():")
+        lines.append(INDENT + "if type(module).__name__ in classes:")
+        lines.append(INDENT + INDENT + body)
     if others:
         lines += _listed("names = [", map(repr, others), "]")
-        lines += ["for module in map(model.get_submodule, names):", INDENT + body]
+        lines.append("for module in map(model.get_submodule, names):")
+        lines.append(INDENT + body)
     return lines
 
 
@@ -110,11 +123,14 @@ def _settings(plan: Plan) -> list[tuple[str, str]]:
 
 
 def _compiling_lines(plan: Plan) -> list[str]:
-    lines, arguments = [], ["forward", *_backend(plan)]
+    lines = []
+    arguments = ["forward", *_backend(plan)]
     if plan.shapes in (Shapes.STATIC, Shapes.DYNAMIC):
         arguments.append(f"dynamic={plan.shapes == Shapes.DYNAMIC}")
-    arguments += ["fullgraph=True"] * plan.fullgraph
-    arguments += ["isolate_recompiles=True"] * (Option.ISOLATED in plan.options)
+    if plan.fullgraph:
+        arguments.append("fullgraph=True")
+    if Option.ISOLATED in plan.options:
+        arguments.append("isolate_recompiles=True")
     options = [entry for option, entry in COMPILER_OPTIONS.items() if option in plan.options]
     if options:
         if plan.mode != "default":  # torch.compile takes a mode or options, and not both.
@@ -123,27 +139,27 @@ def _compiling_lines(plan: Plan) -> list[str]:
         arguments.append("options=options")
     elif plan.mode != "default":
         arguments.append(f"mode={plan.mode!r}")
-    return lines + _call("return torch.compile", arguments)
+    return lines + _listed("return torch.compile(", arguments, ")")
 
 
 def _backend(plan: Plan) -> list[str]:
-    return [f"backend={plan.backend!r}"] * (plan.backend != "inductor")
+    if plan.backend == "inductor":
+        return []
+    return [f"backend={plan.backend!r}"]
 
 
 def _function(signature: str, body: Iterable[str]) -> str:
     return "\n".join([f"def {signature}:", *_indented(body)])
 
 
-def _call(start: str, arguments: Iterable[str]) -> list[str]:
-    return _listed(start + "(", arguments, ")")
-
-
 def _listed(start: str, items: Iterable[str], end: str) -> list[str]:
+    """Write the items on one line if they fit, or else on a line each."""
     items = list(items)
-    if len(line := start + ", ".join(items) + end) <= WIDTH - len(INDENT):
+    line = start + ", ".join(items) + end
+    if len(INDENT + line) <= WIDTH:
         return [line]
     return [start, *_indented(f"{item}," for item in items), end]
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [line and INDENT + line for line in lines]
+    return [INDENT + line for line in lines]

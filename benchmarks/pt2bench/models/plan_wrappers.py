@@ -26,13 +26,14 @@ class _Data:
     """Makes `.data` of a frozen weight act as `.detach()`, whose writes torch counts."""
 
     def __init__(self):
-        self.torchs_own = torch.Tensor.data
-        self.earlier = vars(torch.Tensor).get("data", self.torchs_own)  # Another plan's.
+        self.original = torch.Tensor.data
+        # Another plan may have replaced `.data` already.
+        self.earlier = vars(torch.Tensor).get("data", self.original)
         self.watched = {}
 
     def __get__(self, tensor, kind=None):
         if tensor is None:
-            return self.torchs_own
+            return self.original
         if any(id(tensor) in tensors for tensors in list(self.watched.values())):
             return tensor.detach()
         return self.earlier.__get__(tensor, kind)
@@ -51,8 +52,10 @@ class _Weights:
         parts = list(module.modules())
         self.parameters = [part._parameters for part in parts if part._parameters]
         self.buffers = [part._buffers for part in parts if part._buffers]
-        self.baked = None
-        self.writes_buffers = None
+        self.is_frozen = False
+        self.parameter_versions = None
+        self.buffer_versions = None
+        self.writes_buffers = None  # Unknown until the first frozen call.
         # A tensor that was made in inference mode does not count its changes.
         tensors = [*module.parameters(), *module.buffers()]
         self.may_change = any(tensor.is_inference() for tensor in tensors)
@@ -66,32 +69,43 @@ class _Weights:
         if not wanted:
             _DATA.watched.pop(id(self), None)
             return
-        holders = self.parameters + self.buffers
-        _DATA.watched[id(self)] = {id(x) for holder in holders for x in holder.values()}
+        ids = set()
+        for holder in self.parameters + self.buffers:
+            ids.update(id(tensor) for tensor in holder.values())
+        _DATA.watched[id(self)] = ids
 
     def may_freeze(self):
+        """Return whether this call may treat the weights as constants."""
         if self.may_change:
             return False
         training = torch.is_grad_enabled()
-        now = [_versions(self.parameters), _versions(self.buffers)]
-        if self.baked is not None and (training or now != self.baked):
+        if not self.is_frozen:
+            self.watch(not training)
+            self.parameter_versions = _versions(self.parameters)
+            self.buffer_versions = _versions(self.buffers)
+            self.is_frozen = not training
+            return self.is_frozen
+        if training or self.have_changed():
+            # Drop the code that holds the old weights, and never freeze again.
             self.may_change = True
             self.watch(False)
             torch.compiler.reset()
             return False
-        if self.baked is None:
-            self.watch(not training)
-        self.baked = None if training else now
-        return not training
+        return True
+
+    def have_changed(self):
+        if _versions(self.parameters) != self.parameter_versions:
+            return True
+        return _versions(self.buffers) != self.buffer_versions
 
     def allow_own_changes(self):
-        """The buffers that a call writes to are not baked in."""
-        if self.baked is None or self.writes_buffers is False:
+        """Accept a call's own writes to buffers, which freezing does not bake in."""
+        if not self.is_frozen or self.writes_buffers is False:
             return
-        now = _versions(self.buffers)
+        versions = _versions(self.buffers)
         if self.writes_buffers is None:
-            self.writes_buffers = now != self.baked[1]
-        self.baked[1] = now
+            self.writes_buffers = versions != self.buffer_versions
+        self.buffer_versions = versions
 
 
 def _versions(holders):
@@ -117,7 +131,7 @@ class _Marked:
         torch.compiler.cudagraph_mark_step_begin()
         return self.__wrapped__(*args, **kwargs)'''
 
-# On a subclass: put on each module, a region gives a wrong answer in torch 2.13.
+# The region goes on a subclass: on each module, it gives a wrong answer in torch 2.13.
 NESTED = """\
 def _nested(kind, made):
     class Nested(kind):
@@ -146,7 +160,7 @@ FREEZING = "torch._inductor.config.freezing"
 
 
 def compiled_class(settings: Sequence[tuple[str, str]]) -> str:
-    """Each setting is the name of a value in torch's configuration, and the code that gives it."""
+    """Write `_Compiled`. Each setting is a name in torch's config, and the code for its value."""
     if not settings:
         return COMPILED.format(set_up="", call=PLAIN_CALL)
     freezes = any(name == FREEZING for name, _ in settings)

@@ -22,12 +22,12 @@ LEARNING_RATE = 0.5  # So that one missed update stands far outside the check's 
 
 
 class Batch(NamedTuple):
-    """Plain tensors: a KJT caches what it works out, so each step makes a new one."""
+    """One batch as plain tensors. A KJT caches what it works out, so each step makes its own."""
 
     values: Tensor
     lengths: Tensor
     strides: list[list[int]] | None
-    """With a variable batch, each feature's own number of bags."""
+    """Each feature's own number of bags, if the batch is variable."""
     inverse: Tensor | None
     dense: Tensor
     labels: Tensor
@@ -51,19 +51,18 @@ def feature_names(count: int) -> list[str]:
 
 
 def stream(case: Any, variable_batch: bool = False) -> Iterator[Batch]:
-    """From the case's `batches`, `batch`, `features`, `rows` and `bag`; another on each rank."""
+    """Draw the batches of a case that has `SparseShape`'s fields. Each rank draws its own."""
     rng = np.random.default_rng(dist.get_rank() if dist.is_initialized() else 0)
     for _ in range(case.batches):
         bags = np.full(case.features, case.batch)
         inverse = None
         if variable_batch:
             bags = rng.integers((case.batch + 1) // 2, case.batch + 1, case.features)
-            inverse = torch.tensor(
-                np.stack([rng.permutation(case.batch) % max(n, 1) for n in bags])
-            )
+            bag_of_sample = [rng.permutation(case.batch) % max(count, 1) for count in bags]
+            inverse = torch.tensor(np.stack(bag_of_sample))
         lengths = draws.lengths(rng, int(bags.sum()), case.bag, "skewed")
         yield Batch(
-            values=torch.from_numpy(draws.ids(rng, int(lengths.sum()), case.rows, 0.9)),
+            values=torch.from_numpy(draws.ids(rng, int(lengths.sum()), case.rows, slope=0.9)),
             lengths=torch.from_numpy(lengths),
             strides=bags[:, None].tolist() if variable_batch else None,
             inverse=inverse,
@@ -86,12 +85,13 @@ def collection(case: Any, features: Sequence[str], device: str, prefix: str = "t
 
 
 def device() -> torch.device:
-    on_gpu = current_device() == "cuda"
-    return torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
+    if current_device() == "cuda":
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
 
 
 def shard(model: nn.Module, *, data_parallel: bool) -> DistributedModelParallel:
-    """Every collection table by table around the ranks, with SGD fused into its backward."""
+    """Deal out each collection's tables to the ranks, with SGD fused into their backward."""
     sharder: Any = EmbeddingBagCollectionSharder(fused_params={"learning_rate": LEARNING_RATE})
     size = dist.get_world_size()
     plans: dict[str, Any] = {}
@@ -119,10 +119,10 @@ def shard(model: nn.Module, *, data_parallel: bool) -> DistributedModelParallel:
 
 
 def local_tables(model: nn.Module) -> dict[str, Tensor]:
-    """The rows that this rank holds."""
-    return {
-        name: shard.tensor
-        for name, value in model.state_dict().items()
-        if hasattr(value, "local_shards")
-        for shard in value.local_shards()
-    }
+    """Return the tables that this rank holds."""
+    tables = {}
+    for name, value in model.state_dict().items():
+        if hasattr(value, "local_shards"):
+            for local in value.local_shards():
+                tables[name] = local.tensor
+    return tables

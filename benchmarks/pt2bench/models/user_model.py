@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -20,40 +21,48 @@ CONTRACT = "(module, [inputs, ...]), where each input is a tuple of arguments or
 
 
 def load(spec: str) -> tuple[nn.Module, list[Any]]:
+    """Call the user's factory, and return its model and inputs."""
     source, _, name = spec.rpartition(":")
-    if source.endswith(".py"):
-        module = import_file(source)
-    else:
-        sys.path.insert(0, str(Path.cwd()))
-        try:
-            module = importlib.import_module(source)
-        except Exception as error:
-            raise InputError(f"cannot import {source}: {located(error, None)}") from error
-    if not callable(factory := getattr(module, name, None)):
+    module = _import(source)
+    factory = getattr(module, name, None)
+    if not callable(factory):
         callables = [key for key, value in vars(module).items() if callable(value)]
         raise InputError(f"{source}: {unknown('factory', name, callables)}")
     code = getattr(factory, "__code__", None)
     place = f"{source}:{code.co_firstlineno}" if code else source
+
     try:
         made = factory()
     except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{name}() in {source} raised {located(error, module.__file__)}"
-        ) from error
-    if problem := _shape_problem(made):
-        raise InputError(f"{place}: {name}() must return {CONTRACT}; {problem}")
-    inputs = list(made[1])
+        cause = located(error, module.__file__)
+        raise InputError(f"{name}() in {source} raised {cause}") from error
+    wrong_shape = f"{place}: {name}() must return {CONTRACT}"
+    problem = _shape_problem(made)
+    if problem:
+        raise InputError(f"{wrong_shape}; {problem}")
+
+    model, given_inputs = made
+    inputs: list[Any] = []
+    for number, given in enumerate(list(given_inputs), 1):
+        if isinstance(given, Mapping):
+            inputs.append(dict(given))
+        elif isinstance(given, tuple | list):
+            inputs.append(tuple(given))
+        else:
+            raise InputError(f"{wrong_shape}; input {number} is a {type(given).__name__}")
     if not inputs:
         raise InputError(f"{place}: {name}() returned no inputs")
-    for number, given in enumerate(inputs, 1):
-        if not isinstance(given, tuple | list | Mapping):
-            kind = type(given).__name__
-            raise InputError(
-                f"{place}: {name}() must return {CONTRACT}; input {number} is a {kind}"
-            )
-    return made[0], [
-        dict(given) if isinstance(given, Mapping) else tuple(given) for given in inputs
-    ]
+    return model, inputs
+
+
+def _import(source: str) -> ModuleType:
+    if source.endswith(".py"):
+        return import_file(source)
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(source)
+    except Exception as error:
+        raise InputError(f"cannot import {source}: {located(error, None)}") from error
 
 
 def _shape_problem(made: Any) -> str | None:
@@ -77,9 +86,11 @@ def initialise_lazy_layers(model: nn.Module, inputs: Iterable[Any]) -> None:
         if not still_lazy():
             return
         own = copy.deepcopy(given)  # The call may change it.
-        args, kwargs = ((), own) if isinstance(own, Mapping) else (own, {})
         with torch.no_grad():
-            model(*args, **kwargs)
+            if isinstance(own, Mapping):
+                model(**own)
+            else:
+                model(*own)
     if still_lazy():
         raise InputError(f"no input reaches the lazy {still_lazy()[0]}, so it has no shape")
 
@@ -90,12 +101,7 @@ def outline_of(model: nn.Module, blocks: Iterable[nn.Module]) -> Outline:
         kinds={path: type(module).__name__ for module, path in paths.items()},
         blocks=[paths[block] for block in dict.fromkeys(blocks)],
         linears=[path for module, path in paths.items() if _is_linear(module)],
-        stock_layers=[
-            path
-            for module, path in paths.items()
-            if type(module).__module__.startswith("torch.")
-            and not any(True for _ in module.children())
-        ],
+        stock_layers=[path for module, path in paths.items() if _is_stock_layer(module)],
         has_convolutions=any(isinstance(module, nn.Conv2d) for module in paths),
     )
 
@@ -105,56 +111,92 @@ def _is_linear(module: nn.Module) -> bool:
     return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
 
 
+def _is_from_torch(module: nn.Module) -> bool:
+    return type(module).__module__.startswith("torch.")
+
+
+def _is_stock_layer(module: nn.Module) -> bool:
+    return _is_from_torch(module) and not list(module.children())
+
+
+def _has_parameters(module: nn.Module) -> bool:
+    return next(module.parameters(), None) is not None
+
+
 def find_blocks(model: nn.Module, class_name: str | None = None) -> list[nn.Module]:
-    """The outermost modules of the named class, or else the outermost repeated siblings."""
+    """Find the outermost modules of the named class, or else the outermost repeated siblings."""
     if class_name is None:
-        return _repeated(model, composite=True) or _repeated(model, composite=False)
-    if not (blocks := _of_class(model, class_name)):
-        classes = {type(module).__name__ for module in list(model.modules())[1:]}
+        blocks = _repeated(model, composite=True)
+        if not blocks:
+            blocks = _repeated(model, composite=False)
+        return blocks
+    blocks = _of_class(model, class_name)
+    if not blocks:
+        classes = {type(module).__name__ for module in model.modules() if module is not model}
         raise unknown("--block class", class_name, classes)
     return blocks
 
 
 def _of_class(parent: nn.Module, name: str) -> list[nn.Module]:
-    return [
-        block
-        for child in parent.children()
-        for block in ([child] if type(child).__name__ == name else _of_class(child, name))
-    ]
+    blocks = []
+    for child in parent.children():
+        if type(child).__name__ == name:
+            blocks.append(child)
+        else:
+            blocks += _of_class(child, name)
+    return blocks
 
 
 def _repeated(parent: nn.Module, composite: bool) -> list[nn.Module]:
-    """With `composite`, a block must have parts; without, it may be any class of the user's own."""
+    """Find the outermost modules under `parent` that have siblings of their own kind."""
+    children = list(parent.children())
+    siblings = Counter(_kind(child) for child in children if _could_be_block(child, composite))
+    blocks_inside = {child: _repeated(child, composite) for child in children}
+    # A child with more blocks inside it than siblings beside it is a stack of blocks, and not one.
+    # The stages of a ResNet are stacks, and so are an encoder and a decoder of one class.
+    stack_kinds = set()
+    for child in children:
+        if len(blocks_inside[child]) > siblings[_kind(child)]:
+            stack_kinds.add(_kind(child))
 
-    def could_be_block(module: nn.Module) -> bool:
-        holds_others = isinstance(module, nn.ModuleList | nn.ModuleDict)
-        if holds_others or next(module.parameters(), None) is None:
-            return False
-        if composite:
-            return any(next(part.parameters(), None) is not None for part in module.children())
-        return not type(module).__module__.startswith("torch.")
-
-    def kind(module: nn.Module) -> tuple[type, ...]:
-        # Two Sequentials are alike only if their parts are.
-        return (type(module), *(map(type, module) if isinstance(module, nn.Sequential) else ()))
-
-    def layers_of(stack: nn.Module) -> list[nn.Module]:
-        lists = [part for part in stack.children() if isinstance(part, nn.ModuleList)]
-        layers = [layer for part in lists for layer in part]
-        return (
-            layers if len(set(map(kind, layers))) == 1 and all(map(could_be_block, layers)) else []
-        )
-
-    alike = Counter(kind(child) for child in parent.children() if could_be_block(child))
-    inner = {child: _repeated(child, composite) for child in parent.children()}
-    # The stages of a ResNet are stacks of blocks, and so are an encoder and a decoder of one class.
-    stacks = {kind(child) for child, own in inner.items() if len(own) > alike[kind(child)]}
     blocks = []
-    for child, own in inner.items():
-        if alike[kind(child)] < 2:
-            blocks += own
-        elif not isinstance(parent, LISTS) and (listed := layers_of(child)):
-            blocks += listed
+    for child in children:
+        if siblings[_kind(child)] < 2:
+            blocks += blocks_inside[child]
+            continue
+        layers = [] if isinstance(parent, LISTS) else _listed_layers(child, composite)
+        if layers:
+            blocks += layers
+        elif _kind(child) in stack_kinds and blocks_inside[child]:
+            blocks += blocks_inside[child]
         else:
-            blocks += own if kind(child) in stacks and own else [child]
+            blocks.append(child)
     return blocks
+
+
+def _could_be_block(module: nn.Module, composite: bool) -> bool:
+    """Return whether a module has weights in its parts or, unless `composite`, is the user's."""
+    if isinstance(module, nn.ModuleList | nn.ModuleDict) or not _has_parameters(module):
+        return False
+    if composite:
+        return any(_has_parameters(part) for part in module.children())
+    return not _is_from_torch(module)
+
+
+def _kind(module: nn.Module) -> tuple[type, ...]:
+    """Return what makes two modules alike. Two Sequentials are alike only if their parts are."""
+    if isinstance(module, nn.Sequential):
+        return (type(module), *(type(part) for part in module))
+    return (type(module),)
+
+
+def _listed_layers(stack: nn.Module, composite: bool) -> list[nn.Module]:
+    """Return the layers in a module's own ModuleLists, if they are all blocks of one kind."""
+    layers: list[nn.Module] = []
+    for part in stack.children():
+        if isinstance(part, nn.ModuleList):
+            layers += part
+    kinds = {_kind(layer) for layer in layers}
+    if len(kinds) == 1 and all(_could_be_block(layer, composite) for layer in layers):
+        return layers
+    return []
