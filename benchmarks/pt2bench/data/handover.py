@@ -21,7 +21,7 @@ from pt2bench.paths import stamp
 from pt2bench.scenario import SCRATCH_VARIABLE
 
 Arrays = dict[str, np.ndarray]
-LINK = "arrays-1"  # Numbered, because under `bench ab` the workers may be of another release.
+LINK = "arrays"
 NO_MEMORY = re.compile(
     "^Out of Memory|allocate memory|bad_alloc|failed to map segment|start new thread"
     "|Resource temporarily unavailable"
@@ -31,21 +31,22 @@ _open_files: list[IO[bytes]] = []  # Each lasts only while it is open.
 
 
 def offer(scratch: Path) -> None:
+    """Let the workers that use `scratch` find the arrays that this process has made."""
     (scratch / LINK).symlink_to(_own_folder)
 
 
 def read_once(read: Callable[..., Arrays], data: str, *options: Any) -> Arrays:
-    """`read(path, *options)`. Only a worker on another machine calls it a second time."""
+    """Return `read(path, *options)`. Only a worker on another machine has to call it again."""
     try:
         key = repr((read.__module__, read.__name__, stamp(Path(data)), options))
         name = hashlib.sha256(key.encode()).hexdigest() + ".npz"
-        for folder in (_own_folder, Path(os.environ.get(SCRATCH_VARIABLE, _own_folder), LINK)):
+        for folder in _folders_with_arrays():
             if (folder / name).exists():
                 with np.load(folder / name) as stored:
                     return dict(stored)
         arrays = read(Path(data), *options)
     except Exception as error:
-        if _comes_of_lack_of_memory(error):
+        if _is_out_of_memory(error):
             raise InputError(f"out of memory reading {data}; pass a sample of it") from None
         if isinstance(error, OSError | EOFError | zlib.error | UnicodeError):
             cause = getattr(error, "strerror", None) or error
@@ -58,6 +59,13 @@ def read_once(read: Callable[..., Arrays], data: str, *options: Any) -> Arrays:
     return arrays
 
 
+def _folders_with_arrays() -> list[Path]:
+    folders = [_own_folder]
+    if SCRATCH_VARIABLE in os.environ:
+        folders.append(Path(os.environ[SCRATCH_VARIABLE], LINK))
+    return folders
+
+
 def _store(name: str, arrays: Arrays) -> None:
     """Keep the arrays in a nameless file, so that a killed run leaves only a dead link to them."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -67,14 +75,15 @@ def _store(name: str, arrays: Arrays) -> None:
     (_made_folder() / name).symlink_to(nameless.path_of(file))
 
 
-def _comes_of_lack_of_memory(error: BaseException | None) -> bool:
-    """Libraries report it under many types, and some only as the context of another error."""
-    if error is None:
-        return False
-    said = not isinstance(error, InputError) and NO_MEMORY.search(str(error))
-    return (
-        isinstance(error, MemoryError) or bool(said) or _comes_of_lack_of_memory(error.__context__)
-    )
+def _is_out_of_memory(error: BaseException | None) -> bool:
+    """Recognise a lack of memory. Libraries report it under many types, or as only a context."""
+    while error is not None:
+        if isinstance(error, MemoryError):
+            return True
+        if not isinstance(error, InputError) and NO_MEMORY.search(str(error)):
+            return True
+        error = error.__context__
+    return False
 
 
 @functools.cache

@@ -1,8 +1,8 @@
-"""Large tensors in memory that outlives a worker, so that a generation need not fault it in."""
+"""Large tensors in memory that outlives a worker, so that each round need not fault it in."""
 
 import contextlib
 import fcntl
-import itertools
+import math
 import mmap
 import os
 import struct
@@ -16,7 +16,7 @@ _file: Path | None = None
 
 
 def use(file: Path) -> None:
-    """The driver offers an empty file in memory for each case; an older one offers none."""
+    """Use the file in memory that the driver made for this case, if it made one."""
     global _file
     _file = file if file.exists() else None
 
@@ -26,27 +26,40 @@ def is_offered() -> bool:
 
 
 def read_only(elements: int, dtype: torch.dtype, fill: Callable[[Tensor], object]) -> Tensor:
-    """One copy for all arms, filled by the first to ask. A write to it stays in this process."""
+    """Map one copy for all variants, filled by the first to ask. Writes stay in this process."""
     assert _file is not None
     with _file.open("r+b") as stream:
-        if not os.fstat(stream.fileno()).st_size:
+        if os.fstat(stream.fileno()).st_size == 0:
             stream.truncate(elements * dtype.itemsize)
             fill(_mapped(stream.fileno(), elements, dtype, mmap.MAP_SHARED))
         return _mapped(stream.fileno(), elements, dtype, mmap.MAP_PRIVATE)
 
 
 def borrowed(elements: int, dtype: torch.dtype) -> Tensor:
-    """The first slot that no live tensor holds. Arms start in random order, so slots go round."""
+    """Map the first slot that no live tensor uses.
+
+    Variants start in random order, so no variant keeps a lucky slot.
+    """
     assert _file is not None
-    size = -(-elements * dtype.itemsize // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = math.ceil(elements * dtype.itemsize / mmap.PAGESIZE)
+    size = pages * mmap.PAGESIZE
     with _file.open("r+b") as stream:
-        for start in itertools.count(0, size):
-            with contextlib.suppress(BlockingIOError):  # The lock lasts as long as the mapping.
-                lock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, start, size, 0)
-                fcntl.fcntl(stream, fcntl.F_OFD_SETLK, lock)
-                break
+        start = 0
+        while not _try_to_lock(stream.fileno(), start, size):
+            start += size
         stream.truncate(max(start + size, os.fstat(stream.fileno()).st_size))
         return _mapped(stream.fileno(), elements, dtype, mmap.MAP_SHARED | mmap.MAP_POPULATE, start)
+
+
+def _try_to_lock(file: int, start: int, size: int) -> bool:
+    """Lock a range of a file, unless it is taken. The lock lasts as long as the mapping."""
+    # A `struct flock`: type, whence, start, length and process id.
+    lock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, start, size, 0)
+    try:
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, lock)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _mapped(file: int, elements: int, dtype: torch.dtype, flags: int, start: int = 0) -> Tensor:
