@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Steps:
-    """A scenario's `steps` module, which imports torch, and so loads only when one is called."""
+    """Stands for a scenario's `steps` module, so that torch is not imported until a step runs."""
 
     def __init__(self, package: str, module: str = "steps") -> None:
         self._module = f"{package}.{module}"

@@ -11,6 +11,7 @@ from pt2bench.scenario import default_world_size, param
 MODES = ("infer", "train", "decode")
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 NAMED = (Regions.NONE, Regions.LINEARS, Regions.BLOCKS, Regions.WHOLE)
+SHAPES_BY_FLAG = {"auto": Shapes.AUTO, "true": Shapes.DYNAMIC, "false": Shapes.STATIC}
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,13 @@ class Case:
     autocast: str | None = param(None, "mixed precision", choices=("bfloat16", "float16"))
     grad: bool = param(False, "leave autograd on in inference, for a model that takes gradients")
     size: str = param(
-        "small", "of the Llama", choices=("tiny", "small", "debug"), replaced_by="model"
+        "small", "size of the Llama", choices=("tiny", "small", "debug"), replaced_by="model"
     )
     batch: int = param(4, "sequences in a batch", minimum=1, replaced_by="model")
     seq_lens: tuple[int, ...] = param((64,), "the stream's lengths", minimum=1, replaced_by="model")
     gqa: bool = param(False, "grouped-query attention", replaced_by="model")
     dtype: str | None = param(
-        None, "default: the model's own", choices=("float32", "bfloat16", "float16")
+        None, "dtype of the model; default: its own", choices=("float32", "bfloat16", "float16")
     )
     checkpoint: bool = param(False, "recompute each block's activations in backward")
     dynamic: str = param("auto", "dynamic shapes", choices=("auto", "true", "false"))
@@ -40,7 +41,7 @@ class Case:
     world_size: int | None = param(None, "ranks, with --fsdp; default: 2", minimum=1)
     backend: str = "inductor"
     tolerance: float | None = param(
-        None, "of the check; default: what rounding explains", minimum=0
+        None, "tolerance of the check; default: what rounding explains", minimum=0
     )
 
 
@@ -90,11 +91,12 @@ def prepare(case: Case) -> Case:
 
 
 def named_plan(case: Case, regions: Regions) -> Plan:
-    """With the compiler's flags as the user gave them."""
+    """Return the plan that compiles `regions` with the flags that the user gave."""
+    options = {Option.ISOLATED} if case.isolate_recompiles else set()
     return Plan(
         regions,
-        {"auto": Shapes.AUTO, "true": Shapes.DYNAMIC, "false": Shapes.STATIC}[case.dynamic],
-        frozenset([Option.ISOLATED] * case.isolate_recompiles),
+        shapes=SHAPES_BY_FLAG[case.dynamic],
+        options=frozenset(options),
         backend=case.backend,
         mode=case.compile_mode,
         fullgraph=case.fullgraph,
@@ -102,15 +104,21 @@ def named_plan(case: Case, regions: Regions) -> Plan:
 
 
 def plan_compiles(case: Case) -> bool:
-    """A plan may be to stay eager, and is then no fallback."""
-    nodes = ast.walk(_parsed(str(case.plan)))
-    return any("compile" in (vars(node).get("attr"), vars(node).get("id")) for node in nodes)
+    """Return whether the plan's file names `compile`. If not, running eagerly is no fallback."""
+    for node in ast.walk(_parsed(str(case.plan))):
+        if isinstance(node, ast.Attribute) and node.attr == "compile":
+            return True
+        if isinstance(node, ast.Name) and node.id == "compile":
+            return True
+    return False
 
 
 def _parsed(file: str) -> ast.Module:
     if not Path(file).is_file():
-        named = f"; for a named plan, use --variant {file}" * (file in NAMED)
-        raise InputError(f"no such file: {file}{named}")
+        message = f"no such file: {file}"
+        if file in NAMED:
+            message += f"; for a named plan, use --variant {file}"
+        raise InputError(message)
     try:
         return ast.parse(Path(file).read_bytes(), file)
     except (SyntaxError, ValueError) as error:
@@ -118,28 +126,32 @@ def _parsed(file: str) -> ast.Module:
 
 
 def footprint(case: Case) -> int:
-    """The logits, and in training each layer's activations."""
-    per_token = {"tiny": (256, 2_500), "small": (2_256, 10_000), "debug": (2_256, 40_000)}
-    logits, activations = per_token[case.size]
-    elements = 3 * logits + activations * (case.mode == "train" and not case.checkpoint)
-    return 0 if case.model else 4 * elements * case.batch * max(case.seq_lens)
+    """Estimate the bytes of the Llama's logits and, in training, each layer's activations."""
+    if case.model:
+        return 0
+    logits = {"tiny": 256, "small": 2_256, "debug": 2_256}[case.size]
+    elements_per_token = 3 * logits
+    if case.mode == "train" and not case.checkpoint:
+        elements_per_token += {"tiny": 2_500, "small": 10_000, "debug": 40_000}[case.size]
+    return 4 * elements_per_token * case.batch * max(case.seq_lens)
 
 
 def has_float64_reference(case: Case) -> bool:
-    """Our own Llama in plain float32. Anything else may run no other way than it is."""
-    plain = not (case.model or case.optimizer or case.autocast or case.mode == "decode")
-    return plain and case.dtype == "float32"
+    """Return whether this is our own Llama in plain float32. Others may not run in float64."""
+    if case.model or case.optimizer or case.autocast or case.mode == "decode":
+        return False
+    return case.dtype == "float32"
 
 
 def reference_footprint(case: Case, device: str) -> int:
-    """A GPU has no fused attention in float64, so it holds all of a layer's scores.
-
-    Training keeps them for each layer, and either mode has two more copies under way.
-    """
+    """Estimate the bytes that the float64 reference needs."""
     if not has_float64_reference(case):
         return 0
-    layers, heads = {"tiny": (2, 4), "small": (2, 16), "debug": (8, 16)}[case.size]
-    scores = 8 * case.batch * heads * max(case.seq_lens) ** 2 * (device == "cuda")
-    return 2 * footprint(replace(case, checkpoint=False)) + scores * (
-        2 + layers * (case.mode == "train")
-    )
+    total = 2 * footprint(replace(case, checkpoint=False))
+    if device == "cuda":
+        # A GPU has no fused attention in float64, so it holds all of a layer's scores.
+        # Two copies are under way at once, and training also keeps one for each layer.
+        layers, heads = {"tiny": (2, 4), "small": (2, 16), "debug": (8, 16)}[case.size]
+        copies = 2 + layers if case.mode == "train" else 2
+        total += copies * 8 * case.batch * heads * max(case.seq_lens) ** 2
+    return total

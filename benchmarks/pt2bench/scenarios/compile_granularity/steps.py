@@ -21,12 +21,7 @@ from pt2bench.models.plan_source import source_of
 from pt2bench.registry import import_file
 from pt2bench.scenario import Observed, Rounding, Step, current_device
 from pt2bench.scenarios.compile_granularity import work
-from pt2bench.scenarios.compile_granularity.case import (
-    NAMED,
-    Case,
-    has_float64_reference,
-    named_plan,
-)
+from pt2bench.scenarios.compile_granularity.case import Case, has_float64_reference, named_plan
 
 TOLERANCE = 1e-4
 
@@ -35,15 +30,21 @@ stream = work.stream
 
 def tolerance(case: Case) -> float:
     asked = TOLERANCE if case.tolerance is None else case.tolerance
-    return asked if has_float64_reference(case) or asked < TOLERANCE else Rounding(asked)
+    if has_float64_reference(case) or asked < TOLERANCE:
+        return asked
+    return Rounding(asked)
 
 
 def reference(case: Case) -> Step:
-    """Unsharded, and with each gradient averaged over the ranks."""
+    """Build the eager step, unsharded. Under FSDP, it averages each gradient over the ranks."""
     model = work.model_of(case)
-    model = model.double() if has_float64_reference(case) else model
-    hooks = [_average_gradients] if case.fsdp else []
-    step = work.step_of(case, model, work.State(model, case), *hooks)
+    if has_float64_reference(case):
+        model = model.double()
+    state = work.State(model, case)
+    if case.fsdp:
+        step = work.step_of(case, model, state, after_backward=_average_gradients)
+    else:
+        step = work.step_of(case, model, state)
 
     def run(batch: Any) -> Any:
         try:
@@ -54,9 +55,10 @@ def reference(case: Case) -> Step:
             if not case.model:
                 raise
             cause = located(error, inspect.unwrap(type(model).forward).__code__.co_filename)
-            takes_gradients = "require grad" in cause and case.mode != "train" and not case.grad
-            mend = ". If it takes gradients in inference, add --grad" * takes_gradients
-            raise InputError(f"{case.model} fails without compile: {cause}{mend}") from error
+            message = f"{case.model} fails without compile: {cause}"
+            if "require grad" in cause and case.mode != "train" and not case.grad:
+                message += ". If it takes gradients in inference, add --grad"
+            raise InputError(message) from error
 
     def answer(result: Any) -> Any:
         found = step.answer(result)
@@ -69,7 +71,8 @@ def reference(case: Case) -> Step:
 def _average_gradients(parameters: list[Tensor]) -> None:
     for parameter in parameters:
         if parameter.grad is not None:
-            dist.all_reduce(total := parameter.grad.contiguous())
+            total = parameter.grad.contiguous()
+            dist.all_reduce(total)
             parameter.grad = total / dist.get_world_size()
 
 
@@ -80,7 +83,7 @@ def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
 def _step_under(
     case: Case, plan_for: Callable[[Outline], Mapping[str, Any]], shows_blocks: bool = False
 ) -> Step:
-    """`plan_for` gives the names that the plan's file defines."""
+    """Build the step under a plan. `plan_for` gives the names that the plan's file defines."""
     model = work.model_of(case)
     state = work.State(model, case)
     blocks = user_model.find_blocks(model, case.block)
@@ -90,21 +93,26 @@ def _step_under(
         for block in dict.fromkeys(blocks):
             block.forward = _checkpointed(block.forward)
     defined = plan_for(user_model.outline_of(model, blocks))
-    compiled = _calling(defined, "compile_model", model)
+    compiled = _apply(defined, "compile_model", model)
     if case.fsdp:
         _shard([*blocks, model])
-    compile_optimizer = functools.partial(_calling, defined, "compile_optimizer")
+    compile_optimizer = functools.partial(_apply, defined, "compile_optimizer")
     step = work.step_of(case, compiled, state, compile_optimizer=compile_optimizer)
     if not shows_blocks:
         return step
-    chosen = {"blocks": dict(Counter(type(b).__name__.removeprefix("FSDP") for b in blocks))}
+    classes = Counter(type(block).__name__.removeprefix("FSDP") for block in blocks)
+    chosen = {"blocks": dict(classes)}
     return replace(step, figures=lambda answer: step.figures(answer) | chosen)
 
 
-def _calling(defined: Mapping[str, Any], function: str, given: Any) -> Any:
-    result = defined[function](given) if function in defined else given
+def _apply(defined: Mapping[str, Any], function: str, given: Any) -> Any:
+    """Pass a model or an optimizer through the plan's function for it, if the plan has one."""
+    if function not in defined:
+        return given
+    result = defined[function](given)
     if result is None:
-        raise InputError(f"the plan's {function} must return the {function.partition('_')[2]}")
+        noun = function.removeprefix("compile_")
+        raise InputError(f"the plan's {function} must return the {noun}")
     return result
 
 
@@ -112,7 +120,7 @@ def _named(case: Case, regions: Regions) -> Step:
     def plan_for(outline: Outline) -> dict[str, Any]:
         if case.isolate_recompiles and regions != Regions.NONE and not torch_private.can_isolate():
             raise Unsupported(
-                "this torch cannot isolate recompiles. Mend: pip install 'torch>=2.13'"
+                "this torch cannot isolate recompiles. Fix: pip install 'torch>=2.13'"
             )
         defined: dict[str, Any] = {}
         exec(source_of(named_plan(case, regions), outline), defined)
@@ -121,7 +129,20 @@ def _named(case: Case, regions: Regions) -> Step:
     return _step_under(case, plan_for, shows_blocks=regions == Regions.BLOCKS)
 
 
-eager, per_linear, per_block, whole = (functools.partial(_named, regions=name) for name in NAMED)
+def eager(case: Case) -> Step:
+    return _named(case, Regions.NONE)
+
+
+def per_linear(case: Case) -> Step:
+    return _named(case, Regions.LINEARS)
+
+
+def per_block(case: Case) -> Step:
+    return _named(case, Regions.BLOCKS)
+
+
+def whole(case: Case) -> Step:
+    return _named(case, Regions.WHOLE)
 
 
 def plan(case: Case) -> Step:
@@ -132,7 +153,7 @@ def plan(case: Case) -> Step:
 
 
 def _shard(modules: list[nn.Module]) -> None:
-    """After compiling the parts, as torchtitan does, so that FSDP's hooks stay outside them."""
+    """Shard modules that are already compiled, as torchtitan does, so the hooks stay outside."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 

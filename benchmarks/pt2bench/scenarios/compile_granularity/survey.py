@@ -12,10 +12,14 @@ from pt2bench.scenarios.compile_granularity import work
 from pt2bench.scenarios.compile_granularity.case import Case
 
 
+def _shapes_in(batch: Any) -> tuple[Any, ...]:
+    return tuple(tensor.shape for tensor in answers.tensors(batch))
+
+
 def surveyed(case: Case, batches: Sequence[Any]) -> Outline:
     model = work.model_of(case)
     outline = user_model.outline_of(model, user_model.find_blocks(model, case.block))
-    shapes = Counter(tuple(x.shape for x in answers.tensors(batch)) for batch in batches)
+    shapes = Counter(_shapes_in(batch) for batch in batches)
     called: set[str] = set()
 
     def noting(path: str, forward: Callable[..., Any]) -> Callable[..., Any]:

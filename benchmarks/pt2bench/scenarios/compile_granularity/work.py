@@ -1,6 +1,7 @@
 """The model, its batches and its step, whatever is compiled."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -24,9 +25,10 @@ NEVER = 10**9
 
 def stream(case: Case) -> Iterator[Any]:
     batches = list(_drawn(case)) if case.model is None else _given(case, case.model)
-    for tensor in answers.tensors(batches) if case.dtype else ():
-        if tensor.is_floating_point():
-            tensor.data = tensor.data.to(getattr(torch, str(case.dtype)))
+    if case.dtype:
+        for tensor in answers.tensors(batches):
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.to(getattr(torch, case.dtype))
     return iter(batches)
 
 
@@ -38,11 +40,18 @@ def _given(case: Case, factory: str) -> list[Any]:
 
 def _drawn(case: Case) -> Iterator[Any]:
     shape = llama.SIZES[case.size]
-    for length in (case.seq_lens * LEAST_BATCHES)[: max(LEAST_BATCHES, len(case.seq_lens))]:
+    count = max(LEAST_BATCHES, len(case.seq_lens))
+    for length in itertools.islice(itertools.cycle(case.seq_lens), count):
         tokens = torch.randint(shape.vocabulary, (case.batch, length + 1))
         if case.mode == "decode":
-            sizes = (case.batch, length, max(case.seq_lens) + 1)
-            yield tokens[:, -1:].contiguous(), llama.drawn_caches(shape, case.gqa, *sizes)
+            caches = llama.drawn_caches(
+                shape,
+                grouped=case.gqa,
+                batch=case.batch,
+                filled=length,
+                capacity=max(case.seq_lens) + 1,
+            )
+            yield tokens[:, -1:].contiguous(), caches
         else:
             yield tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
 
@@ -58,7 +67,8 @@ def model_of(case: Case) -> nn.Module:
     if case.dtype:
         model.to(getattr(torch, case.dtype))
     # A model that is already in the right mode keeps its parts' own, such as a frozen norm's.
-    if model.training != (training := case.mode == "train"):
+    training = case.mode == "train"
+    if model.training != training:
         model.train(training)
     return model.to(current_device())
 
@@ -68,7 +78,7 @@ class State:
 
     def __init__(self, model: nn.Module, case: Case) -> None:
         self.case = case
-        # By owner, because FSDP and the model's own code may put other tensors in their place.
+        # Each tensor is found by its owner, because FSDP or the model itself may replace it.
         self.places: dict[str, tuple[nn.Module, str]] = {}
         seen: set[int] = set()
         for path, module in model.named_modules():
@@ -77,42 +87,52 @@ class State:
                 if isinstance(value, Tensor) and id(value) not in seen:
                     seen.add(id(value))
                     self.places[f"{path}.{name}".lstrip(".")] = (module, name)
-        self.trained = [name for name, p in model.named_parameters() if p.requires_grad]
+        self.trained = [
+            name for name, parameter in model.named_parameters() if parameter.requires_grad
+        ]
         self.buffers = [name for name, _ in model.named_buffers()]
-        watched = self.places.keys() - self.buffers if case.optimizer or not case.fsdp else ()
-        self.original = {name: self[name].detach().clone() for name in watched}
+        self.original: dict[str, Tensor] = {}
+        if case.optimizer or not case.fsdp:
+            for name in self.places.keys() - self.buffers:
+                self.original[name] = self[name].detach().clone()
 
     def __getitem__(self, name: str) -> Any:
-        return getattr(*self.places[name])
+        owner, own_name = self.places[name]
+        return getattr(owner, own_name)
 
     def take_gradients(self) -> dict[str, Tensor | None]:
-        """Leaves none behind, or the next step would add to them and its peak would miss them."""
+        """Remove and return the gradients, so that the next step allocates its own."""
         gradients = {}
         for name in self.trained:
             # Not by attribute, which would count as a use of a compiled module's weights.
             owner, own_name = self.places[name]
             parameter = torch_private.parameter_of(owner, own_name)
-            gradients[name], parameter.grad = parameter.grad, None
+            gradients[name] = parameter.grad
+            parameter.grad = None
         return gradients
 
     def changes(self) -> dict[str, Any]:
-        """Every buffer; each update, which the weight's own size would hide; what else moved."""
+        """Return the state to check: every buffer, any other tensor that changed, and the updates.
+
+        An update is checked as a difference, because the weight's own size would hide it.
+        """
         updated = self.trained if self.case.optimizer else []
         now = {name: _whole(self[name]) for name in sorted(self.original)}
-        moved = {
-            name: value
-            for name, value in now.items()
-            if name not in updated and not answers.same(value, self.original[name])
-        }
-        found = {
-            "buffer": {name: self[name] for name in self.buffers} | moved,
-            "update": {name: now[name].detach() - self.original[name] for name in updated},
-        }
-        return {key: part for key, part in found.items() if part}
+        buffers = {name: self[name] for name in self.buffers}
+        for name, value in now.items():
+            if name not in updated and not answers.same(value, self.original[name]):
+                buffers[name] = value
+
+        changes = {}
+        if buffers:
+            changes["buffer"] = buffers
+        if updated:
+            changes["update"] = {name: now[name].detach() - self.original[name] for name in updated}
+        return changes
 
 
 def _whole(tensor: Any) -> Any:
-    """Under FSDP, what is checked is the whole of each tensor."""
+    """Gather a tensor that FSDP has sharded, so that all of it is checked."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
@@ -123,39 +143,44 @@ def step_of(
     after_backward: Callable[[list[Tensor]], object] = lambda parameters: None,
     compile_optimizer: Callable[[Any], Any] = lambda optimizer: optimizer,
 ) -> Observed:
+    """Build the step of inference or training that a case asks for."""
+
     def forward(batch: Any) -> Any:
         with _autocast(case):
             if isinstance(batch, Mapping):
                 return model(**batch)
-            return model(*batch) if case.model or case.mode == "decode" else model(batch[0])
-
-    def answer(result: Any) -> dict[str, Any]:
-        if case.mode != "train":
-            return {"output": result, **state.changes()}
-        gradients = {name: _whole(gradient) for name, gradient in result["gradient"].items()}
-        return result | ({"gradient": gradients} if gradients else {}) | state.changes()
+            if case.model or case.mode == "decode":
+                return model(*batch)
+            return model(batch[0])  # The Llama's tokens, without their labels.
 
     if case.mode != "train":
-        return Observed(
-            torch.enable_grad()(forward) if case.grad else torch.no_grad()(forward), answer
-        )
+        grad_mode = torch.enable_grad() if case.grad else torch.no_grad()
+        return Observed(grad_mode(forward), lambda output: {"output": output, **state.changes()})
+
     parameters = [state[name] for name in state.trained]
     optimizer = compile_optimizer(_optimizer(case, parameters)) if case.optimizer else None
-    scales = bool(optimizer) and case.autocast == "float16"
     scaler = torch.amp.GradScaler(
-        current_device(), LOSS_SCALE, growth_interval=NEVER, enabled=scales
+        current_device(),
+        init_scale=LOSS_SCALE,
+        growth_interval=NEVER,
+        enabled=bool(optimizer) and case.autocast == "float16",
     )
     backward = _Backward(case, scaler.scale)
 
     def train(batch: Any) -> dict[str, Any]:
-        backward(output := forward(batch), batch)
+        output = forward(batch)
+        backward(output, batch)
         after_backward(parameters)
         if optimizer:
             scaler.step(optimizer)
             scaler.update()
         return {"output": output, "gradient": state.take_gradients()}
 
-    return Observed(train, answer, lambda _: {"loss": backward.source})
+    def answer(result: dict[str, Any]) -> dict[str, Any]:
+        gradients = {name: _whole(gradient) for name, gradient in result["gradient"].items()}
+        return {"output": result["output"], "gradient": gradients, **state.changes()}
+
+    return Observed(train, answer, figures=lambda _: {"loss": backward.source})
 
 
 def _autocast(case: Case) -> contextlib.AbstractContextManager[Any]:
@@ -172,10 +197,12 @@ def _optimizer(case: Case, parameters: list[Tensor]) -> torch.optim.Optimizer:
 
 
 class _Backward:
+    """Runs backward from a loss, or else from a fixed gradient. `source` says which."""
+
     def __init__(self, case: Case, scale: Callable[[Tensor], Tensor]) -> None:
         self.case = case
         self.scale = scale
-        self.is_real = bool(case.optimizer or case.autocast)
+        self.prefers_own_loss = bool(case.optimizer or case.autocast)
         self.source = "cross-entropy"
         self.directions: dict[tuple[Any, ...], Tensor] = {}
 
@@ -185,22 +212,27 @@ class _Backward:
             # Otherwise a sum, because the gradients of a mean would underflow in float16.
             reduction = "mean" if self.case.optimizer else "sum"
             self.scale(F.cross_entropy(logits, batch[1].flatten(), reduction=reduction)).backward()
-        elif self.is_real and (loss := _own_loss(output)) is not None:
+            return
+
+        loss = _own_loss(output) if self.prefers_own_loss else None
+        if loss is not None:
             self.source = "the model's own"
             self.scale(loss).backward()
-        elif roots := _roots(output):
-            self.source = "a fixed random gradient"
-            torch.autograd.backward(roots, [self.scale(self._direction(root)) for root in roots])
-        else:
+            return
+
+        roots = _roots(output)
+        if not roots:
             raise InputError(f"no output of {self.case.model} needs a gradient; use --mode infer")
+        self.source = "a fixed random gradient"
+        torch.autograd.backward(roots, [self.scale(self._direction(root)) for root in roots])
 
     def _direction(self, output: Tensor) -> Tensor:
-        """A plain sum would give zeros behind a normalisation."""
+        """Return a fixed random gradient. That of a sum would be zero behind a normalisation."""
         key = (output.shape, output.dtype)
         if key not in self.directions:
             drawn = torch.randn(output.shape, generator=torch.Generator().manual_seed(0))
-            # Of length 1 for an optimizer, or the weights would soon overflow.
-            drawn /= drawn.norm() if self.case.optimizer else 1
+            if self.case.optimizer:
+                drawn /= drawn.norm()  # Or the weights would soon overflow.
             self.directions[key] = drawn.to(output) if output.dim() else torch.ones_like(output)
         return self.directions[key]
 
@@ -215,15 +247,23 @@ def _roots(output: Any) -> list[Tensor]:
         if part.layout == torch.jagged:
             jagged.append(place)
             roots[id(part)] = part.values()
-        elif not part.is_nested and not (place and place[:-1] in jagged):
+            continue
+        belongs_to_a_jagged_tensor = bool(place) and place[:-1] in jagged
+        if not part.is_nested and not belongs_to_a_jagged_tensor:
             roots[id(part)] = part
     return list(roots.values())
 
 
 def _own_loss(output: Any) -> Tensor | None:
-    """An item or attribute `loss`, or a scalar that is the output or comes first in it."""
+    """Find an item or attribute `loss`, or a scalar that is the output or comes first in it."""
     if isinstance(output, Mapping):
         loss = output.get("loss")
-    elif (loss := getattr(output, "loss", None)) is None:
-        loss = output[0] if isinstance(output, tuple | list) and output else output
-    return loss if isinstance(loss, Tensor) and loss.requires_grad and loss.numel() == 1 else None
+    elif getattr(output, "loss", None) is not None:
+        loss = output.loss
+    elif isinstance(output, tuple | list) and output:
+        loss = output[0]
+    else:
+        loss = output
+    if isinstance(loss, Tensor) and loss.requires_grad and loss.numel() == 1:
+        return loss
+    return None

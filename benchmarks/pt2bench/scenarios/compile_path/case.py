@@ -34,4 +34,6 @@ PRESETS = {
 
 
 def fails_when_empty(case: Case) -> str | None:
-    return "error" if case.batch == 0 and case.op == "permute" and not case.variable_batch else None
+    if case.batch == 0 and case.op == "permute" and not case.variable_batch:
+        return "error"
+    return None

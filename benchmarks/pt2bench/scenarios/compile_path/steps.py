@@ -16,7 +16,8 @@ def _operation(case: Case, keys: list[str]) -> Callable[[KeyedJaggedTensor], Any
     def parts(jagged: Any) -> tuple[torch.Tensor, torch.Tensor]:
         return jagged.values(), jagged.lengths()
 
-    backwards, halves = list(range(len(keys)))[::-1], [len(keys) // 2, (len(keys) + 1) // 2]
+    backwards = list(reversed(range(len(keys))))
+    halves = [len(keys) // 2, (len(keys) + 1) // 2]
     if case.op == "permute":
         return lambda sparse: parts(sparse.permute(backwards))
     if case.op == "split":
@@ -31,10 +32,14 @@ def stream(case: Case) -> Iterator[sparse_features.Batch]:
     return sparse_features.stream(case, case.variable_batch)
 
 
-def eager(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Step:
+def _step(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Step:
     keys = sparse_features.feature_names(case.features)
     operation = wrap(_operation(case, keys))
     return lambda batch: operation(batch.sparse(keys))
+
+
+def eager(case: Case) -> Step:
+    return _step(case)
 
 
 def eager_compile_path(case: Case) -> Step:
@@ -43,4 +48,4 @@ def eager_compile_path(case: Case) -> Step:
 
 
 def compiled(case: Case) -> Step:
-    return eager(case, torch.compile(backend=case.backend, fullgraph=True))
+    return _step(case, wrap=torch.compile(backend=case.backend, fullgraph=True))

@@ -31,9 +31,9 @@ def stream(case: Case) -> Iterator[Batch]:
     for _ in range(case.batches):
         lengths = draws.lengths(rng, case.features * case.batch, case.bag, "even")
         ids = draws.ids(rng, int(lengths.sum()), case.rows, case.zipf)
-        sparse = torch.from_numpy(ids), torch.from_numpy(lengths)
         labels = (torch.rand(case.batch) < 0.25).float()
-        yield Batch(torch.randn(case.batch, DENSE_FEATURES), *sparse, labels)
+        dense = torch.randn(case.batch, DENSE_FEATURES)
+        yield Batch(dense, torch.from_numpy(ids), torch.from_numpy(lengths), labels)
 
 
 def _keys(case: Case) -> list[str]:
@@ -44,28 +44,37 @@ def _configs(case: Case) -> list[Any]:
     from torchrec import EmbeddingBagConfig
 
     return [
-        EmbeddingBagConfig(case.rows, case.dim, key, feature_names=[key]) for key in _keys(case)
+        EmbeddingBagConfig(
+            num_embeddings=case.rows, embedding_dim=case.dim, name=key, feature_names=[key]
+        )
+        for key in _keys(case)
     ]
 
 
 def _optimizer(case: Case) -> tuple[Any, dict[str, float]]:
+    """Return the class of the tables' optimizer, and its options."""
     from torchrec.optim import RowWiseAdagrad
 
-    rate = {"lr": LEARNING_RATES[case.optimizer]}
-    return (
-        (torch.optim.SGD, rate)
-        if case.optimizer == "sgd"
-        else (RowWiseAdagrad, rate | {"eps": EPS})
-    )
+    learning_rate = LEARNING_RATES[case.optimizer]
+    if case.optimizer == "sgd":
+        return torch.optim.SGD, {"lr": learning_rate}
+    return RowWiseAdagrad, {"lr": learning_rate, "eps": EPS}
 
 
 def _smooth_dlrm(case: Case, collection: Any, device: torch.device) -> Any:
-    """With SiLU. Rounding alone tips a ReLU within ten steps, and two right runs then part ways."""
+    """Build a DLRM with SiLU. Rounding tips a ReLU within ten steps, and right runs then differ."""
     from torchrec.models.dlrm import DLRM
     from torchrec.modules.mlp import MLP
 
-    below, above = [512, 256, case.dim], [512, 256]
-    model = DLRM(collection, DENSE_FEATURES, below, [*above, 1], device)
+    below = [512, 256, case.dim]
+    above = [512, 256]
+    model = DLRM(
+        collection,
+        dense_in_features=DENSE_FEATURES,
+        dense_arch_layer_sizes=below,
+        over_arch_layer_sizes=[*above, 1],
+        dense_device=device,
+    )
     interactions = case.dim + case.features * (case.features + 1) // 2
     model.dense_arch.model = MLP(DENSE_FEATURES, below, activation=F.silu, device=device)
     model.over_arch.model[0] = MLP(interactions, above, activation=F.silu, device=device)
@@ -73,22 +82,25 @@ def _smooth_dlrm(case: Case, collection: Any, device: torch.device) -> Any:
 
 
 def _step(case: Case, collection: Any, fused: bool) -> Step:
-    """Checked by its loss, and by how far each row of each table has moved."""
+    """Build a training step. It is checked by its loss, and by how far each row has moved."""
     from torchrec import KeyedJaggedTensor
 
-    keys, device = _keys(case), torch.device(current_device())
+    keys = _keys(case)
+    device = torch.device(current_device())
     tables = [collection.embedding_bags[key].weight for key in keys]
     torch.manual_seed(0)  # Each collection draws its own amount of random numbers.
     for table in tables:
         table.detach().uniform_(-0.05, 0.05)
     model = _smooth_dlrm(case, collection, device)
     dense = [*model.dense_arch.parameters(), *model.over_arch.parameters()]
-    kind, options = _optimizer(case)
-    optimizers = [torch.optim.SGD(dense, lr=0.1), *([] if fused else [kind(tables, **options)])]
-    probe = torch.rand(case.dim, device=device) + 0.5
+    optimizer_type, options = _optimizer(case)
+    optimizers = [torch.optim.SGD(dense, lr=0.1)]
+    if not fused:
+        optimizers.append(optimizer_type(tables, **options))
+    row_weights = torch.rand(case.dim, device=device) + 0.5
 
-    def sketch() -> Tensor:
-        return torch.cat([table.detach() @ probe for table in tables])
+    def row_checksums() -> Tensor:
+        return torch.cat([table.detach() @ row_weights for table in tables])
 
     def step(batch: Batch) -> Tensor:
         sparse = KeyedJaggedTensor(keys, batch.ids, lengths=batch.lengths)
@@ -99,8 +111,8 @@ def _step(case: Case, collection: Any, fused: bool) -> Step:
             optimizer.zero_grad()
         return loss.detach()
 
-    start = sketch()
-    return Observed(step, lambda loss: {"loss": loss, "moved": sketch() - start})
+    start = row_checksums()
+    return Observed(step, lambda loss: {"loss": loss, "moved": row_checksums() - start})
 
 
 def torchrec(case: Case) -> Step:
@@ -116,14 +128,15 @@ def torchrec_fused(case: Case) -> Step:
     if case.dim % 4:
         raise Unsupported(f"fbgemm needs a dim that is a multiple of 4, not {case.dim}")
     device = torch.device(current_device())
-    collection = FusedEmbeddingBagCollection(_configs(case), *_optimizer(case), device=device)
+    optimizer_type, options = _optimizer(case)
+    collection = FusedEmbeddingBagCollection(_configs(case), optimizer_type, options, device=device)
     return _step(case, collection, fused=True)
 
 
 def ours(case: Case, **fusing: Any) -> Step:
     from pt2bench_kernels.torchrec import EmbeddingBagCollection
 
-    # By name, so that it cannot fall back; on small pages, as torchrec's tables are.
+    # A named backend cannot fall back. The pages are small, as those of torchrec's tables are.
     backend = "native" if current_device() == "cpu" else "triton"
     collection = EmbeddingBagCollection(
         _configs(case), device=current_device(), backend=backend, huge_pages=False, **fusing

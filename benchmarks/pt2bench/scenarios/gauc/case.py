@@ -8,23 +8,30 @@ from pt2bench.scenario import param
 @dataclass(frozen=True)
 class Case:
     data: str | None = param(None, "a log of users, labels, scores and, if any, weights", file=True)
-    user_column: str | None = param(None, "its name or number in --data", only_with="data")
-    label_column: str | None = param(None, "its name or number in --data", only_with="data")
-    score_column: str | None = param(None, "its name or number in --data", only_with="data")
-    weight_column: str | None = param(None, "its name or number in --data", only_with="data")
+    user_column: str | None = param(None, "name or number of the users' column", only_with="data")
+    label_column: str | None = param(None, "name or number of the labels' column", only_with="data")
+    score_column: str | None = param(None, "name or number of the scores' column", only_with="data")
+    weight_column: str | None = param(
+        None, "name or number of the weights' column", only_with="data"
+    )
     groups: int = param(
-        4096, "in the first batch; later ones have fewer", minimum=1, replaced_by="data"
+        4096, "groups in the first batch; later ones have fewer", minimum=1, replaced_by="data"
     )
     length: int = param(20, "mean samples in a group", minimum=1, replaced_by="data")
     lengths: str = param(
-        "even", "of bags or groups", choices=("fixed", "even", "skewed"), replaced_by="data"
+        "even",
+        "how the groups' lengths vary",
+        choices=("fixed", "even", "skewed"),
+        replaced_by="data",
     )
     batch: int | None = param(None, "groups in a batch; default: all of them", minimum=1)
-    tasks: int = param(1, "scored at once", minimum=1, replaced_by="data")
+    tasks: int = param(1, "tasks scored at once", minimum=1, replaced_by="data")
     weighted: bool = param(False, "give samples weights", replaced_by="data")
-    weighting: str = param("equal", "of groups", choices=("equal", "impressions", "positives"))
-    batches: int = param(4, "in the stream", minimum=1, replaced_by="data")
-    seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
+    weighting: str = param(
+        "equal", "how much each group counts", choices=("equal", "impressions", "positives")
+    )
+    batches: int = param(4, "batches in the stream", minimum=1, replaced_by="data")
+    seed: int = param(0, "random seed of the stream", minimum=0, replaced_by="data")
     backend: str = "inductor"
     file_slots: int = param(0, derived=True)
     file_longest: int = param(0, derived=True)
@@ -37,7 +44,7 @@ class Case:
         choices=("standard", "backslash", "none"),
         only_with="data",
     )
-    encoding: str | None = param(None, "of --data, if that is not UTF-8", only_with="data")
+    encoding: str | None = param(None, "encoding of --data, if that is not UTF-8", only_with="data")
 
 
 SKEWED = Case(groups=1024, length=6, lengths="skewed", tasks=2, weighted=True)
@@ -69,10 +76,13 @@ def prepare(case: Case) -> Case:
 
 
 def footprint(case: Case) -> int:
-    return 0 if case.data else case.groups * case.length * case.tasks * (16 * case.batches + 40)
+    if case.data:
+        return 0
+    return case.groups * case.length * case.tasks * (16 * case.batches + 40)
 
 
 def reduced(case: Case) -> Case:
+    """Shrink a case for Triton's interpreter."""
     return replace(
         case,
         data=None,

@@ -15,7 +15,6 @@ from pt2bench.data.packed import is_trace
 from pt2bench.errors import InputError
 from pt2bench.scenarios.gauc.case import Case
 
-ROLES = ("user", "label", "score", "weight")
 SCORE_STEPS = 1000  # Real scores tie, and so must these.
 
 
@@ -26,20 +25,30 @@ class Groups(NamedTuple):
     weights: Any
     """None when the case has no sample weights."""
     ones: Any
-    """In place of those, for torchrec, which cannot do without."""
+    """Weights of 1, for torchrec, which always needs weights."""
 
 
 def stream(case: Case) -> Iterator[Groups]:
-    for whole in [from_file(case)] if case.data else _drawn(case):
-        size, offsets = case.batch or len(whole.lengths), draws.offsets_of(whole.lengths)
-        for first in range(0, len(whole.lengths), size):
-            lengths = whole.lengths[first : first + size]
-            span = slice(offsets[first], offsets[first + len(lengths)])
-            predictions, labels, weights, ones = (
-                None if array is None else array[:, span].copy()
-                for array in (whole.predictions, whole.labels, whole.weights, whole.ones)
-            )
-            yield Groups(predictions, labels, lengths.copy(), weights, ones)
+    if case.data:
+        yield from _in_batches(from_file(case), case.batch)
+    else:
+        for drawn in _drawn(case):
+            yield from _in_batches(drawn, case.batch)
+
+
+def _in_batches(whole: Groups, groups_in_a_batch: int | None) -> Iterator[Groups]:
+    size = groups_in_a_batch or len(whole.lengths)
+    offsets = draws.offsets_of(whole.lengths)
+    for first in range(0, len(whole.lengths), size):
+        lengths = whole.lengths[first : first + size]
+        span = slice(offsets[first], offsets[first + len(lengths)])
+        yield Groups(
+            predictions=whole.predictions[:, span].copy(),
+            labels=whole.labels[:, span].copy(),
+            lengths=lengths.copy(),
+            weights=None if whole.weights is None else whole.weights[:, span].copy(),
+            ones=whole.ones[:, span].copy(),
+        )
 
 
 def longest(case: Case) -> int:
@@ -60,13 +69,21 @@ def _drawn(case: Case) -> Iterator[Groups]:
 
 
 def from_file(case: Case) -> Groups:
-    """The whole file as one batch, a group for each user."""
-    flags = {role: vars(case)[f"{role}_column"] for role in ROLES}
+    """Read the whole file as one batch, with a group for each user."""
+    flags = {
+        "user": case.user_column,
+        "label": case.label_column,
+        "score": case.score_column,
+        "weight": case.weight_column,
+    }
     hints = {"header": case.header, "quotes": case.quotes, "encoding": case.encoding}
     arrays = read_once(_read, str(case.data), flags, hints)
-    ones = np.ones_like(arrays["labels"])
     return Groups(
-        arrays["scores"], arrays["labels"], arrays["lengths"], arrays.get("weights"), ones
+        predictions=arrays["scores"],
+        labels=arrays["labels"],
+        lengths=arrays["lengths"],
+        weights=arrays.get("weights"),
+        ones=np.ones_like(arrays["labels"]),
     )
 
 
@@ -77,23 +94,34 @@ def _read(path: Path, flags: dict[str, str | None], hints: dict[str, Any]) -> Ar
         raise InputError("it is an embedding trace, which has no labels or scores")
     log = read_log(path, flags, **hints)
     print(log.summary, file=sys.stderr)
-    user, label, weight = log.columns["user"], log.columns["label"], log.columns.get("weight")
-    counted, seen = slice(None) if weight is None else weight > 0, np.zeros((2, len(user)), bool)
-    seen[label[counted], user[counted]] = True
-    if not seen.all(0).any():
+    user = log.columns["user"]
+    weight = log.columns.get("weight")
+    if not _some_user_has_both_labels(user, log.columns["label"], weight):
         raise InputError("no user has both a positive and a negative label, so no GAUC")
     with ThreadPoolExecutor(1) as thread:
         fits = thread.submit(_fits_float32, log.columns["score"], weight)
-        order, roles = stable_order(user), log.columns.keys() - {"user"}
+        order = stable_order(user)
     dtype = np.float32 if fits.result() else np.float64
-    arrays = {
-        f"{role}s": log.columns[role][order].astype(dtype, copy=False)[None] for role in roles
-    }
-    return arrays | {"lengths": np.bincount(user)}
+
+    arrays = {}
+    for role in log.columns.keys() - {"user"}:
+        column = log.columns[role][order].astype(dtype, copy=False)
+        arrays[f"{role}s"] = column[None]  # A file has one task.
+    arrays["lengths"] = np.bincount(user)
+    return arrays
+
+
+def _some_user_has_both_labels(
+    user: np.ndarray, label: np.ndarray, weight: np.ndarray | None
+) -> bool:
+    counted = slice(None) if weight is None else weight > 0
+    seen = np.zeros((2, len(user)), bool)  # By label and user.
+    seen[label[counted], user[counted]] = True
+    return bool(seen.all(axis=0).any())
 
 
 def _fits_float32(scores: np.ndarray, weights: np.ndarray | None) -> bool:
-    """Whether float32 would leave the answer as it is: no new tie, and no weight rounded."""
+    """Return whether float32 leaves the answer as it is: no new tie, and no weight rounded."""
     with np.errstate(over="ignore"):
         exact_weights = weights is None or np.array_equal(weights.astype(np.float32), weights)
         rounded = np.unique(scores).astype(np.float32)

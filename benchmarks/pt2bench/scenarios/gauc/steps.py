@@ -28,15 +28,29 @@ TORCHREC_NOTE = (
 
 def stream(case: Case) -> Iterator[Groups]:
     for batch in groups.stream(case):
-        yield Groups(*(None if array is None else torch.from_numpy(array) for array in batch))
+        yield Groups(
+            predictions=torch.from_numpy(batch.predictions),
+            labels=torch.from_numpy(batch.labels),
+            lengths=torch.from_numpy(batch.lengths),
+            weights=None if batch.weights is None else torch.from_numpy(batch.weights),
+            ones=torch.from_numpy(batch.ones),
+        )
+
+
+def _padded_slots(case: Case) -> float:
+    if case.file_slots:
+        return case.file_slots
+    longest = case.length * {"fixed": 1, "even": 1.5, "skewed": LONGEST_OVER_MEAN}[case.lengths]
+    groups_in_a_batch = min(case.batch or case.groups, case.groups)
+    return groups_in_a_batch * longest * case.tasks
 
 
 def _require_room_to_pad(case: Case) -> None:
-    longest = case.length * {"fixed": 1, "even": 1.5, "skewed": LONGEST_OVER_MEAN}[case.lengths]
-    needed = BYTES_PER_PADDED_SLOT * (
-        case.file_slots or min(case.batch or case.groups, case.groups) * longest * case.tasks
-    )
-    if current_device() == "cpu" and needed > (free := available_memory()):
+    if current_device() != "cpu":
+        return
+    needed = BYTES_PER_PADDED_SLOT * _padded_slots(case)
+    free = available_memory()
+    if needed > free:
         raise Unsupported(
             f"padding every group to the longest needs about {human_bytes(needed)}, and "
             f"{human_bytes(free)} is free; use a padding-free variant"
@@ -59,7 +73,7 @@ def by_sort_order_at_the_bound(case: Case) -> Step:
 
 
 def _reported(case: Case, step: Step, sums: Callable[[Groups], Tensor], **hooks: Any) -> Observed:
-    """Reports the first batch's GAUC; or for a file, that of all its batches together."""
+    """Make a step report the first batch's GAUC or, for a file, that of all its batches."""
 
     def whole_file(batches: Sequence[Groups], values: Sequence[Tensor]) -> dict[str, Any]:
         shares = torch.stack([sums(batch)[1] for batch in batches])
@@ -67,8 +81,10 @@ def _reported(case: Case, step: Step, sums: Callable[[Groups], Tensor], **hooks:
         return {"gauc": (weighted.sum(0) / shares.sum(0)).mean().item()}
 
     def figures(by_task: Tensor) -> dict[str, Any]:
-        note = {"note": TORCHREC_NOTE} if sums is oracles.torchrec_sums else {}
-        return {"gauc": by_task.mean().item(), **note}
+        reported: dict[str, Any] = {"gauc": by_task.mean().item()}
+        if sums is oracles.torchrec_sums:
+            reported["note"] = TORCHREC_NOTE
+        return reported
 
     totals = whole_file if case.data and case.batch else None
     return Observed(step, figures=figures, totals=totals, **hooks)
@@ -122,9 +138,10 @@ def torchrec_compiled(case: Case) -> Step:
 
 
 def torchrec_bounded(case: Case) -> Step:
-    """torchrec's own scoring as one graph, on groups padded to a bound with no host sync."""
+    """Run torchrec's own scoring as one graph, on groups padded to a bound with no host sync."""
     bound = groups.longest(case)
     to_3d, gauc_3d = torchrec_private.padded_gauc_functions()
+    _, gauc_from_states = torchrec_private.gauc_functions()
     compiled = torch.compile(gauc_3d, backend=case.backend, fullgraph=True)
 
     def step(batch: Groups) -> Any:
@@ -135,7 +152,7 @@ def torchrec_bounded(case: Case) -> Step:
             torch_private.mark_dynamic(block, 1)
         return compiled(*blocks)
 
-    return _reported(case, step, oracles.torchrec_sums, answer=torchrec_private.gauc_functions()[1])
+    return _reported(case, step, oracles.torchrec_sums, answer=gauc_from_states)
 
 
 def padded_gauc(
@@ -144,11 +161,11 @@ def padded_gauc(
     lengths: Tensor,
     weights: Tensor | None,
     weighting: str,
-    mended: bool = False,
+    assume_not_empty: bool = False,
 ) -> Tensor:
-    """Pads every group to the longest, which takes a host sync. Padding has no weight."""
+    """Pad every group to the longest, which takes a host sync. Padding has no weight."""
     longest: Any = lengths.max().item()
-    if mended:
+    if assume_not_empty:
         for size in (longest, *lengths.shape, *predictions.shape):
             torch_private.assume(size >= 1)
     slot = torch.arange(longest, device=lengths.device)
@@ -161,10 +178,13 @@ def padded_gauc(
     starts_run = scores != scores[..., (slot - 1).clamp(min=0)]
 
     def below(mass: Tensor) -> Tensor:
+        """Return, for each sample, the mass of those with a strictly lower score."""
         return ((mass.cumsum(-1) - mass) * starts_run).cummax(-1).values
 
+    # The weight of the pairs that a positive wins, less that of those it loses.
     margin = (positive * below(negative) - negative * below(positive)).sum(-1).double()
-    positives, negatives = positive.sum(-1).double(), negative.sum(-1).double()
+    positives = positive.sum(-1).double()
+    negatives = negative.sum(-1).double()
     share = group_weights(positives, negatives, weighting)
     auc = torch.where(share > 0, (1 + margin / (positives * negatives)) / 2, 0)
     return (share * auc).sum(1) / share.sum(1)
@@ -178,9 +198,13 @@ def jagged_gauc(
 
 
 def _step(case: Case, function: Callable[..., Tensor], **named: Any) -> Step:
-    sums = functools.partial(oracles.gauc_sums, weighting=case.weighting)
     weighting = case.weighting
-    return _reported(case, lambda batch: function(*batch[:4], weighting=weighting, **named), sums)
+
+    def step(batch: Groups) -> Tensor:
+        predictions, labels, lengths, weights, _ = batch
+        return function(predictions, labels, lengths, weights, weighting=weighting, **named)
+
+    return _reported(case, step, functools.partial(oracles.gauc_sums, weighting=weighting))
 
 
 def padded(case: Case) -> Step:
@@ -194,8 +218,9 @@ def padded_compiled(case: Case) -> Step:
 
 
 def padded_mended(case: Case) -> Step:
+    """Compile the padded form as one graph, by telling the compiler that no size is zero."""
     _require_room_to_pad(case)
-    return _step(case, _one_graph(padded_gauc, case), mended=True)
+    return _step(case, _one_graph(padded_gauc, case), assume_not_empty=True)
 
 
 def jagged(case: Case) -> Step:
@@ -209,12 +234,12 @@ def jagged_compiled(case: Case) -> Step:
 def _one_graph(function: Callable[..., Tensor], case: Case) -> Callable[..., Tensor]:
     compiled = torch.compile(function, backend=case.backend, fullgraph=True)
 
-    def call(*arguments: Any, **named: Any) -> Tensor:
+    def call(*tensors: Tensor | None, **named: Any) -> Tensor:
         # Merely dynamic sizes would recompile for a batch with a single group.
-        for tensor in arguments[:4]:
+        for tensor in tensors:
             if tensor is not None:
                 torch_private.mark_unbacked(tensor, tensor.dim() - 1)
-        return compiled(*arguments, **named)
+        return compiled(*tensors, **named)
 
     return call
 

@@ -11,7 +11,8 @@ from pt2bench.scenarios.jagged_embedding.case import EPS, LEARNING_RATE
 __all__ = ["EPS", "LEARNING_RATE", "checked", "scenario", "tables"]
 
 steps = Steps(__name__)
-tables, checked = steps.tables, steps.checked
+tables = steps.tables
+checked = steps.checked
 scenario = Scenario(
     "jagged-embedding",
     case.Case,

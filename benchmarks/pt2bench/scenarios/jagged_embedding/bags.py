@@ -24,7 +24,7 @@ class TableBags:
 
 
 def stream(case: Case) -> Iterator[list[TableBags]]:
-    """Each batch has `case.batch` bags for each table."""
+    """Yield the batches, each with `case.batch` bags for each table."""
     if case.data:
         yield from _batches_of(from_file(case), case.batch)
         return
@@ -33,21 +33,23 @@ def stream(case: Case) -> Iterator[list[TableBags]]:
         batch = []
         for rows, mean in zip(case.table_rows, case.table_bags, strict=True):
             lengths = draws.lengths(rng, case.batch, mean, case.lengths)
-            batch.append(TableBags(draws.ids(rng, int(lengths.sum()), rows, case.zipf), lengths))
+            ids = draws.ids(rng, int(lengths.sum()), rows, case.zipf)
+            batch.append(TableBags(ids, lengths))
         yield batch
 
 
 def _batches_of(tables: list[TableBags], size: int) -> Iterator[list[TableBags]]:
-    offsets = [draws.offsets_of(table.lengths) for table in tables]
-    bags = len(tables[0].lengths)
-    for first in range(0, bags, size)[:MOST_BATCHES_FROM_FILE]:
-        last = min(first + size, bags)
-        yield [  # Empty bags fill the last batch.
-            TableBags(
-                t.ids[at[first] : at[last]], np.pad(t.lengths[first:last], (0, first + size - last))
-            )
-            for t, at in zip(tables, offsets, strict=True)
-        ]
+    all_offsets = [draws.offsets_of(table.lengths) for table in tables]
+    bags = min(len(tables[0].lengths), size * MOST_BATCHES_FROM_FILE)
+    for first in range(0, bags, size):
+        end = min(first + size, bags)
+        empty_bags = size - (end - first)  # They fill the last batch.
+        batch = []
+        for table, offsets in zip(tables, all_offsets, strict=True):
+            ids = table.ids[offsets[first] : offsets[end]]
+            lengths = np.pad(table.lengths[first:end], (0, empty_bags))
+            batch.append(TableBags(ids, lengths))
+        yield batch
 
 
 def from_file(case: Case) -> list[TableBags]:
@@ -59,5 +61,9 @@ def from_file(case: Case) -> list[TableBags]:
         "bag_in_cell": case.bag_in_cell,
     }
     arrays = read_once(sources.read, str(case.data), flags, hints)
-    ends = arrays["lengths"].sum(1).cumsum()
-    return list(map(TableBags, np.split(arrays["ids"], ends[:-1]), arrays["lengths"]))
+    table_ends = arrays["lengths"].sum(1).cumsum()
+    ids_by_table = np.split(arrays["ids"], table_ends[:-1])
+    return [
+        TableBags(ids, lengths)
+        for ids, lengths in zip(ids_by_table, arrays["lengths"], strict=True)
+    ]

@@ -29,31 +29,44 @@ class Batch(NamedTuple):
 
 
 def stream(case: Case) -> Iterator[Batch]:
-    dtype, width = getattr(torch, "float32" if case.bits else case.dtype), sum(case.table_dims)
+    width = sum(case.table_dims)
     for tables in bags.stream(case):
-        by_table = []
-        for table in tables:
-            # Exact in bfloat16, because ATen takes them in the table's dtype.
-            drawn = (torch.rand(len(table.ids)) + 0.5).bfloat16().to(dtype)
-            offsets = torch.from_numpy(draws.offsets_of(table.lengths))
-            weighted = drawn if case.pooling == "weighted" else None
-            by_table.append(OneTable(torch.tensor(table.ids), offsets, weighted))
-        given = [table.weights.float() for table in by_table if table.weights is not None]
+        by_table = [_as_tensors(case, table) for table in tables]
+        lengths = np.concatenate([table.lengths for table in tables])
+        weights = [table.weights.float() for table in by_table if table.weights is not None]
         yield Batch(
             indices=torch.cat([table.ids for table in by_table]),
-            offsets=torch.from_numpy(draws.offsets_of(np.concatenate([t.lengths for t in tables]))),
-            weights=torch.cat(given) if given else None,
+            offsets=torch.from_numpy(draws.offsets_of(lengths)),
+            weights=torch.cat(weights) if weights else None,
             by_table=by_table,
             gradient=None if case.step == "forward" else torch.randn(case.batch, width),
         )
 
 
+def _as_tensors(case: Case, table: bags.TableBags) -> OneTable:
+    dtype = torch.float32 if case.bits else getattr(torch, case.dtype)
+    # The weights are exact in bfloat16, because ATen takes them in the table's dtype.
+    # They are drawn even when unused: otherwise the gradients would not be those of stored runs.
+    weights = (torch.rand(len(table.ids)) + 0.5).bfloat16().to(dtype)
+    return OneTable(
+        ids=torch.tensor(table.ids),
+        offsets=torch.from_numpy(draws.offsets_of(table.lengths)),
+        weights=weights if case.pooling == "weighted" else None,
+    )
+
+
 def bytes_moved(case: Case, batch: Batch) -> int:
-    """Each id and its row in, the pooled rows out; an update reads and writes each distinct row."""
-    pooled = case.batch * sum(case.table_dims) * 4
-    total = batch.offsets.nbytes + pooled * (1 if case.step == "forward" else 2)
-    for table, row in zip(batch.by_table, map(case.row_bytes, case.table_dims), strict=True):
-        total += len(table.ids) * (row + 8 + (0 if batch.weights is None else 4))
-        if case.step != "forward":
-            total += 2 * len(table.ids.unique()) * (row + (4 if case.step == "adagrad" else 0))
+    """Count the bytes that a step must read and write."""
+    updates = case.step != "forward"
+    pooled_bytes = case.batch * sum(case.table_dims) * 4
+    total = batch.offsets.nbytes + pooled_bytes
+    if updates:
+        total += pooled_bytes  # The gradient.
+    weight_bytes = 0 if batch.weights is None else 4
+    momentum_bytes = 4 if case.step == "adagrad" else 0
+    for table, dim in zip(batch.by_table, case.table_dims, strict=True):
+        row_bytes = case.row_bytes(dim)
+        total += len(table.ids) * (row_bytes + 8 + weight_bytes)  # An id has 8 bytes.
+        if updates:  # Each distinct row is read and written once.
+            total += 2 * len(table.ids.unique()) * (row_bytes + momentum_bytes)
     return total

@@ -1,7 +1,5 @@
 """The tables, the bags and the step."""
 
-import math
-import operator
 import sys
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
@@ -18,19 +16,19 @@ SCALE_AND_BIAS_BYTES = 4
 EACH = "; or one for each table, as in 8:64"
 # MLPerf's DLRM-DCNv2: the rows of each table, and its ids a bag.
 DLRM_ROWS = (
-    *(40000000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40000000, 3067956, 405282, 10),
-    *(2209, 11938, 155, 4, 976, 14, 40000000, 40000000, 40000000, 590152, 12973, 108, 36),
-)
+    40000000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40000000, 3067956, 405282, 10,
+    2209, 11938, 155, 4, 976, 14, 40000000, 40000000, 40000000, 590152, 12973, 108, 36,
+)  # fmt: skip
 DLRM_BAGS = (3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1)
 
 
 @dataclass(frozen=True)
 class Case:
     data: str | None = param(None, "a log of users and items, or a trace", file=True)
-    user_column: str | None = param(None, "its name or number in --data", only_with="data")
+    user_column: str | None = param(None, "name or number of the users' column", only_with="data")
     item_column: str | None = param(
         None,
-        "its name or number; several tables as a:b or 15-40; the rest of each line as 2-",
+        "name or number of the items' column; a:b or 15-40 for several; 2- for the rest of a line",
         only_with="data",
     )
     step: str = param("forward", "lookup alone, or with an update", choices=STEPS)
@@ -40,26 +38,35 @@ class Case:
         choices=("equal", "dlrm-dcnv2"),
         replaced_by="data",
     )
-    tables: int = param(32, "how many, if no list says", minimum=1, replaced_by="data")
-    rows: int | tuple[int, ...] = param(100_000, "in a table" + EACH, minimum=1, replaced_by="data")
-    dim: int | tuple[int, ...] = param(128, "of a row" + EACH, minimum=1)
+    tables: int = param(
+        32, "number of tables, unless a list gives it", minimum=1, replaced_by="data"
+    )
+    rows: int | tuple[int, ...] = param(
+        100_000, "rows in a table" + EACH, minimum=1, replaced_by="data"
+    )
+    dim: int | tuple[int, ...] = param(128, "numbers in a row" + EACH, minimum=1)
     batch: int = param(512, "bags for each table", minimum=1)
     bag: int | tuple[int, ...] = param(
         20, "mean ids in a bag" + EACH, minimum=0, replaced_by="data"
     )
     lengths: str = param(
-        "fixed", "of bags or groups", choices=("fixed", "even", "skewed"), replaced_by="data"
+        "fixed",
+        "how the bags' lengths vary",
+        choices=("fixed", "even", "skewed"),
+        replaced_by="data",
     )
     zipf: float = param(0.0, "slope of id popularity; 0 is uniform", minimum=0, replaced_by="data")
-    pooling: str = param("sum", "of a bag's rows", choices=("sum", "mean", "weighted"))
-    dtype: str = param("float32", "of the tables; int8 and int4 are row-wise", choices=DTYPES)
+    pooling: str = param(
+        "sum", "how a bag's rows are combined", choices=("sum", "mean", "weighted")
+    )
+    dtype: str = param("float32", "dtype of the tables; int8 and int4 are row-wise", choices=DTYPES)
     pages: str = param(
         "small",
-        "of CPU tables, for all variants; own lets native alone ask for huge ones",
+        "page size of CPU tables, for all variants; own lets native alone ask for huge ones",
         choices=("small", "huge", "own"),
     )
-    batches: int = param(3, "in the stream", minimum=1, replaced_by="data")
-    seed: int = param(0, "of the stream", minimum=0, replaced_by="data")
+    batches: int = param(3, "batches in the stream", minimum=1, replaced_by="data")
+    seed: int = param(0, "random seed of the stream", minimum=0, replaced_by="data")
     backend: str = "inductor"
     file_rows: tuple[int, ...] = param((), derived=True)
     header: bool | None = param(
@@ -71,7 +78,7 @@ class Case:
         choices=("standard", "backslash", "none"),
         only_with="data",
     )
-    encoding: str | None = param(None, "of --data, if that is not UTF-8", only_with="data")
+    encoding: str | None = param(None, "encoding of --data, if that is not UTF-8", only_with="data")
     bag_in_cell: bool | None = param(
         None, "whether an item cell is a whole bag, if unclear", only_with="data"
     )
@@ -96,7 +103,7 @@ class Case:
 
     @property
     def bits(self) -> int:
-        """Of a quantised weight; 0 for floats."""
+        """The bits in a quantised weight, or 0 for floats."""
         return {"int8": 8, "int4": 4}.get(self.dtype, 0)
 
     def row_bytes(self, dim: int) -> int:
@@ -118,6 +125,21 @@ FULL_SHAPES = {
 }
 QUANTIZED_SHAPES = {name.replace("half-", ""): case for name, case in FULL_SHAPES.items()}
 
+
+def _full_preset() -> dict[str, Case]:
+    cases = {}
+    for step in STEPS:
+        for name, case in FULL_SHAPES.items():
+            cases[f"{name} step={step}"] = replace(case, step=step)
+    for dtype in ("int8", "int4"):
+        for name, case in QUANTIZED_SHAPES.items():
+            cases[f"{name} dtype={dtype}"] = replace(case, dtype=dtype)
+    for dim in (1, 8, 24, 96, 200, 512):
+        rows = min(600_000, 120_000_000 // dim)
+        cases[f"one-table dim={dim}"] = Case(tables=1, rows=rows, dim=dim, batch=2048)
+    return cases
+
+
 PRESETS = {
     "smoke": {"tiny": Case(tables=3, rows=1000, dim=32, batch=32, lengths="skewed", zipf=0.9)},
     "quick": {
@@ -125,38 +147,31 @@ PRESETS = {
         "skewed-8 step=adagrad": replace(SKEWED, step="adagrad"),
         "dlrm-dcnv2-50k step=sgd": replace(DLRM, rows=50_000, step="sgd"),
     },
-    "full": {
-        f"{name} step={step}": replace(case, step=step)
-        for step in STEPS
-        for name, case in FULL_SHAPES.items()
-    }
-    | {
-        f"{name} {dtype=!s}": replace(case, dtype=dtype)
-        for dtype in ("int8", "int4")
-        for name, case in QUANTIZED_SHAPES.items()
-    }
-    | {
-        f"one-table {dim=}": Case(
-            tables=1, rows=min(600_000, 120_000_000 // dim), dim=dim, batch=2048
-        )
-        for dim in (1, 8, 24, 96, 200, 512)
-    },
+    "full": _full_preset(),
 }
 
 
-def prepare(case: Case) -> Case:
-    lists = {name: x for name in ("rows", "dim", "bag") if isinstance(x := vars(case)[name], tuple)}
-    if len(counts := set(map(len, lists.values()))) > 1:
-        given = " and ".join(f"--{name} has {len(values)}" for name, values in lists.items())
+def _tables_listed(case: Case) -> int | None:
+    """Return the number of tables that the lists in --rows, --dim and --bag imply, if any."""
+    sizes = {"rows": case.rows, "dim": case.dim, "bag": case.bag}
+    counts = {name: len(size) for name, size in sizes.items() if isinstance(size, tuple)}
+    if len(set(counts.values())) > 1:
+        given = " and ".join(f"--{name} has {count}" for name, count in counts.items())
         raise InputError(f"each list needs one value for each table, but {given}")
+    return max(counts.values(), default=None)
+
+
+def prepare(case: Case) -> Case:
+    listed = _tables_listed(case)
     if not case.data:
-        return replace(case, tables=counts.pop()) if counts else case
+        return case if listed is None else replace(case, tables=listed)
     from pt2bench.scenarios.jagged_embedding.bags import MOST_BATCHES_FROM_FILE, from_file
 
     tables = from_file(case)
-    if counts - {len(tables)}:
-        raise InputError(f"--dim has {counts.pop()} values, and --data has {len(tables)} table(s)")
-    bags, used = len(tables[0].lengths), case.batch * MOST_BATCHES_FROM_FILE
+    if listed is not None and listed != len(tables):
+        raise InputError(f"--dim has {listed} values, and --data has {len(tables)} table(s)")
+    bags = len(tables[0].lengths)
+    used = case.batch * MOST_BATCHES_FROM_FILE
     if bags > used:
         print(
             f"timing the first {used:,} of {bags:,} bags; a larger --batch takes more",
@@ -165,14 +180,19 @@ def prepare(case: Case) -> Case:
     return replace(case, file_rows=tuple(table.rows for table in tables))
 
 
+def _table_bytes(case: Case) -> int:
+    shapes = zip(case.table_rows, case.table_dims, strict=False)
+    return sum(rows * case.row_bytes(dim) for rows, dim in shapes)
+
+
 def footprint(case: Case) -> int:
     if case.data:
-        return sum(map(operator.mul, case.file_rows, map(case.row_bytes, case.table_dims)))
+        return _table_bytes(case)
     # Of absurdly many tables, only the first are listed; later ones repeat them.
     listed = replace(case, tables=min(case.tables, 1000 * len(DLRM_ROWS)))
-    tables = sum(map(operator.mul, listed.table_rows, map(case.row_bytes, listed.table_dims)))
-    stream = case.batches * case.batch * (16 * sum(listed.table_bags) + 8 * sum(listed.table_dims))
-    return (tables + stream) * case.tables // listed.tables
+    sample_bytes = 16 * sum(listed.table_bags) + 8 * sum(listed.table_dims)
+    stream_bytes = case.batches * case.batch * sample_bytes
+    return (_table_bytes(listed) + stream_bytes) * case.tables // listed.tables
 
 
 def trains(case: Case) -> bool:
@@ -180,7 +200,8 @@ def trains(case: Case) -> bool:
 
 
 def reads_one_table(case: Case) -> bool:
-    return (len(case.file_rows) or case.tables) == 1 and case.step == "forward" and not case.bits
+    tables = len(case.file_rows) or case.tables
+    return tables == 1 and case.step == "forward" and not case.bits
 
 
 def shares_tables(case: Case) -> bool:
@@ -192,28 +213,33 @@ def shared_footprint(case: Case) -> int:
 
 
 def tolerance(case: Case) -> float:
-    """For 16-bit tables, in units of the last place.
+    """Return the check's tolerance, which for 16-bit tables is a few units of the last place.
 
-    Two, because ATen rounds its output to them; and two more for an update, because fbgemm rounds
-    the gradient to them, and the difference builds up in the weights over the stream.
+    Two units allow for ATen, which rounds its output to 16 bits. An update gets two more, because
+    fbgemm rounds the gradient too, and the difference builds up in the weights over the stream.
     """
     units = 2 if case.step == "forward" else 4
     return {"float16": units * 2**-10, "bfloat16": units * 2**-7}.get(case.dtype, 1e-4)
 
 
 def reduced(case: Case) -> Case:
-    """Small enough for Triton's interpreter, with the same step, pooling, dtype and dim."""
-    count = min(len(case.dim) if isinstance(case.dim, tuple) else case.tables, 2)
+    """Shrink a case for Triton's interpreter, with the same step, pooling, dtype and dim."""
+    tables = len(case.dim) if isinstance(case.dim, tuple) else case.tables
+    tables = min(tables, 2)
 
-    def small(size: int | tuple[int, ...], most: float) -> int | tuple[int, ...]:
+    def capped(size: int | tuple[int, ...], most: int) -> int | tuple[int, ...]:
         if isinstance(size, tuple):
-            return tuple(int(min(one, most)) for one in size[:count])
-        return int(min(size, most))
+            return tuple(min(one, most) for one in size[:tables])
+        return min(size, most)
 
-    sizes = {
-        "rows": small(case.rows, 50),
-        "bag": small(case.bag, 4),
-        "dim": small(case.dim, math.inf),
-    }
-    case = replace(case, data=None, file_rows=(), batch=min(case.batch, 6), batches=2)
-    return replace(case, tables=count, **sizes)  # type: ignore[arg-type]
+    return replace(
+        case,
+        data=None,
+        file_rows=(),
+        tables=tables,
+        rows=capped(case.rows, 50),
+        dim=case.dim[:tables] if isinstance(case.dim, tuple) else case.dim,
+        bag=capped(case.bag, 4),
+        batch=min(case.batch, 6),
+        batches=2,
+    )

@@ -15,10 +15,15 @@ from pt2bench.errors import InputError, first_lines
 
 
 def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, Any]) -> Arrays:
-    ids, lengths, summary = _trace(path) if packed.is_trace(path) else _log(path, flags, hints)
+    if packed.is_trace(path):
+        ids, lengths, summary = _trace(path)
+    else:
+        ids, lengths, summary = _log(path, flags, hints)
     count, bags = np.shape(lengths)
     sizes = f"{count} table(s) of {bags:,} bags, {sum(map(len, ids)):,} ids"
-    sizes += f", {empty:,} empty bag(s)" if (empty := np.count_nonzero(lengths == 0)) else ""
+    empty = np.count_nonzero(lengths == 0)
+    if empty:
+        sizes += f", {empty:,} empty bag(s)"
     print(f"{summary}; {sizes}", file=sys.stderr)
     return {"ids": np.concatenate(ids, dtype=np.int64), "lengths": lengths.astype(np.int64)}
 
@@ -29,7 +34,8 @@ def _log(
     from pt2bench.data.logs import read_log
 
     log = read_log(path, flags, **hints)
-    tables, user = log.items, log.columns.get("user")
+    tables = log.items
+    user = log.columns.get("user")
     summary = log.summary
     if not any(len(table.ids) for table in tables):
         raise InputError("every item cell is empty")
@@ -42,14 +48,15 @@ def _log(
             "with --bag-in-cell true"
         )
     if user is None or any(table.are_bags for table in tables):
-        user, summary = np.arange(log.rows), summary + "; each row is a bag"
+        user = np.arange(log.rows)
+        summary += "; each row is a bag"
     ids = [table.ids[stable_order(user[table.rows])] for table in tables]
     lengths = [np.bincount(user[table.rows], minlength=user.max() + 1) for table in tables]
     return ids, np.stack(lengths), summary
 
 
 def _trace(path: Path) -> tuple[list[np.ndarray], np.ndarray, str]:
-    """`(indices, offsets, lengths)` as in Meta's dlrm_datasets. Ids are renumbered without gaps."""
+    """Read `(indices, offsets, lengths)`, as in Meta's dlrm_datasets, and renumber the ids."""
     import torch
 
     with packed.opened(path) as stream:
@@ -63,10 +70,17 @@ def _trace(path: Path) -> tuple[list[np.ndarray], np.ndarray, str]:
     except Exception as error:
         cause = "it holds other objects" if "weights_only" in str(error) else first_lines(error, 1)
         raise InputError(f"it is not a trace of (indices, offsets, lengths): {cause}") from None
-    if problem := _trace_problem(indices, offsets, lengths):
+    problem = _trace_problem(indices, offsets, lengths)
+    if problem:
         raise InputError(problem)
-    tables = np.split(indices, offsets[lengths.shape[1] : -1 : lengths.shape[1]])
-    return [np.unique(ids, return_inverse=True)[1] for ids in tables], lengths, path.name
+
+    bags = lengths.shape[1]
+    table_starts = offsets[bags:-1:bags]
+    tables = []
+    for ids in np.split(indices, table_starts):
+        _, ids_without_gaps = np.unique(ids, return_inverse=True)
+        tables.append(ids_without_gaps)
+    return tables, lengths, path.name
 
 
 def _trace_problem(indices: np.ndarray, offsets: np.ndarray, lengths: np.ndarray) -> str | None:

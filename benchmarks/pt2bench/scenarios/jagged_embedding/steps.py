@@ -20,12 +20,12 @@ from pt2bench.scenarios.jagged_embedding.reference import checked, float64
 __all__ = ["bytes_moved", "checked", "float64", "stream"]
 
 UNEQUAL_PAGES = "its tables alone are on huge pages, so these are not equal terms"
-# For all variants: the reference and ATen can only round a 16-bit row to the nearest.
+# Off in all variants, because the reference and ATen can only round a 16-bit row to the nearest.
 STOCHASTIC_ROUNDING = False
 
 
 def tables(case: Case) -> list[Tensor]:
-    """With the rows, and on the pages, that every variant starts with."""
+    """Return tables with the rows, and on the pages, that every variant starts with."""
     return weights.tables_in(weights.filled(case), case)
 
 
@@ -53,8 +53,9 @@ def fbgemm(case: Case) -> Step:
 
     if case.bits:
         return _fbgemm_quantized(case)
-    if odd := [dim for dim in case.table_dims if dim % 4]:
-        raise Unsupported(f"fbgemm needs a dim that is a multiple of 4, not {odd[0]}")
+    for dim in case.table_dims:
+        if dim % 4:
+            raise Unsupported(f"fbgemm needs a dim that is a multiple of 4, not {dim}")
     if case.dtype == "bfloat16":
         raise Unsupported("fbgemm trains no bfloat16 tables; use float16 or float32")
     on_cpu = current_device() == "cpu"
@@ -63,7 +64,9 @@ def fbgemm(case: Case) -> Step:
     adagrad = case.step == "adagrad"
     module_type = tbe.SplitTableBatchedEmbeddingBagsCodegen
     flat = weights.filled(case)
-    takes_buffers = "preallocated_host_buffers" in inspect.signature(module_type).parameters
+    buffers = {}
+    if on_cpu and "preallocated_host_buffers" in inspect.signature(module_type).parameters:
+        buffers["preallocated_host_buffers"] = {"weights": flat}
     module = module_type(
         [(*shape, location, compute) for shape in _shapes(case)],
         weights_precision=tbe.SparseType.from_dtype(getattr(torch, case.dtype)),
@@ -73,16 +76,20 @@ def fbgemm(case: Case) -> Step:
         stochastic_rounding=STOCHASTIC_ROUNDING,
         pooling_mode=tbe.PoolingMode[_mode(case).upper()],
         bounds_check_mode=tbe.BoundsCheckMode.WARNING,  # Its default: every id is checked.
-        **({"preallocated_host_buffers": {"weights": flat}} if on_cpu and takes_buffers else {}),
+        **buffers,
     )
-    (module.weights_host if on_cpu else module.weights_dev).data = flat
+    if on_cpu:
+        module.weights_host.data = flat
+    else:
+        module.weights_dev.data = flat
     return checked(case, _fused_step(module), module.split_embedding_weights())
 
 
 def _fbgemm_quantized(case: Case) -> Step:
     from fbgemm_gpu import split_table_batched_embeddings_ops_inference as tbe
 
-    on_cpu, flat = current_device() == "cpu", weights.filled(case)
+    on_cpu = current_device() == "cpu"
+    flat = weights.filled(case)
     location = tbe.EmbeddingLocation.HOST if on_cpu else tbe.EmbeddingLocation.DEVICE
     module = tbe.IntNBitTableBatchedEmbeddingBagsCodegen(
         [("", *shape, tbe.SparseType(case.dtype), location) for shape in _shapes(case)],
@@ -94,7 +101,7 @@ def _fbgemm_quantized(case: Case) -> Step:
     module.initialize_weights()
     if on_cpu:
         module.weights_host = flat
-    else:  # There it pads each row.
+    else:  # On a GPU, fbgemm pads each row.
         padded = module.split_embedding_weights(split_scale_shifts=False)
         for (own, _), table in zip(padded, weights.tables_in(flat, case), strict=True):
             own[:, : table.shape[1]] = table
@@ -119,7 +126,8 @@ def _our_tables(case: Case, backend: str, **fusing: Any) -> kernels.TableBatched
         **_options(case, backend),
         **fusing,
     )
-    starts = [*(int(table.storage_offset()) for table in module.tables()), len(module.weights)]
+    starts = [int(table.storage_offset()) for table in module.tables()]
+    starts.append(len(module.weights))
     module.weights.data = weights.filled(case, starts, huge=case.pages == "own")
     return module
 
@@ -175,7 +183,8 @@ def triton(case: Case) -> Step:
 
 
 def embedding_bag(case: Case) -> Step:
-    (table,), mode = tables(case), _mode(case)
+    (table,) = tables(case)
+    mode = _mode(case)
 
     def step(batch: Batch) -> Tensor:
         ids, offsets, scales = batch.by_table[0]
@@ -220,24 +229,32 @@ def _aten_update(
     table.index_copy_(0, rows, updated.to(table.dtype))
 
 
-def aten(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Step:
-    own, dims, adagrad = tables(case), case.table_dims, case.step == "adagrad"
-    momenta = [t.new_zeros(len(t), dtype=torch.float32) if adagrad else None for t in own]
-    lookup, update = wrap(_aten_lookup), wrap(_aten_update)
+def _aten_step(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Step:
+    own_tables = tables(case)
+    dims = case.table_dims
+    momenta: list[Tensor | None] = [None for _ in own_tables]
+    if case.step == "adagrad":
+        momenta = [table.new_zeros(len(table), dtype=torch.float32) for table in own_tables]
+    lookup = wrap(_aten_lookup)
+    update = wrap(_aten_update)
 
     def step(batch: Batch) -> Tensor:
-        pooled = lookup(own, batch.by_table, _mode(case))
+        pooled = lookup(own_tables, batch.by_table, _mode(case))
         if batch.gradient is not None:
             gradients = batch.gradient.split(dims, 1)
-            for table, momentum, one, part in zip(
-                own, momenta, batch.by_table, gradients, strict=True
+            for table, momentum, bags, gradient in zip(
+                own_tables, momenta, batch.by_table, gradients, strict=True
             ):
-                update(table, momentum, one, part.contiguous(), _mode(case))
+                update(table, momentum, bags, gradient.contiguous(), _mode(case))
         return pooled
 
-    return checked(case, step, own)
+    return checked(case, step, own_tables)
+
+
+def aten(case: Case) -> Step:
+    return _aten_step(case)
 
 
 def compiled(case: Case) -> Step:
-    """The lookup of all tables is one graph; one more, for the update, serves each table."""
-    return aten(case, torch.compile(backend=case.backend, fullgraph=True, dynamic=True))
+    """Compile the lookup of all tables as one graph, and the update of any table as another."""
+    return _aten_step(case, wrap=torch.compile(backend=case.backend, fullgraph=True, dynamic=True))

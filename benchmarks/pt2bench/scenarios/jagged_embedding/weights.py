@@ -1,7 +1,6 @@
 """The tables' memory: the same rows, on the same size of page, in every variant."""
 
 import contextlib
-import itertools
 import mmap
 from collections.abc import Sequence
 
@@ -22,49 +21,63 @@ def dtype_of(case: Case) -> torch.dtype:
 
 
 def _shapes(case: Case) -> list[tuple[int, int]]:
-    """A quantised table has rows of bytes."""
+    """Return each table's rows, and the elements in a row. Those of a quantised row are bytes."""
     sizes = map(case.row_bytes, case.table_dims) if case.bits else case.table_dims
     return list(zip(case.table_rows, sizes, strict=True))
 
 
 def packed(case: Case) -> list[int]:
-    """Where each table starts, and the last ends, in fbgemm's layout."""
-    unit = QUANTIZED_TABLE_ALIGNMENT if case.bits else 1
-    sizes = (-(-rows * size // unit) * unit for rows, size in _shapes(case))
-    return list(itertools.accumulate(sizes, initial=0))
+    """Return where each table starts, and where the last ends, in fbgemm's layout."""
+    alignment = QUANTIZED_TABLE_ALIGNMENT if case.bits else 1
+    starts = [0]
+    for rows, row_size in _shapes(case):
+        end = starts[-1] + rows * row_size
+        padding = -end % alignment
+        starts.append(end + padding)
+    return starts
 
 
 def tables_in(weights: Tensor, case: Case, starts: Sequence[int] | None = None) -> list[Tensor]:
-    places = zip(starts or packed(case), _shapes(case), strict=False)
-    return [weights[at : at + rows * size].view(rows, size) for at, (rows, size) in places]
+    """Return a view of each table in a flat tensor."""
+    starts = starts or packed(case)
+    tables = []
+    for start, (rows, row_size) in zip(starts, _shapes(case), strict=False):
+        tables.append(weights[start : start + rows * row_size].view(rows, row_size))
+    return tables
 
 
 def filled(case: Case, starts: Sequence[int] | None = None, huge: bool = False) -> Tensor:
-    """All tables in one flat tensor. Where nothing writes to them, every worker maps one copy."""
+    """Return all tables in one flat tensor. If nothing writes to it, workers share one copy."""
     if case.bits and case.step != "forward":
         raise Unsupported(f"{case.dtype} tables cannot be trained; use --step forward")
     if case.bits == 4 and any(dim % 2 for dim in case.table_dims):
         raise Unsupported("int4 tables need even dims")
-    starts, dtype = starts or packed(case), dtype_of(case)
+    starts = starts or packed(case)
+    elements = starts[-1]
+    dtype = dtype_of(case)
 
     def fill(weights: Tensor) -> Tensor:
-        (_fill_quantized if case.bits else _fill)(tables_in(weights, case, starts))
+        tables = tables_in(weights, case, starts)
+        if case.bits:
+            _fill_quantized(tables)
+        else:
+            _fill(tables)
         return weights
 
     if current_device() != "cpu":
-        return fill(torch.zeros(starts[-1], dtype=dtype, device=current_device()))
+        return fill(torch.zeros(elements, dtype=dtype, device=current_device()))
     if shared.is_offered() and case.pages == "small" and starts == packed(case):
         if shares_tables(case):
-            return shared.read_only(starts[-1], dtype, fill)
-        return fill(shared.borrowed(starts[-1], dtype))
-    memory = mmap.mmap(-1, starts[-1] * dtype.itemsize, mmap.MAP_PRIVATE)
+            return shared.read_only(elements, dtype, fill)
+        return fill(shared.borrowed(elements, dtype))
+    memory = mmap.mmap(-1, elements * dtype.itemsize, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # A kernel without huge pages.
         memory.madvise(mmap.MADV_HUGEPAGE if huge or case.pages == "huge" else mmap.MADV_NOHUGEPAGE)
     return fill(torch.frombuffer(memory, dtype=dtype))
 
 
 def _fill(tables: Sequence[Tensor]) -> None:
-    """The same distinct rows in every variant, made quickly as sums of two small random sets."""
+    """Write distinct rows, the same in every variant, as sums of two small random sets."""
     generator = torch.Generator().manual_seed(0)
     for table in tables:
         rows, dim = table.shape
@@ -77,7 +90,7 @@ def _fill(tables: Sequence[Tensor]) -> None:
 
 
 def _fill_quantized(tables: Sequence[Tensor]) -> None:
-    """Codes that repeat now and then, under a scale and a bias for each row."""
+    """Write codes that repeat now and then, with a random scale and bias for each row."""
     generator = torch.Generator().manual_seed(0)
     for table in tables:
         shape = (PATTERN_ROWS, table.shape[1])

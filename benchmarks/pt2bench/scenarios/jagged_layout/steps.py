@@ -27,16 +27,19 @@ def stream(case: Case) -> Iterator[Batch]:
     for _ in range(case.batches):
         offsets = draws.offsets_of(draws.lengths(rng, case.bags, case.length, case.lengths))
         rows = torch.randn(offsets[-1], case.dim).to(getattr(torch, case.dtype))
-        ids = torch.from_numpy(draws.ids(rng, len(rows), case.rows, 0.0))
+        ids = torch.from_numpy(draws.ids(rng, len(rows), case.rows, slope=0.0))
         gradient = torch.randn_like(rows) if case.step == "backward" else None
-        yield Batch(ids if case.step == "lookup" else rows, torch.from_numpy(offsets), gradient)
+        values = ids if case.step == "lookup" else rows
+        yield Batch(values, torch.from_numpy(offsets), gradient)
 
 
 def bytes_moved(case: Case, batch: Batch) -> int:
     kept = int(batch.offsets.diff().clamp(max=case.max_length).sum())
-    rows = kept + case.bags * case.max_length
+    rows = kept + case.bags * case.max_length  # Read and written on the way to the padded block.
     if case.step != "lookup":
-        rows = (rows + kept + len(batch.values)) * (2 if case.step == "backward" else 1)
+        rows += kept + len(batch.values)  # And on the way back.
+    if case.step == "backward":
+        rows *= 2
     return rows * case.dim * getattr(torch, case.dtype).itemsize
 
 
@@ -67,7 +70,7 @@ def _step(
 
 
 def by_bag(case: Case) -> Step:
-    """The definition, one bag at a time."""
+    """Build the reference, which pads or cuts one bag at a time."""
 
     def to_padded(values: Tensor, offsets: Tensor, length: int) -> Tensor:
         bags = values.split(offsets.diff().tolist())
@@ -82,6 +85,7 @@ def by_bag(case: Case) -> Step:
 
 def plain_torch(case: Case) -> Step:
     def kept(offsets: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        """Return the jagged rows that fit in the padded block, and their slots in it."""
         rows = offsets[:-1, None] + torch.arange(length, device=offsets.device)
         slots = (rows < offsets[1:, None]).flatten().nonzero()[:, 0]
         return rows.flatten()[slots], slots
@@ -107,17 +111,19 @@ def fbgemm(case: Case) -> Step:
     ops = torch.ops.fbgemm
     return _step(
         case,
-        lambda values, offsets, length: ops.jagged_to_padded_dense(values, [offsets], [length]),
-        lambda padded, offsets, total: ops.dense_to_jagged(padded, [offsets], total)[0],
+        to_padded=lambda values, offsets, length: ops.jagged_to_padded_dense(
+            values, [offsets], [length]
+        ),
+        to_jagged=lambda padded, offsets, total: ops.dense_to_jagged(padded, [offsets], total)[0],
     )
 
 
 def native(case: Case, backend: str = "native") -> Step:
     return _step(
         case,
-        functools.partial(pt2bench_kernels.jagged_to_padded, backend=backend),
-        functools.partial(pt2bench_kernels.padded_to_jagged, backend=backend),
-        functools.partial(pt2bench_kernels.embedding_sequence, backend=backend),
+        to_padded=functools.partial(pt2bench_kernels.jagged_to_padded, backend=backend),
+        to_jagged=functools.partial(pt2bench_kernels.padded_to_jagged, backend=backend),
+        lookup=functools.partial(pt2bench_kernels.embedding_sequence, backend=backend),
     )
 
 

@@ -33,9 +33,9 @@ PRESETS = {
 
 
 def prepare(case: Case) -> Case:
-    return replace(
-        case, world_size=(case.world_size or default_world_size()) if case.sharded else None
-    )
+    if not case.sharded:
+        return replace(case, world_size=None)
+    return replace(case, world_size=case.world_size or default_world_size())
 
 
 def fails_when_sharded(case: Case) -> str | None:

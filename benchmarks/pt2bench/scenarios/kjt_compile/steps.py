@@ -37,23 +37,22 @@ def stream(case: Case) -> Iterator[Batch]:
     return sparse_features.stream(case, case.variable_batch)
 
 
-def eager(
+def _step(
     case: Case,
     compile_options: dict[str, Any] | None = None,
     prepare: Callable[[KeyedJaggedTensor], KeyedJaggedTensor] = lambda sparse: sparse,
 ) -> Step:
     model: nn.Module = Ranker(case)
-    # Without DDP, whose own graph splitting would hide what the KJT does to the counts.
-    model = (
-        sparse_features.shard(model, data_parallel=False)
-        if case.sharded
-        else model.to(current_device())
-    )
+    if case.sharded:
+        # Without DDP, whose own graph splitting would hide what the KJT does to the counts.
+        model = sparse_features.shard(model, data_parallel=False)
+    else:
+        model = model.to(current_device())
     keys = sparse_features.feature_names(case.features)
-    # A sharded table has no gradient to keep: its fused optimizer has already used it.
-    trained = {
-        name: p for name, p in model.named_parameters() if not (case.sharded and "sparse" in name)
-    }
+    trained = dict(model.named_parameters())
+    if case.sharded:
+        # A sharded table has no gradient to keep: its fused optimizer has already used it.
+        trained = {name: parameter for name, parameter in trained.items() if "sparse" not in name}
 
     def train(
         forward: Callable[..., Tensor], batch: Batch, sparse: KeyedJaggedTensor
@@ -78,12 +77,16 @@ def eager(
     )
 
 
+def eager(case: Case) -> Step:
+    return _step(case)
+
+
 def compiled(case: Case) -> Step:
-    return eager(case, {})
+    return _step(case, compile_options={})
 
 
 def fullgraph(case: Case) -> Step:
-    return eager(case, {"fullgraph": True})
+    return _step(case, compile_options={"fullgraph": True})
 
 
 def fullgraph_flag(case: Case) -> Step:
@@ -93,7 +96,9 @@ def fullgraph_flag(case: Case) -> Step:
 
 
 def fullgraph_unbacked(case: Case) -> Step:
-    return eager(case, {"fullgraph": True}, torchrec_private.with_unbacked_lengths)
+    return _step(
+        case, compile_options={"fullgraph": True}, prepare=torchrec_private.with_unbacked_lengths
+    )
 
 
 def fullgraph_patched(case: Case) -> Step:

@@ -30,7 +30,9 @@ class Example(Pipelineable):
 
     def to(self, device: torch.device, non_blocking: bool = False) -> "Example":
         return Example(
-            *(part.to(device, non_blocking=non_blocking) for part in vars(self).values())
+            dense=self.dense.to(device, non_blocking=non_blocking),
+            sparse=self.sparse.to(device, non_blocking=non_blocking),
+            labels=self.labels.to(device, non_blocking=non_blocking),
         )
 
     def record_stream(self, stream: Any) -> None:
@@ -61,7 +63,7 @@ class Model(nn.Module):
 
     def forward(self, example: Example) -> tuple[Tensor, Tensor]:
         transforms: dict[str, Any] = {
-            "direct": lambda s: s,
+            "direct": lambda sparse: sparse,
             "module": self.halve,
             "function": halve_ids,
         }
@@ -87,12 +89,12 @@ def _step(case: Case, sparse_dist: bool, postproc: bool = False) -> Step:
     plain = Model(case)
     model = sparse_features.shard(plain, data_parallel=True)
     optimizer = torch.optim.SGD(plain.head.parameters(), lr=DENSE_LEARNING_RATE)
-    arguments = (model, optimizer, sparse_features.device())
-    pipeline: Any = (
-        TrainPipelineSparseDist(*arguments, pipeline_postproc=postproc)
-        if sparse_dist
-        else TrainPipelineBase(*arguments)
-    )
+    device = sparse_features.device()
+    pipeline: Any
+    if sparse_dist:
+        pipeline = TrainPipelineSparseDist(model, optimizer, device, pipeline_postproc=postproc)
+    else:
+        pipeline = TrainPipelineBase(model, optimizer, device)
     keys = sparse_features.feature_names(case.features)
     stream = list(sparse_features.stream(case))
     batches = itertools.cycle(torch_private.map_tensors(this_device().staged, stream))

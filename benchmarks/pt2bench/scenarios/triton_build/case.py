@@ -26,14 +26,16 @@ KERNELS = {
 @dataclass(frozen=True)
 class Case:
     target: str = param("sm_80", "the GPU to build for", choices=TARGETS)
-    dim: int = param(128, "of a row", minimum=1)
-    dtype: str = param("float32", "of the tables", choices=DTYPES)
+    dim: int = param(128, "numbers in a row", minimum=1)
+    dtype: str = param("float32", "dtype of the tables", choices=DTYPES)
     every_form: bool = param(False, "build each tuning choice for each pooling mode and optimizer")
 
 
 def _cases(*shapes: tuple[int, str], every_form: bool = False) -> dict[str, Case]:
     return {
-        f"{target=} {dim=} {dtype=}": Case(target, dim, dtype, every_form)
+        f"{target=} {dim=} {dtype=}": Case(
+            target=target, dim=dim, dtype=dtype, every_form=every_form
+        )
         for dim, dtype in shapes
         for target in TARGETS
     }
