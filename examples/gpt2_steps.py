@@ -9,8 +9,15 @@ from typing import Any
 import torch
 from transformers import DynamicCache, GPT2Config, GPT2LMHeadModel, StaticCache
 
-SIZES = {"vocab_size": 2000, "n_positions": 128, "n_embd": 128, "n_layer": 2, "n_head": 4}
-CONFIG = GPT2Config(bos_token_id=0, eos_token_id=0, **SIZES)
+CONFIG = GPT2Config(
+    vocab_size=2000,
+    n_positions=128,
+    n_embd=128,
+    n_layer=2,
+    n_head=4,
+    bos_token_id=0,
+    eos_token_id=0,
+)
 PROMPT = 32
 
 
@@ -23,7 +30,8 @@ def training() -> tuple[torch.nn.Module, list[Any]]:
 
 def decoding(static: bool = False) -> tuple[torch.nn.Module, list[Any]]:
     """One token after a prompt. The step grows the cache, and pt2bench puts it back."""
-    model, inputs = GPT2LMHeadModel(CONFIG).eval(), []
+    model = GPT2LMHeadModel(CONFIG).eval()
+    inputs = []
     for ids in torch.randint(CONFIG.vocab_size, (2, 1, PROMPT + 1)):
         cache = StaticCache(CONFIG, max_cache_len=64) if static else DynamicCache(config=CONFIG)
         with torch.no_grad():

@@ -17,14 +17,21 @@ WORDS = 8000
 def _llama() -> nn.Module:
     from transformers import LlamaConfig, LlamaForCausalLM
 
-    sizes = {"hidden_size": 256, "intermediate_size": 704, "num_hidden_layers": 4}
-    config = LlamaConfig(vocab_size=WORDS, num_attention_heads=4, num_key_value_heads=2, **sizes)
+    config = LlamaConfig(
+        vocab_size=WORDS,
+        hidden_size=256,
+        intermediate_size=704,
+        num_hidden_layers=4,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+    )
     return LlamaForCausalLM(config).eval()
 
 
 def prefill() -> Built:
-    prompts = (torch.randint(WORDS, (1, length)) for length in PROMPTS)
-    return _llama(), [{"input_ids": ids, "logits_to_keep": 1} for ids in prompts]
+    model = _llama()
+    prompts = [torch.randint(WORDS, (1, length)) for length in PROMPTS]
+    return model, [{"input_ids": ids, "logits_to_keep": 1} for ids in prompts]
 
 
 @torch.no_grad()
@@ -41,8 +48,9 @@ def encoder() -> Built:
     """BERT-Mini, classifying four padded sentences."""
     from transformers import BertConfig, BertForSequenceClassification
 
-    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 4}
-    config = BertConfig(num_attention_heads=4, **sizes)
+    config = BertConfig(
+        hidden_size=256, intermediate_size=1024, num_hidden_layers=4, num_attention_heads=4
+    )
     mask = (torch.arange(64) < torch.tensor([[64], [51], [40], [23]])).long()
     batches = torch.randint(config.vocab_size, (2, 4, 64))
     inputs = [{"input_ids": ids, "attention_mask": mask} for ids in batches]
@@ -58,8 +66,10 @@ def convnet() -> Built:
     """ResNet-18, on one image."""
     from transformers import ResNetConfig, ResNetForImageClassification
 
-    sizes = {"hidden_sizes": [64, 128, 256, 512], "depths": [2, 2, 2, 2]}
-    model = ResNetForImageClassification(ResNetConfig(layer_type="basic", num_labels=1000, **sizes))
+    config = ResNetConfig(
+        layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=[2, 2, 2, 2], num_labels=1000
+    )
+    model = ResNetForImageClassification(config)
     return model, [(torch.randn(1, 3, 224, 224),) for _ in range(2)]
 
 
@@ -68,9 +78,17 @@ def dlrm() -> Built:
     from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
     from torchrec.models.dlrm import DLRM
 
-    keys, rows, dim, batch = [f"sparse_{number}" for number in range(26)], 5000, 32, 256
+    keys = [f"sparse_{number}" for number in range(26)]
+    rows = 5000
+    dim = 32
+    batch = 256
     tables = [EmbeddingBagConfig(rows, dim, name=key, feature_names=[key]) for key in keys]
-    model = DLRM(EmbeddingBagCollection(tables), 13, [512, 256, dim], [512, 256, 1])
+    model = DLRM(
+        EmbeddingBagCollection(tables),
+        dense_in_features=13,
+        dense_arch_layer_sizes=[512, 256, dim],
+        over_arch_layer_sizes=[512, 256, 1],
+    )
     inputs = []
     for lengths in torch.randint(1, 4, (3, len(keys) * batch)):
         values = torch.randint(rows, (int(lengths.sum()),))

@@ -30,7 +30,7 @@ print(torch.cuda.get_device_properties(torch.zeros(1, device="cuda").device))
 
 
 def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
-    """Each with the seconds that it is sure of; it also gets what the earlier ones left."""
+    """List each step's name, seconds and command. A step also gets what earlier ones left."""
     bench = [sys.executable, "-m", "pt2bench"]
     processes = min(len(os.sched_getaffinity(0)), MOST_TEST_PROCESSES)
     tests = ["tests/kernels", "tests/gpu", "-k", "triton or gpu", "-n", str(processes)]
@@ -40,9 +40,11 @@ def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
         options += [f"--variant={name}" for name in variants.split()]
         return [*bench, "run", scenario, "--device", device, *options]
 
-    embedding = run("jagged-embedding", "fbgemm-default", "fbgemm aten triton", 4)
-    gauc = run("gauc", "skewed-tasks", "torchrec padded jagged jagged-compiled triton", 3)
-    granularity = run("compile-granularity", "llama-gqa", "eager per-linear per-block whole", 2)
+    embedding = run("jagged-embedding", "fbgemm-default", "fbgemm aten triton", processes=4)
+    gauc = run("gauc", "skewed-tasks", "torchrec padded jagged jagged-compiled triton", processes=3)
+    granularity = run(
+        "compile-granularity", "llama-gqa", "eager per-linear per-block whole", processes=2
+    )
     return [
         ("jagged-embedding", 65, embedding),
         ("tests", 125, [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *tests]),
@@ -52,7 +54,7 @@ def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
 
 
 def unpack_missing(wheels: Path, site: Path) -> None:
-    """What the machine already has stays in use, because its torch was built against it."""
+    """Unpack the wheels that the machine lacks. Its torch was built against those that it has."""
     for wheel in sorted(wheels.glob("*.whl")):
         try:
             importlib.metadata.distribution(wheel.name.partition("-")[0])
@@ -87,7 +89,7 @@ def outcome_of(command: list[str], environment: dict[str, str], log: Path, limit
 
 
 def run_all(folder: Path, site: Path, device: str, deadline: float) -> bool:
-    """Whether all went well."""
+    """Run every step, and return whether all went well."""
     lines = []
 
     def say(line: str) -> None:
@@ -95,25 +97,33 @@ def run_all(folder: Path, site: Path, device: str, deadline: float) -> bool:
         lines.append(line)
         (folder / "summary.txt").write_text("\n".join([*lines, ""]))
 
-    probe = [sys.executable, "-c", PROBE], dict(os.environ), folder / "machine.log", PROBE_SECONDS
-    passed = device == "cpu" or outcome_of(*probe) == "ok"
-    if not passed:
-        say("torch cannot use a GPU here; machine.log says why.")
-    if device == "cpu" or not passed:
-        device = "cpu"
+    passed = True
+    if device != "cpu":
+        probe = [sys.executable, "-c", PROBE]
+        if outcome_of(probe, dict(os.environ), folder / "machine.log", PROBE_SECONDS) != "ok":
+            say("torch cannot use a GPU here; machine.log says why.")
+            passed = False
+            device = "cpu"
+    if device == "cpu":
         say("This is a rehearsal on the CPU. None of its figures is a GPU's.")
-    roots = [ROOT / "benchmarks", ROOT / "kernels", site, os.environ.get("PYTHONPATH")]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, roots)))}
-    left = steps(device, folder / "results")
-    while left:
-        (name, _, command), *left = left
+
+    roots = [str(ROOT / "benchmarks"), str(ROOT / "kernels"), str(site)]
+    if os.environ.get("PYTHONPATH"):
+        roots.append(os.environ["PYTHONPATH"])
+    all_steps = steps(device, folder / "results")
+    reserved = sum(seconds for _, seconds, _ in all_steps)
+    for name, seconds, command in all_steps:
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(roots)}
+        if name == "tests":
+            # Tuning each form that the tests draw would compile it five times.
+            environment["PT2BENCH_KERNELS_TUNE"] = "0"
+        reserved -= seconds  # What remains is kept for the later steps.
         began = time.monotonic()
-        limit = deadline - began - sum(seconds for _, seconds, _ in left)
-        # Tuning each form that the tests draw would compile it five times.
-        own = environment | ({"PT2BENCH_KERNELS_TUNE": "0"} if name == "tests" else {})
-        outcome = outcome_of(command, own, folder / f"{name}.log", max(limit, 1))
+        limit = max(deadline - began - reserved, 1)
+        outcome = outcome_of(command, environment, folder / f"{name}.log", limit)
         say(f"{name}: {outcome} after {time.monotonic() - began:.0f} s")
-        passed &= outcome == "ok"
+        if outcome != "ok":
+            passed = False
     return passed
 
 
@@ -123,12 +133,15 @@ def main() -> int:
     parser.add_argument("--wheels", type=Path, default=ROOT / "wheels")
     parser.add_argument("--out", type=Path, default=ROOT, help="the folder for the archive")
     options = parser.parse_args()
-    deadline, name = time.monotonic() + TOTAL_SECONDS, time.strftime("gpu-run-%Y%m%d-%H%M%S")
+    deadline = time.monotonic() + TOTAL_SECONDS
+    name = time.strftime("gpu-run-%Y%m%d-%H%M%S")
     options.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        (folder := Path(scratch, name)).mkdir()
+        folder = Path(scratch, name)
+        folder.mkdir()
+        site = Path(scratch, "site")
         try:
-            unpack_missing(options.wheels, site := Path(scratch, "site"))
+            unpack_missing(options.wheels, site)
             return 0 if run_all(folder, site, options.device, deadline) else 1
         finally:
             print(shutil.make_archive(str(options.out.resolve() / name), "gztar", scratch, name))

@@ -41,28 +41,34 @@ def run(code: str, *arguments: object) -> str:
 
 
 def load(scenario: str, file: Path) -> tuple[float, float]:
-    """Seconds, with Python's start, and the peak resident GiB."""
-    began, peak = time.monotonic(), int(run(LOAD, scenario, file))
-    return time.monotonic() - began, peak / 2**20
+    """Load a file once. Return the seconds, with Python's start, and the peak resident GiB."""
+    began = time.monotonic()
+    peak_kib = int(run(LOAD, scenario, file))
+    return time.monotonic() - began, peak_kib / 2**20
+
+
+def measure(rows: int, suffix: str, ids: str) -> str:
+    """Make one log, load it in each scenario, and return a line of figures."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, f"log.{suffix}")
+        prefix = "'x' || " if ids == "text" else ""
+        query = MAKE.format(prefix=prefix, rows=rows, users=rows // ROWS_A_USER, file=file)
+        run("import duckdb, sys; duckdb.sql(sys.argv[1])", query)
+
+        size_mib = file.stat().st_size // 2**20
+        cells = [f"{rows:>11,} rows, {suffix:<7} {ids:<7} {size_mib:>5} MiB"]
+        for scenario in ("gauc", "jagged-embedding"):
+            loads = [load(scenario, file) for _ in range(REPEATS)]
+            typical_seconds = median(seconds for seconds, _ in loads)
+            highest_peak = max(peak for _, peak in loads)
+            cells.append(f"{scenario} {typical_seconds:4.1f} s, {highest_peak:.2f} GiB")
+    return "; ".join(cells)
 
 
 def main() -> None:
     for rows in map(int, sys.argv[1:] or [2_500_000, 10_000_000, 20_000_000]):
         for suffix, ids in FORMS:
-            with tempfile.TemporaryDirectory() as folder:
-                file = Path(folder, f"log.{suffix}")
-                prefix = "'x' || " * (ids == "text")
-                query = MAKE.format(prefix=prefix, rows=rows, users=rows // ROWS_A_USER, file=file)
-                run("import duckdb, sys; duckdb.sql(sys.argv[1])", query)
-                cells = [
-                    f"{rows:>11,} rows, {suffix:<7} {ids:<7} {file.stat().st_size >> 20:>5} MiB"
-                ]
-                for scenario in ("gauc", "jagged-embedding"):
-                    seconds, peaks = zip(
-                        *(load(scenario, file) for _ in range(REPEATS)), strict=True
-                    )
-                    cells.append(f"{scenario} {median(seconds):4.1f} s, {max(peaks):.2f} GiB")
-                print("; ".join(cells), flush=True)
+            print(measure(rows, suffix, ids), flush=True)
 
 
 if __name__ == "__main__":
