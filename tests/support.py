@@ -87,8 +87,8 @@ def by_variant(rows, **params):
     return {row["variant"]: row for row in chosen}
 
 
-def mismatch(got, want, tolerance=None, has_oracle=True):
-    return Check(tolerance, has_oracle).mismatch(flatten(got), Expected.of(flatten(want)))
+def mismatch(got, want, tolerance=None, has_own_reference=True):
+    return Check(tolerance, has_own_reference).mismatch(flatten(got), Expected.of(flatten(want)))
 
 
 def statuses(rows):

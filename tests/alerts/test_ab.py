@@ -12,7 +12,7 @@ from pt2bench.report.verdicts import format_verdicts
 from pt2bench.scenario import Observed
 from pt2bench.verdicts.compare import Verdict, compare_rows
 from pt2bench.worker.across_sides import changed_answer
-from pt2bench.worker.reference import Recorder
+from pt2bench.worker.recorder import Recorder
 from repositories import FILE, PAIRED, commit, plant, regressions, write
 from support import ROOT, bench, commit_all, git, make_row
 

@@ -16,12 +16,13 @@ from pt2bench.worker import streams
 from pt2bench.worker.across_sides import changed_answer
 from pt2bench.worker.check import Check, Expected
 from pt2bench.worker.judge import Judge, NoVerdict, WrongAnswer
-from pt2bench.worker.reference import Recorder, Reference
+from pt2bench.worker.recorder import Recorder
+from pt2bench.worker.reference import Reference
 from pt2bench.worker.watcher import Watcher
 from support import PLANTED, by_variant, run_rows, statuses
 
 MODELS = PLANTED / "ordinary_models.py"
-KINDS = ("refuses-jitter", "outlives-a-build", "unordered", "random", "by-process")
+KINDS = ("refuses-probes", "outlives-a-build", "unordered", "random", "by-process")
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +33,7 @@ def hard(tmp_path_factory):
 
 
 def test_without_rounding_only_a_strict_match_passes(hard):
-    rows = hard["refuses-jitter"]
+    rows = hard["refuses-probes"]
     assert rows["same"]["status"] == "ok" and rows["too-large"]["latency_s"] is None
 
 
@@ -48,18 +49,18 @@ def test_a_reference_that_disagrees_with_itself_blames_no_variant(hard, kind):
         assert row["status"] == "error" and "disagrees with itself" in row["reason"]
 
 
-def verdict(unlearnt, *factors):
+def verdict(why_unknown, *factors):
     want = torch.linspace(1, 2, 64).bfloat16()
-    with Judge(Check(Rounding(1e-4)), len(factors), "", unlearnt) as judge:
+    with Judge(Check(Rounding(1e-4)), len(factors), "", why_unknown) as judge:
         for position, factor in enumerate(factors):
             judge.compare(position, {(): want * factor}, Expected.of({(): want}))
 
 
 def test_what_rounding_might_explain_is_neither_right_nor_wrong_without_it():
-    with pytest.raises(NoVerdict, match=r"cannot be checked.*\(no jitter\)"):
-        verdict("no jitter", 1.07)
+    with pytest.raises(NoVerdict, match=r"cannot be checked.*\(no probes\)"):
+        verdict("no probes", 1.07)
     with pytest.raises(WrongAnswer, match="batch 2 of 2"):
-        verdict("no jitter", 1.07, 2)
+        verdict("no probes", 1.07, 2)
 
 
 def test_ab_calls_no_answer_changed_that_unknown_rounding_might_explain(tmp_path):

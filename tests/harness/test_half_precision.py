@@ -6,7 +6,8 @@ import torch.nn.functional as F
 
 from pt2bench import Observed
 from pt2bench.worker.check import Check
-from pt2bench.worker.reference import Recorder, Reference
+from pt2bench.worker.recorder import Recorder
+from pt2bench.worker.reference import Reference
 
 
 def rms_norm(x):

@@ -11,7 +11,8 @@ from torch import nn
 
 from pt2bench import Observed, answers
 from pt2bench.worker.check import Check
-from pt2bench.worker.reference import Recorder, Reference
+from pt2bench.worker.recorder import Recorder
+from pt2bench.worker.reference import Reference
 from support import mismatch
 
 SCALES = st.integers(-30, 30).map(lambda exponent: 10.0**exponent)

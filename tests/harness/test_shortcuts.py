@@ -144,7 +144,7 @@ def test_new_inputs_keep_weights_masks_and_offsets():
 
     batches = draw(0)
     new = new_inputs.new_stream(batches, lambda: draw(1), False, "cpu")
-    assert new.binding and not torch.equal(new.batches[0][0], batches[0][0])
+    assert new.is_valid and not torch.equal(new.batches[0][0], batches[0][0])
     assert torch.equal(new.batches[1][1], batches[1][1])
 
     fixed = [(torch.tensor([7, 2, 5]), torch.tensor([1.0, 0, 1]), torch.tensor([0, 2, 3]))]

@@ -12,7 +12,7 @@ from pt2bench.scenario import Rounding, Scenario
 
 @dataclass(frozen=True)
 class Case:
-    kind: str = "refuses-jitter"
+    kind: str = "refuses-probes"
 
 
 scenario = Scenario("references", Case)
@@ -51,7 +51,7 @@ def reference(case):
     per_process = 1 + 0.3 * torch.rand(64, generator=torch.Generator().manual_seed(os.getpid()))
 
     def step(x):
-        if case.kind == "refuses-jitter" and _get_current_dispatch_mode():
+        if case.kind == "refuses-probes" and _get_current_dispatch_mode():
             raise NotImplementedError("not under a dispatch mode")
         if case.kind == "unordered":
             return layers(x, torch.randperm(64, generator=unseeded()))

@@ -1,54 +1,60 @@
-"""Sets the right answers of one side of a comparison against those of the other."""
+"""Compares the right answers of one side of `ab` with those of the other."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
 from pt2bench import answers
-from pt2bench.worker.check import Check, Expected, Tolerance
+from pt2bench.worker.check import Check, Tolerance
 from pt2bench.worker.judge import NoVerdict
-from pt2bench.worker.reference import PASSES, Facts, Reference, growth_in
+from pt2bench.worker.reference import PASSES, Reference, growth_in
 
 
 def changed_answer(base: Path, head: Path, tolerance: Tolerance) -> str | None:
-    """By the check that the base's own variants had to pass. Both are places without a rank."""
-    for before in sorted(base.parent.glob(f"{base.name}-rank*")):
-        after = head.with_name(head.name + before.name.removeprefix(base.name))
-        for number, (wanted, found) in enumerate(
-            zip(_passes(before), _passes(after), strict=False)
-        ):
-            if len(wanted) != len(found):
-                return f"there are {len(found)} batches, and the base has {len(wanted)}"
-            check = Check(tolerance, growth=growth_in(number))
-            for position, (want, got) in enumerate(zip(wanted, found, strict=True), 1):
-                if problem := check.mismatch(got.leaves, want):
-                    _refuse_if_rounding_may_explain(before, check, got, want)
-                    later = ", on a later pass" * bool(number)
-                    return f"batch {position} of {len(wanted)}{later}: {problem}"
+    """Describe how the head's answers fail the check that the base's variants had to pass.
+
+    `base` and `head` are the references' folders, without the ending that names a rank.
+    """
+    for base_folder in sorted(base.parent.glob(f"{base.name}-rank*")):
+        rank_ending = base_folder.name.removeprefix(base.name)
+        head_folder = head.with_name(head.name + rank_ending)
+        change = _change_on_one_rank(Reference(base_folder), Reference(head_folder), tolerance)
+        if change is not None:
+            return change
     return None
 
 
-def _refuse_if_rounding_may_explain(
-    base: Path, check: Check, got: Expected, want: Expected
-) -> None:
-    unlearnt = Facts.read(base).unlearnt
-    if unlearnt and check.is_within_the_usual(got.leaves, want):
-        raise NoVerdict(f"they differ a little, and the base's rounding is not known ({unlearnt})")
-
-
-def _passes(place: Path) -> Iterator[list[Expected]]:
-    """At least two, so that a step that has gained state differs from one without."""
-    reference = Reference(place)
-    for number in range(max(reference.passes, PASSES)):
-        yield reference.whole_pass(number)
+def _change_on_one_rank(base: Reference, head: Reference, tolerance: Tolerance) -> str | None:
+    # At least two passes, so that a step that has gained state differs from one without.
+    passes = max(min(base.passes, head.passes), PASSES)
+    for pass_number in range(passes):
+        base_pass = base.whole_pass(pass_number)
+        head_pass = head.whole_pass(pass_number)
+        if len(base_pass) != len(head_pass):
+            return f"there are {len(head_pass)} batches, and the base has {len(base_pass)}"
+        check = Check(tolerance, growth=growth_in(pass_number))
+        for position, (want, got) in enumerate(zip(base_pass, head_pass, strict=True)):
+            mismatch = check.mismatch(got.leaves, want)
+            if mismatch is None:
+                continue
+            cause = base.facts.why_rounding_is_unknown
+            if cause and check.rounding_may_explain(got.leaves, want):
+                raise NoVerdict(
+                    f"they differ a little, and the base's rounding is not known ({cause})"
+                )
+            when = ", on a later pass" if pass_number > 0 else ""
+            return f"batch {position + 1} of {len(base_pass)}{when}: {mismatch}"
+    return None
 
 
 def inputs_differ(base: Path, head: Path) -> bool:
-    files = [stream.with_name(f"{stream.name}-rank0") for stream in (base, head)]
-    if not all(file.exists() for file in files):
+    """Return whether the two sides' streams are known to differ, going by the first rank's."""
+    base_file = base.with_name(f"{base.name}-rank0")
+    head_file = head.with_name(f"{head.name}-rank0")
+    if not (base_file.exists() and head_file.exists()):
         return False
-    before, after = (answers.flatten(torch.load(file, weights_only=False)) for file in files)
-    return before.keys() != after.keys() or not all(
-        answers.same(before[k], after[k]) for k in before
-    )
+    before = answers.flatten(torch.load(base_file, weights_only=False))
+    after = answers.flatten(torch.load(head_file, weights_only=False))
+    if before.keys() != after.keys():
+        return True
+    return not all(answers.same(before[place], after[place]) for place in before)

@@ -1,6 +1,8 @@
-"""Compares an answer with the reference, element by element."""
+"""Compares a whole answer with the reference's: its structure, and then each leaf.
 
-import math
+This file chooses the tolerance for each tensor. comparison.py applies it.
+"""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,227 +12,175 @@ from torch import Tensor
 
 from pt2bench.answers import Opaque, Place, is_inexact, name_of
 from pt2bench.scenario import Normwise, Rounding
-from pt2bench.worker.inputs import INPUT
-from pt2bench.worker.yardstick import (
-    Tier,
-    Yardstick,
-    distance,
-    gain_of,
-    is_16_bit,
-    magnitudes,
-    root_mean_square,
-    widened,
-)
+from pt2bench.worker.comparison import Comparison, Mismatch
+from pt2bench.worker.error_scale import ErrorScale
+from pt2bench.worker.inputs import is_input
 
 Tolerance = float | Mapping[str, float] | None
 
 DTYPE_TOLERANCE = {torch.float64: 1e-9, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 FLOAT32_TOLERANCE = 1e-4
-MARGIN = 2
-"""Over the jitter, which is itself a few times what eager's own rounding does."""
-GAIN_MARGIN = 4
-"""Wider, because each run gives a tensor only one gain."""
-LITTLE = 0.05
 
 
 def usual_tolerance(dtype: torch.dtype) -> float:
+    """Return the error that rounding often reaches in this type, when nothing else is known."""
     return DTYPE_TOLERANCE.get(dtype, FLOAT32_TOLERANCE)
 
 
 def default_tolerance(dtype: torch.dtype) -> float:
     """Return what is allowed beside the learnt rounding: in 16 bits, a unit in the last place."""
-    return max(min(usual_tolerance(dtype), FLOAT32_TOLERANCE), torch.finfo(dtype).eps)
+    tolerance = min(usual_tolerance(dtype), FLOAT32_TOLERANCE)
+    return max(tolerance, torch.finfo(dtype).eps)
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    text: str
-    size: float = math.inf
-    """The error over the size of what is expected. One of structure is worse than any other."""
+def declared_tolerances(tolerance: Tolerance) -> list[float | None]:
+    """Return the tolerance of each key of the answer, or the one tolerance for all."""
+    if isinstance(tolerance, Mapping):
+        return list(tolerance.values())
+    return [tolerance]
+
+
+def _adds_rounding(declared: float | None) -> bool:
+    return declared is None or isinstance(declared, Rounding)
 
 
 @dataclass
 class Expected:
-    """One step's right answer."""
+    """One step's right answer, with an error scale for each of its tensors."""
 
     leaves: dict[Place, Any]
-    yardsticks: dict[Place, Yardstick]
+    scales: dict[Place, ErrorScale]
 
     @classmethod
     def of(cls, leaves: dict[Place, Any]) -> "Expected":
-        tensors = {place: leaf for place, leaf in leaves.items() if isinstance(leaf, Tensor)}
-        return cls(leaves, {place: Yardstick.of(leaf) for place, leaf in tensors.items()})
+        scales = {}
+        for place, leaf in leaves.items():
+            if isinstance(leaf, Tensor):
+                scales[place] = ErrorScale.of(leaf)
+        return cls(leaves, scales)
 
     def uncomparable(self) -> list[str]:
-        opaque = {place: x.kind for place, x in self.leaves.items() if isinstance(x, Opaque)}
-        noise = {
-            place: "only rounding noise"
-            for place, yardstick in self.yardsticks.items()
-            if is_inexact(self.leaves[place]) and all(tier.is_noise for tier in yardstick.tiers)
-        }
-        return [f"{name_of(place)} ({why})" for place, why in (opaque | noise).items()]
+        """Name the leaves whose values the check cannot judge, each with the reason."""
+        found = []
+        for place, leaf in self.leaves.items():
+            if isinstance(leaf, Opaque):
+                found.append(f"{name_of(place)} ({leaf.kind})")
+        for place, scale in self.scales.items():
+            if is_inexact(self.leaves[place]) and all(band.is_noise for band in scale.bands):
+                found.append(f"{name_of(place)} (only rounding noise)")
+        return found
 
 
 @dataclass(frozen=True)
 class Check:
+    """The settings with which answers are compared."""
+
     tolerance: Tolerance = None
-    has_oracle: bool = False
-    """The reference is no variant, so its 64-bit types may stand for narrower ones."""
+    has_own_reference: bool = False
+    """Whether the reference is not a variant. Its 64-bit types may then stand for narrower ones."""
     growth: float = 1.0
-    """Of a declared tolerance, for state in which differences have had time to build up."""
+    """A factor on a declared tolerance, for state in which differences have built up."""
     guesses_rounding: bool = False
     """Allow what is usual for the dtype. That can excuse a mismatch, but proves no answer right."""
 
     @property
     def allows_for_rounding(self) -> bool:
-        given = self.tolerance
-        declared = given.values() if isinstance(given, Mapping) else [given]
-        return any(one is None or isinstance(one, Rounding) for one in declared)
+        """Whether the learnt rounding is added to the tolerance of any part of the answer."""
+        return any(_adds_rounding(declared) for declared in declared_tolerances(self.tolerance))
 
-    def is_within_the_usual(self, actual: Mapping[Place, Any], expected: Expected) -> bool:
-        """Whether rounding might explain a mismatch, going by nothing but the dtypes."""
-        usual = Check(None, self.has_oracle, guesses_rounding=True)
-        return self.allows_for_rounding and usual.worst(actual, expected) is None
+    def rounding_may_explain(self, actual: Mapping[Place, Any], expected: Expected) -> bool:
+        """Return whether rounding might explain a mismatch, going by nothing but the dtypes."""
+        if not self.allows_for_rounding:
+            return False
+        loose = Check(has_own_reference=self.has_own_reference, guesses_rounding=True)
+        return loose.worst(actual, expected) is None
 
     def mismatch(self, actual: Mapping[Place, Any], expected: Expected) -> str | None:
+        """Describe the worst mismatch, or return None if the answer is right."""
         worst = self.worst(actual, expected)
-        return worst.text if worst else None
+        return None if worst is None else worst.text
 
     def worst(self, actual: Mapping[Place, Any], expected: Expected) -> Mismatch | None:
-        for place in sorted(expected.leaves.keys() ^ actual.keys()):
-            if place in expected.leaves:
-                return Mismatch(f"{name_of(place)} is missing")
-            if place[:1] == (INPUT,):
-                return Mismatch(f"{name_of(place)} was changed, and the reference leaves it alone")
-            return Mismatch(f"{name_of(place)} is not in the reference")
+        """Return the worst mismatch, or None if the answer is right."""
+        in_only_one = expected.leaves.keys() ^ actual.keys()
+        if in_only_one:
+            return _wrong_structure(min(in_only_one), expected)
         found = []
         for place in expected.leaves:
-            problem = self._leaf(place, actual[place], expected)
-            if problem:
-                found.append(Mismatch(f"{name_of(place)} {problem.text}", problem.size))
+            mismatch = self._compare_leaf(place, actual[place], expected)
+            if mismatch is not None:
+                found.append(Mismatch(f"{name_of(place)} {mismatch.text}", mismatch.size))
         return max(found, key=lambda mismatch: mismatch.size, default=None)
 
-    def _leaf(self, place: Place, got: Any, expected: Expected) -> Mismatch | None:
+    def _compare_leaf(self, place: Place, got: Any, expected: Expected) -> Mismatch | None:
         want = expected.leaves[place]
         if isinstance(got, Tensor) != isinstance(want, Tensor):
             return Mismatch(f"is a {type(got).__name__}, expected a {type(want).__name__}")
-        if not isinstance(want, Tensor):
-            return None if got == want else Mismatch(f"is {got!r}, expected {want!r}")
+        if isinstance(want, Tensor):
+            return self._compare_tensor(got, want, expected.scales[place], self._declared(place))
+        if got == want:
+            return None
+        return Mismatch(f"is {got!r}, expected {want!r}")
+
+    def _compare_tensor(
+        self, got: Tensor, want: Tensor, scale: ErrorScale, declared: float | None
+    ) -> Mismatch | None:
         if got.shape != want.shape:
             return Mismatch(f"has shape {list(got.shape)}, expected {list(want.shape)}")
-        given = self.tolerance
-        given = given.get(place[0] if place else "") if isinstance(given, Mapping) else given
-        stands_for = (
-            self.has_oracle and want.element_size() == 8 and is_inexact(got) == is_inexact(want)
-        )
-        by_rounding = given is None or isinstance(given, Rounding)
-        if got.dtype != want.dtype and by_rounding and not stands_for:
+        if _adds_rounding(declared) and not self._accepts_dtype(got, want):
             return Mismatch(f"has dtype {got.dtype}, expected {want.dtype}")
-        # A variant earns no looser check by answering in a coarser type than float32.
-        dtype = torch.float32 if got.dtype != want.dtype == torch.float64 else want.dtype
-        if not is_inexact(want):
-            tolerance: float = 0
-        elif self.guesses_rounding:
-            tolerance = usual_tolerance(dtype)
-        elif given is None:
-            tolerance = default_tolerance(dtype)
-        elif by_rounding:
-            tolerance = max(given, torch.finfo(dtype).eps)
-        else:
-            tolerance = type(given)(given * self.growth) if given else 0
-        coarser = torch.finfo(dtype).eps / torch.finfo(want.dtype).eps if is_inexact(want) else 1
-        return _Comparison(
-            got, want, expected.yardsticks[place], tolerance, by_rounding, coarser
-        ).problem()
+
+        tolerance = 0.0
+        rounding_factor = 1.0
+        if is_inexact(want):
+            dtype = want.dtype
+            if want.dtype == torch.float64 and got.dtype != torch.float64:
+                # A variant earns no looser check by answering in a coarser type than float32.
+                dtype = torch.float32
+            tolerance = self._tolerance_for(dtype, declared)
+            rounding_factor = torch.finfo(dtype).eps / torch.finfo(want.dtype).eps
+
+        comparison = Comparison(
+            got=got,
+            want=want,
+            scale=scale,
+            tolerance=tolerance,
+            adds_rounding=_adds_rounding(declared),
+            rounding_factor=rounding_factor,
+        )
+        return comparison.mismatch()
+
+    def _declared(self, place: Place) -> float | None:
+        """Return the tolerance that the scenario gives for this part of the answer."""
+        if isinstance(self.tolerance, Mapping):
+            key = place[0] if place else ""
+            return self.tolerance.get(key)
+        return self.tolerance
+
+    def _accepts_dtype(self, got: Tensor, want: Tensor) -> bool:
+        if got.dtype == want.dtype:
+            return True
+        is_same_kind = is_inexact(got) == is_inexact(want)
+        return self.has_own_reference and want.element_size() == 8 and is_same_kind
+
+    def _tolerance_for(self, dtype: torch.dtype, declared: float | None) -> float:
+        if self.guesses_rounding:
+            return usual_tolerance(dtype)
+        if declared is None:
+            return default_tolerance(dtype)
+        if isinstance(declared, Rounding):
+            return max(declared, torch.finfo(dtype).eps)
+        if declared == 0:
+            return 0.0
+        if isinstance(declared, Normwise):
+            return Normwise(declared * self.growth)
+        return declared * self.growth
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    got: Tensor
-    want: Tensor
-    yardstick: Yardstick
-    tolerance: float
-    by_rounding: bool
-    coarser: float
-    """Than the jittered reference's, the variant's rounding."""
-
-    def _margin(self, tier: Tier) -> float:
-        """A declared tolerance is added to only where it means nothing, on pure noise."""
-        counts = self.by_rounding or (tier.is_noise and self.tolerance > 0)
-        return MARGIN * self.coarser * counts
-
-    def _scale(self, tier: Tier) -> float:
-        return tier.largest if isinstance(self.tolerance, Normwise) else tier.typical
-
-    def problem(self) -> Mismatch | None:
-        error, tiers = distance(self.got, self.want), self.yardstick.tiers
-        least = min(self.tolerance * tier.typical for tier in tiers) / 2
-        if not error.numel() or float(error.max()) <= least:  # Nearly always.
-            return None
-        tier_of = self.yardstick.tier_of(self.want)
-
-        def by_element(values: list[float]) -> Tensor:
-            return torch.tensor(values, dtype=torch.float64)[tier_of]
-
-        sizes = magnitudes(self.want)
-        scale = sizes + by_element([self._scale(tier) for tier in tiers])
-        margin, stated = by_element([self._margin(tier) for tier in tiers]), self.tolerance * scale
-        noise = by_element([tier.bulk for tier in tiers])
-        if fragile := self.yardstick.fragile:
-            noise = noise.expand(len(error)).clone()
-            noise[fragile["positions"]] += fragile["by"]
-        off = error > stated + margin * noise
-        beyond_any = error > stated + MARGIN * margin * by_element([tier.most for tier in tiers])
-        if beyond_any.any() or int(off.count_nonzero()) > self.yardstick.unforeseen:
-            return self._describe(error, off | beyond_any, scale)
-        for number, tier in enumerate(tiers if is_inexact(self.want) else ()):
-            own_error, own_sizes = (
-                self.yardstick.members(x, tier_of, number) for x in (error, sizes)
-            )
-            if problem := self._bias(own_error, own_sizes, tier):
-                return problem
-        return self._wrong_scale()
-
-    def _wrong_scale(self) -> Mismatch | None:
-        """In 16 bits, rounding can move each element by several percent, but not all one way."""
-        learnt = self.yardstick.gain
-        if learnt is None or not (self.by_rounding and is_16_bit(self.want)):
-            return None
-        if any(tier.is_noise for tier in self.yardstick.tiers):
-            return None
-        gain = gain_of(self.got, self.want)
-        if abs(gain) <= 2 * self.tolerance + GAIN_MARGIN * learnt:
-            return None
-        direction = "large" if gain > 0 else "small"
-        text = f"is {abs(gain):.1%} too {direction} as a whole{self._terms(abs(gain))}"
-        return Mismatch(text, abs(gain))
-
-    def _bias(self, error: Tensor, sizes: Tensor, tier: Tier) -> Mismatch | None:
-        """Errors that each pass may together be too large for rounding."""
-        if not (self.by_rounding or isinstance(self.tolerance, Normwise)):
-            return None
-        found, size = root_mean_square(error), root_mean_square(sizes)
-        share = 0.5 if isinstance(self.tolerance, Normwise) and len(error) > 1 else 2
-        if (
-            found
-            <= share * self.tolerance * max(size, tier.typical) + self._margin(tier) * tier.rms
-        ):
-            return None
-        relative = found / size if size else float("inf")
-        return Mismatch(f"is off by {relative:.3g} of its norm{self._terms(relative)}", relative)
-
-    def _describe(self, error: Tensor, off: Tensor, scale: Tensor) -> Mismatch:
-        count = f"{int(off.sum())} of {len(off)} elements"
-        if not is_inexact(self.want):
-            return Mismatch(f"differs in {count}", 1 + float(off.float().mean()))
-        at = int(error.where(off, 0).argmax())
-        got, want = (widened(x)[at].item() for x in (self.got, self.want))
-        relative = float((error / scale)[off].max())
-        worst = f"{error[at]:.3g} (got {got:.7g}, expected {want:.7g})"
-        return Mismatch(f"is off by up to {worst} in {count}{self._terms(relative)}", relative)
-
-    def _terms(self, relative: float) -> str:
-        terms = f", at a tolerance of {self.tolerance:.3g}" + " plus rounding" * self.by_rounding
-        if relative <= max(LITTLE, 3 * self.tolerance):
-            terms += f". That is only {relative:.2g} of its size; if it is meant, see --tolerance"
-        return terms
+def _wrong_structure(place: Place, expected: Expected) -> Mismatch:
+    """Describe a leaf that is in only one of the two answers."""
+    if place in expected.leaves:
+        return Mismatch(f"{name_of(place)} is missing")
+    if is_input(place):
+        return Mismatch(f"{name_of(place)} was changed, and the reference leaves it alone")
+    return Mismatch(f"{name_of(place)} is not in the reference")

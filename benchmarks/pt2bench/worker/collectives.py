@@ -13,38 +13,52 @@ from pt2bench.errors import Unsupported
 # The harness's own timeout ends a hang; and workers stand still for as long as others compile.
 NEVER = timedelta(days=7)
 
-_control: Any = None
+_control_group: Any = None
 
 
 def join(store: dist.Store, rank: int, world_size: int, local_rank: int) -> None:
-    global _control
+    global _control_group
     if not this_device().claim(local_rank):
         raise Unsupported(f"rank {rank} has no GPU of its own; lower --world-size")
     os.environ |= {"RANK": str(rank), "WORLD_SIZE": str(world_size), "LOCAL_RANK": str(local_rank)}
     backend = this_device().collectives
     dist.init_process_group(backend, store=store, rank=rank, world_size=world_size, timeout=NEVER)
     # A group of its own, because a pipelined step returns with collectives still in flight.
-    _control = dist.new_group(backend="gloo", timeout=NEVER)
+    _control_group = dist.new_group(backend="gloo", timeout=NEVER)
 
 
 def join_under_torchrun(prefix: str) -> None:
     store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]), timeout=NEVER)
-    rank, size, local = (int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
-    join(dist.PrefixStore(prefix, store), rank, size, local)
+    join(
+        dist.PrefixStore(prefix, store),
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+        local_rank=int(os.environ["LOCAL_RANK"]),
+    )
 
 
 def is_joined() -> bool:
-    return _control is not None
+    return _control_group is not None
 
 
 def rank() -> int:
-    return 0 if _control is None else dist.get_rank()
+    return 0 if _control_group is None else dist.get_rank()
 
 
 def largest(value: float) -> float:
-    """Over all ranks, which must take the same branches and as many steps. Also a barrier."""
-    if _control is None:
+    """Return the largest value of any rank. Every rank must call it, and waits for the others."""
+    if _control_group is None:
         return value
     shared = torch.tensor(value, dtype=torch.float64)
-    dist.all_reduce(shared, dist.ReduceOp.MAX, group=_control)
+    dist.all_reduce(shared, dist.ReduceOp.MAX, group=_control_group)
     return shared.item()
+
+
+def on_any_rank(condition: bool) -> bool:
+    """Return whether the condition holds on any rank, so that all can take the same branch."""
+    return bool(largest(condition))
+
+
+def barrier() -> None:
+    """Wait until every rank is here."""
+    largest(0)

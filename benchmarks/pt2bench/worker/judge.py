@@ -1,15 +1,16 @@
-"""The verdict on one pass over the stream, from its worst batch."""
+"""The verdict on one pass over the stream, which comes from its worst batch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pt2bench.answers import Place
-from pt2bench.worker.check import Check, Expected, Mismatch
+from pt2bench.worker.check import Check, Expected
+from pt2bench.worker.comparison import Mismatch
 
 
 class WrongAnswer(Exception):
-    pass
+    """The answer differs from the reference's by more than is allowed."""
 
 
 class NoVerdict(Exception):
@@ -22,22 +23,34 @@ class _Finding:
     mismatch: Mismatch
     may_be_rounding: bool
 
+    def severity(self) -> tuple[bool, float]:
+        """Return a sort key, by which a sure mismatch is worse than any that may be rounding."""
+        return not self.may_be_rounding, self.mismatch.size
+
 
 class Judge:
-    """Leaving its `with` block raises the verdict, even if a later batch ended the pass early."""
+    """A context manager that collects the mismatches of a pass, and raises the worst at its end.
 
-    def __init__(self, check: Check, batches: int, when: str, unlearnt: str | None) -> None:
+    It raises even if a later batch ended the pass with an error of its own.
+    """
+
+    def __init__(
+        self, check: Check, batches: int, when: str, why_rounding_is_unknown: str | None
+    ) -> None:
+        """Start a pass. In a message, `when` follows the number of the batch."""
         self.check = check
         self.batches = batches
         self.when = when
-        self.unlearnt = unlearnt
+        self.why_rounding_is_unknown = why_rounding_is_unknown
         self._findings: list[_Finding] = []
 
     def compare(self, position: int, leaves: Mapping[Place, Any], expected: Expected) -> None:
         mismatch = self.check.worst(leaves, expected)
         if mismatch is None:
             return
-        may_be_rounding = bool(self.unlearnt) and self.check.is_within_the_usual(leaves, expected)
+        may_be_rounding = False
+        if self.why_rounding_is_unknown:
+            may_be_rounding = self.check.rounding_may_explain(leaves, expected)
         self._findings.append(_Finding(position, mismatch, may_be_rounding))
 
     def __enter__(self) -> "Judge":
@@ -46,13 +59,13 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         if not self._findings:
             return
-        worst = max(self._findings, key=lambda one: (not one.may_be_rounding, one.mismatch.size))
+        worst = max(self._findings, key=_Finding.severity)
         reason = f"batch {worst.position + 1} of {self.batches}{self.when}: {worst.mismatch.text}"
         if len(self._findings) > 1:
             reason += f". It is the worst of {len(self._findings)} batches that differ"
         if worst.may_be_rounding:
             raise NoVerdict(
                 "it cannot be checked, because the reference's rounding could not be learnt "
-                f"({self.unlearnt}), and rounding may explain this: {reason}"
+                f"({self.why_rounding_is_unknown}), and rounding may explain this: {reason}"
             )
         raise WrongAnswer(reason)

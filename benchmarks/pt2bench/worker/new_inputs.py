@@ -21,7 +21,7 @@ Array = Tensor | np.ndarray
 @dataclass(frozen=True)
 class NewStream:
     batches: list[Any]
-    binding: bool
+    is_valid: bool
     """Every right variant agrees with the reference on it.
 
     Otherwise it may break what a variant assumes of its inputs, and only an answer that has not
@@ -43,7 +43,7 @@ def new_stream(
     if not changed or (not takes_any_input and _may_hold_another_form(batches, own)):
         return None
     altered = altered_copy(batches, changed, lambda x: _halved(rolled(x, 1)))
-    return None if altered is None else NewStream(altered, binding=takes_any_input)
+    return None if altered is None else NewStream(altered, is_valid=takes_any_input)
 
 
 def drawn_stream(
@@ -57,7 +57,7 @@ def drawn_stream(
     if drawn is None:
         return None
     # In a lone batch, weights that a variant may keep cannot be told from data.
-    return NewStream(drawn, binding=takes_any_input or len(batches) > 1)
+    return NewStream(drawn, is_valid=takes_any_input or len(batches) > 1)
 
 
 def _may_hold_another_form(batches: list[Any], own: list[Array]) -> bool:

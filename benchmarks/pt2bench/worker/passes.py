@@ -2,7 +2,6 @@
 
 import random
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from pt2bench.answers import Place
 from pt2bench.scenario import Observed, Step
 from pt2bench.units import human_bytes
 from pt2bench.worker.check import Expected
-from pt2bench.worker.inputs import INPUT, Input
+from pt2bench.worker.inputs import Input, is_input
 
 
 def seed(value: int = 0) -> None:
@@ -24,18 +23,21 @@ def seed(value: int = 0) -> None:
 
 
 def output_of(step: Observed, given: Input, position: int, run: Step | None = None) -> Any:
+    """Run the step on the restored batch. `run` replaces `step.run`, to wrap it."""
     batch = given.restored()
     seed(position)  # So that dropout draws the same mask in every variant.
     step.before()
-    return (run or step.run)(batch)
+    if run is None:
+        run = step.run
+    return run(batch)
 
 
-def leaves_of(answer: Any, given: Input, like: Expected | None = None) -> dict[Place, Any]:
+def leaves_of(answer: Any, given: Input, expected: Expected | None = None) -> dict[Place, Any]:
     """Return the answer's leaves, with the inputs that this step or the reference changed."""
-    changed_there: Iterable[Place] = ()
-    if like is not None:
-        changed_there = [place for place in like.leaves if place[:1] == (INPUT,)]
-    return answers.flatten(answer) | given.changes(changed_there)
+    changed_by_reference = []
+    if expected is not None:
+        changed_by_reference = [place for place in expected.leaves if is_input(place)]
+    return answers.flatten(answer) | given.changes(also=changed_by_reference)
 
 
 def save(content: Any, file: Path) -> None:

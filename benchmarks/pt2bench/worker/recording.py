@@ -8,7 +8,7 @@ from pt2bench.scenario import Observed, current_device
 from pt2bench.worker import collectives, streams
 from pt2bench.worker.job import Job, own_copy
 from pt2bench.worker.passes import seed
-from pt2bench.worker.reference import Recorder
+from pt2bench.worker.recorder import Recorder
 
 
 def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:

@@ -1,7 +1,11 @@
-"""Learns how far rounding can move the reference's answers, from runs of it under jitter."""
+"""Learns how far rounding can move the reference's answers, by running it under rounding probes.
+
+In the reference's folder, the file `NAME` holds the answers of one pass. `NAME-0` and `NAME-1`
+hold how far the probes with those seeds moved them, and `NAME-plain` how far runs with no probe did.
+"""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,24 +18,24 @@ from pt2bench.answers import Place, is_inexact, name_of
 from pt2bench.errors import first_lines
 from pt2bench.scenario import Observed, Step
 from pt2bench.worker.check import Expected, usual_tolerance
+from pt2bench.worker.differences import distance, gain_of, is_16_bit, magnitudes, norm
 from pt2bench.worker.inputs import Input
-from pt2bench.worker.jitter import Jitter
 from pt2bench.worker.passes import leaves_of, load, output_of, save
-from pt2bench.worker.yardstick import distance, gain_of, is_16_bit, magnitudes
+from pt2bench.worker.rounding_probe import RoundingProbe
 
-# Each is a draw of the jitter and its sign.
+# The seed and the sign of each probe.
 PROBES = ((0, 1), (0, -1), (1, 1), (1, -1))
 PLAIN_RUNS = len(PROBES)
-PLAIN = "plain"
-# Later, state has had time to blow a difference in rounding up.
-PASSES_COMPARED_PLAINLY = 2
-# The plain runs of a random reference move its answer as far as the jittered ones do.
-SHARE_OF_THE_JITTER = 0.4
-SMALL_SHARE = 0.05
+# Plain runs cover only this many passes. Later, state has had time to blow up a small difference.
+PLAIN_PASSES = 2
+# A random reference moves about as far in plain runs as under the probes. A right one moves less.
+MAX_PLAIN_OVER_PROBED = 0.4
+# Noise is excused in a tensor that has less than this share of the elements under its key.
+MAX_NOISE_SHARE = 0.05
 
 
 class CannotProbe(Exception):
-    """The reference runs, but not under jitter."""
+    """The reference runs, but not under a rounding probe."""
 
 
 @dataclass(frozen=True)
@@ -40,131 +44,167 @@ class Movement:
 
     by_element: Tensor
     gain: float
-    """The size of the change in the tensor as a whole; 0 unless it has 16 bits."""
+    """The size of the change in the tensor as a whole. It is 0 unless the tensor has 16 bits."""
 
     def furthest(self, other: "Movement") -> "Movement":
         by_element = torch.maximum(self.by_element, other.by_element)
         return Movement(by_element, max(self.gain, other.gain))
 
 
-class Probes:
-    """The runs over one reference's recorded passes. Each needs a step that is newly built."""
+PassMovements = list[dict[Place, Movement]]
+"""For each batch of a pass, the movement of each tensor in its answer."""
+
+
+class RoundingRuns:
+    """Runs that repeat a reference's recorded passes. Each needs a step that is newly built."""
 
     def __init__(self, folder: Path, passes: Mapping[str, Sequence[Input]]) -> None:
         self.folder = folder
         self.passes = passes
 
-    def run_jittered(self, step: Observed, draw: int, sign: int) -> None:
-        run = _under(Jitter(draw, sign), step.run)
+    def run_with_probe(self, step: Observed, seed: int, sign: int) -> None:
+        probe = RoundingProbe(seed, sign)
+
+        def probed(batch: Any) -> Any:
+            with probe:
+                return step.run(batch)
+
         for name in self.passes:
             try:
-                moved = self._movements(step, run, name)
+                movements = self._run_pass(step, probed, name)
             except Exception as error:
                 raise CannotProbe(first_lines(error.__cause__ or error, 1)) from error
-            self._keep_the_furthest(moved, self.folder / f"{name}-{draw}")
+            _save_furthest(movements, self._probe_file(name, seed))
 
     def run_plainly(self, step: Observed) -> None:
-        for name in list(self.passes)[:PASSES_COMPARED_PLAINLY]:
-            moved = self._movements(step, step.run, name)
-            self._keep_the_furthest(moved, self.folder / f"{name}-{PLAIN}")
-
-    def _keep_the_furthest(self, moved: list[dict[Place, Movement]], file: Path) -> None:
-        if file.exists():
-            for now, before in zip(moved, load(file), strict=True):
-                now.update({place: now[place].furthest(before[place]) for place in now})
-        save(moved, file)
+        for name in list(self.passes)[:PLAIN_PASSES]:
+            movements = self._run_pass(step, step.run, name)
+            _save_furthest(movements, self._plain_file(name))
 
     def disagreement(self, tolerance: float) -> str | None:
         """Return where the plain runs differ from the record by more than an order of sums could.
 
         Such a difference would otherwise be learnt as rounding, and let any variant pass.
         """
-        totals: dict[Place, _Totals] = {}
-        for name in list(self.passes)[:PASSES_COMPARED_PLAINLY]:
-            files = (f"{name}-{PLAIN}", name, f"{name}-0", f"{name}-1")
-            recorded = [load(self.folder / file) for file in files]
-            for moved, known, first, second in zip(*recorded, strict=True):
-                for place, plain in moved.items():
-                    jittered = first[place].furthest(second[place])
-                    total = totals.setdefault(place, _Totals())
-                    total.add(known.leaves[place], plain.by_element, jittered.by_element)
-        siblings: Counter[Place] = Counter()
+        totals = self._totals()
+        elements_by_key: Counter[Place] = Counter()
         for place, total in totals.items():
-            siblings[place[:1]] += total.elements
+            elements_by_key[place[:1]] += total.elements
         for place, total in totals.items():
             # An optimizer turns a gradient that is zero in theory into a full, random step.
-            is_excused = total.is_noise and total.elements < SMALL_SHARE * siblings[place[:1]]
-            if total.moves_by_itself(tolerance) and not is_excused:
-                return f"{name_of(place)} differs by {total.relative:.2g} of its size"
+            is_small = total.elements < MAX_NOISE_SHARE * elements_by_key[place[:1]]
+            if total.is_noise and is_small:
+                continue
+            if total.moves_by_itself(tolerance):
+                return f"{name_of(place)} differs by {total.relative_change:.2g} of its size"
         return None
 
     def learn(self) -> None:
+        """Add the rounding to the recorded answers, and delete the probes' files."""
         for name in self.passes:
-            known = load(self.folder / name)
-            files = [self.folder / f"{name}-{draw}" for draw in (0, 1)]
-            for expected, *draws in zip(known, *map(load, files), strict=True):
-                for place, yardstick in expected.yardsticks.items():
-                    by_element = [draw[place].by_element for draw in draws]
-                    gain = max(draw[place].gain for draw in draws)
-                    yardstick.learn(expected.leaves[place], by_element, gain)
-            save(known, self.folder / name)
-            for file in files:
-                file.unlink()
+            answers: list[Expected] = load(self.folder / name)
+            firsts: PassMovements = load(self._probe_file(name, seed=0))
+            seconds: PassMovements = load(self._probe_file(name, seed=1))
+            for expected, first, second in zip(answers, firsts, seconds, strict=True):
+                for place, scale in expected.scales.items():
+                    scale.learn_rounding(
+                        expected.leaves[place],
+                        first=first[place].by_element,
+                        second=second[place].by_element,
+                        gain=max(first[place].gain, second[place].gain),
+                    )
+            save(answers, self.folder / name)
+            self._probe_file(name, seed=0).unlink()
+            self._probe_file(name, seed=1).unlink()
 
-    def _movements(self, step: Observed, run: Step, name: str) -> list[dict[Place, Movement]]:
-        known = load(self.folder / name)
-        moved = []
-        for position, (given, expected) in enumerate(zip(self.passes[name], known, strict=True)):
+    def _run_pass(self, step: Observed, run: Step, name: str) -> PassMovements:
+        answers: list[Expected] = load(self.folder / name)
+        movements = []
+        for position, (given, expected) in enumerate(zip(self.passes[name], answers, strict=True)):
             answer = step.answer(output_of(step, given, position, run))
-            moved.append(_movement(leaves_of(answer, given, expected), expected))
-        return moved
+            movements.append(_movements(leaves_of(answer, given, expected), expected))
+        return movements
+
+    def _totals(self) -> dict[Place, "_Totals"]:
+        totals: dict[Place, _Totals] = defaultdict(_Totals)
+        for name in list(self.passes)[:PLAIN_PASSES]:
+            answers: list[Expected] = load(self.folder / name)
+            plains: PassMovements = load(self._plain_file(name))
+            firsts: PassMovements = load(self._probe_file(name, seed=0))
+            seconds: PassMovements = load(self._probe_file(name, seed=1))
+            batches = zip(answers, plains, firsts, seconds, strict=True)
+            for expected, plain, first, second in batches:
+                for place in plain:
+                    totals[place].add(
+                        expected.leaves[place],
+                        plain=plain[place].by_element,
+                        probed=first[place].furthest(second[place]).by_element,
+                    )
+        return totals
+
+    def _probe_file(self, name: str, seed: int) -> Path:
+        return self.folder / f"{name}-{seed}"
+
+    def _plain_file(self, name: str) -> Path:
+        return self.folder / f"{name}-plain"
 
 
+@dataclass
 class _Totals:
-    """Sums of squares for one place in the answer, over several steps."""
+    """Sums for one place in the answer, over several steps."""
 
-    def __init__(self) -> None:
-        self.elements = 0
-        self.size = self.plain = self.jittered = self.usual = 0.0
+    elements: int = 0
+    expected_squares: float = 0.0
+    plain_squares: float = 0.0
+    probed_squares: float = 0.0
+    usual_tolerance: float = 0.0
 
-    def add(self, expected: Tensor, plain: Tensor, jittered: Tensor) -> None:
+    def add(self, expected: Tensor, plain: Tensor, probed: Tensor) -> None:
         self.elements += expected.numel()
-        self.size += _squares(magnitudes(expected))
-        self.plain += _squares(plain)
-        self.jittered += _squares(jittered)
-        self.usual = usual_tolerance(expected.dtype) if is_inexact(expected) else 0.0
+        self.expected_squares += norm(magnitudes(expected)) ** 2
+        self.plain_squares += norm(plain) ** 2
+        self.probed_squares += norm(probed) ** 2
+        self.usual_tolerance = usual_tolerance(expected.dtype) if is_inexact(expected) else 0.0
 
     @property
-    def relative(self) -> float:
-        return math.sqrt(self.plain / self.size) if self.size else math.inf
+    def relative_change(self) -> float:
+        """How far the plain runs moved the tensor, as a share of its norm."""
+        if self.expected_squares == 0:
+            return math.inf
+        return math.sqrt(self.plain_squares / self.expected_squares)
 
     @property
     def is_noise(self) -> bool:
-        return self.jittered > self.size / 4
+        """Whether the probes moved the tensor by more than half of its norm."""
+        return self.probed_squares > self.expected_squares / 4
 
     def moves_by_itself(self, tolerance: float) -> bool:
-        if not self.plain or self.relative <= max(self.usual, tolerance):
+        if self.plain_squares == 0:
             return False
-        return math.sqrt(self.plain) > SHARE_OF_THE_JITTER * math.sqrt(self.jittered)
+        if self.relative_change <= max(self.usual_tolerance, tolerance):
+            return False
+        plain = math.sqrt(self.plain_squares)
+        probed = math.sqrt(self.probed_squares)
+        return plain > MAX_PLAIN_OVER_PROBED * probed
 
 
-def _squares(x: Tensor) -> float:
-    return float(torch.linalg.vector_norm(x, dtype=torch.float64)) ** 2
-
-
-def _under(jitter: Jitter, run: Step) -> Step:
-    def jittered(batch: Any) -> Any:
-        with jitter:
-            return run(batch)
-
-    return jittered
-
-
-def _movement(found: Mapping[Place, Any], known: Expected) -> dict[Place, Movement]:
-    moved = {}
-    for place in known.yardsticks:
-        got, want = found.get(place), known.leaves[place]
-        got = got if isinstance(got, Tensor) and got.shape == want.shape else want
+def _movements(found: Mapping[Place, Any], expected: Expected) -> dict[Place, Movement]:
+    movements = {}
+    for place in expected.scales:
+        want = expected.leaves[place]
+        got = found.get(place)
+        if not isinstance(got, Tensor) or got.shape != want.shape:
+            got = want  # A change of structure is not rounding, so it counts as no movement.
         gain = abs(gain_of(got, want)) if is_16_bit(want) else 0.0
-        moved[place] = Movement(distance(got, want).nan_to_num(0, 0).bfloat16(), gain)
-    return moved
+        by_element = distance(got, want).nan_to_num(nan=0, posinf=0)
+        movements[place] = Movement(by_element.bfloat16(), gain)
+    return movements
+
+
+def _save_furthest(movements: PassMovements, file: Path) -> None:
+    """Save each movement, or the one that the file already holds where that is further."""
+    if file.exists():
+        for now, before in zip(movements, load(file), strict=True):
+            for place in now:
+                now[place] = now[place].furthest(before[place])
+    save(movements, file)

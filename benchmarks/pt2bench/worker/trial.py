@@ -1,9 +1,9 @@
-"""A built step. It gives a time only for code that has been checked."""
+"""A built step, which gives a time only for code that has been checked."""
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,52 +13,86 @@ from pt2bench.environment import torch_private
 from pt2bench.environment.devices import this_device
 from pt2bench.errors import first_lines
 from pt2bench.scenario import Observed, Step
-from pt2bench.worker import collectives, cuda_graphs, deferred
+from pt2bench.worker import clock, collectives, cuda_graphs, deferred
 from pt2bench.worker.check import Check, Expected
+from pt2bench.worker.clock import Timing
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.job import Job
 from pt2bench.worker.judge import Judge, WrongAnswer
 from pt2bench.worker.kept_outputs import KeptOutputs, returned_arrays
 from pt2bench.worker.passes import leaves_of, output_of, seed
 from pt2bench.worker.reference import PASSES, Reference
-from pt2bench.worker.waiting import Waiting
 
-MOST_WARM_UP_PASSES = 12
-
-
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    """Of each step."""
-    waited: float
-    """The share of the time in which a thread waited for a CPU, on the worst rank."""
+MAX_EXTRA_PASSES = 12
+"""How many more passes a step gets, in which to stop compiling."""
 
 
 class Trial:
-    """With `thorough`, it also keeps outputs and tries new inputs, as one process must."""
+    """One variant's step, with the reference that it is checked against.
+
+    A `thorough` one also watches for overwritten outputs and tries new inputs. One process of each
+    variant must do that.
+    """
 
     def __init__(self, job: Job, reference: Reference, thorough: bool) -> None:
         self.job = job
         self.reference = reference
         self.thorough = thorough
         self.inputs = [Input(batch) for batch in job.batches]
+        self.kept = KeptOutputs()
         self.figures: dict[str, Any] = {}
-        self.not_compared = list(reference.facts.uncomparable)
-        self.deferring_types: set[str] = set()
-        self.passes_checked = 0
-        self.ran_unchecked = False
-        self.checked_attempts = -1
-        has_oracle = bool(job.variant.reference or job.scenario.make_reference)
-        self.check = Check(job.tolerance, has_oracle)
+        self._not_compared = list(reference.facts.uncomparable)
+        self._lazy_types: set[str] = set()
+        self._passes_checked = 0
+        self._ran_unchecked = False
+        self._compiles_checked: int | None = None
+
+        has_own_reference = bool(job.variant.reference or job.scenario.make_reference)
+        self._check = Check(job.tolerance, has_own_reference=has_own_reference)
         seed()
         step = Observed.of(job.variant.build(job.case))
         self.step = replace(step, run=this_device().stepping(step.run))
-        self.kept = KeptOutputs()
+
+    # Timing
+
+    def timed(self, first: int, steps: int, warm_up: int = 0) -> Timing | None:
+        """Time some steps. Return None if any code was compiled that has not been checked."""
+        if not self.settled:
+            return None
+        self._start_unchecked_steps()
+        timing = clock.time_steps(
+            self.timed_step, self.inputs, first=first, steps=steps, warm_up=warm_up
+        )
+        if self.settled:
+            return timing
+        if not self.can_check:
+            raise RuntimeError(
+                f"it compiled again after {self._passes_checked} checked passes, too late to check"
+            )
+        self.settle()
+        return None
+
+    def run(self, first: int, count: int) -> float:
+        """Run some steps unchecked, and return their total seconds."""
+        self._start_unchecked_steps()
+        return clock.total_seconds(self.timed_step, self.inputs, first=first, steps=count)
+
+    def steps(self, run: Step) -> Iterator[Callable[[], object]]:
+        """Return the steps of one unchecked pass. Each batch is restored as its step is taken."""
+        self._start_unchecked_steps()
+        return (functools.partial(run, given.restored()) for given in self.inputs)
+
+    def warm_up(self) -> None:
+        """Run one pass, and check it if that is still possible."""
+        if self.can_check:
+            self.checked_pass()
+        else:
+            self.run(first=0, count=len(self.inputs))
 
     @property
     def timed_step(self) -> Step:
-        """The step, with the reading of any output that could have put its work off."""
-        if not self.deferring_types:
+        """The step as it is timed. If its output is lazy, that includes reading the output."""
+        if not self._lazy_types:
             return self.step.run
 
         def run_and_read(batch: Any) -> Any:
@@ -68,41 +102,59 @@ class Trial:
 
         return run_and_read
 
-    def limits(self) -> dict[str, Any]:
-        """Return the entries of the row's `extra` that qualify its check and its time."""
-        found = {}
-        if self.not_compared:
-            found["not_compared"] = self.not_compared
-        if self.deferring_types:
-            found["read_on_the_clock"] = sorted(self.deferring_types)
-        return found
+    def _start_unchecked_steps(self) -> None:
+        self._ran_unchecked = True
+        self.kept.release()
+
+    # Checking
 
     @property
     def can_check(self) -> bool:
-        """A step without state can be checked at any time; one with state only at the start."""
+        """Whether the reference has the next pass. With state, it has only the first few."""
         if self.reference.stateless:
             return True
-        return not self.ran_unchecked and self.passes_checked < self.reference.passes
+        return not self._ran_unchecked and self._passes_checked < self.reference.passes
+
+    @property
+    def settled(self) -> bool:
+        """Whether no rank has compiled anything since the start of the last checked pass."""
+        compiled_since = torch_private.attempt_count() != self._compiles_checked
+        return not collectives.on_any_rank(compiled_since)
+
+    def settle(self, least_passes: int = PASSES) -> None:
+        """Check at least this many passes, and then more until one compiles nothing."""
+        for _ in range(least_passes + MAX_EXTRA_PASSES):
+            if self._passes_checked >= least_passes and self.settled:
+                return
+            if not self.can_check:
+                return
+            self.checked_pass()
 
     def checked_pass(self, run: Step | None = None) -> None:
-        attempts, first = torch_private.attempt_count(), self.passes_checked == 0
-        judge = self._judge("" if first else ", on a later pass")
-        expected, for_totals = self.reference.whole_pass(self.passes_checked), []
-        with judge:
+        """Run the stream once, and raise if an answer is wrong. `run` may wrap the step."""
+        compiles_before = torch_private.attempt_count()
+        is_first_pass = self._passes_checked == 0
+        expected = self.reference.whole_pass(self._passes_checked)
+        answers_for_totals = []
+        with self._judge(when="" if is_first_pass else ", on a later pass") as judge:
             for position, given in enumerate(self.inputs):
                 answer, leaves = self._answer(given, position, expected[position], run)
                 judge.compare(position, leaves, expected[position])
-                if first and position == 0:
+                if is_first_pass and position == 0:
                     self.figures = self.step.figures(answer)
-                if first and self.step.totals:
+                if is_first_pass and self.step.totals:
                     # A CUDA graph's next replay overwrites its outputs.
-                    for_totals.append(torch_private.map_tensors(torch.clone, answer))
+                    answers_for_totals.append(torch_private.map_tensors(torch.clone, answer))
         self._require_outputs_to_last()
-        if first and self.step.totals:
-            self.figures = self.figures | self.step.totals(self.job.batches, for_totals)
-        self.passes_checked += 1
-        # With state, the passes run out. Each compile so far was checked when it first ran.
-        self.checked_attempts = attempts if self.can_check else torch_private.attempt_count()
+        if is_first_pass and self.step.totals:
+            self.figures = self.figures | self.step.totals(self.job.batches, answers_for_totals)
+
+        self._passes_checked += 1
+        if self.can_check:
+            self._compiles_checked = compiles_before
+        else:
+            # The reference has no more passes. Each compile so far was checked when it first ran.
+            self._compiles_checked = torch_private.attempt_count()
 
     def check_new_inputs(self) -> None:
         """Run the reference's last pass. It may change state, so no other check can follow."""
@@ -112,126 +164,87 @@ class Trial:
         assert new is not None
         inputs = [Input(batch) for batch in new.batches]
         with self.without_compiling():
-            if new.binding:
+            if new.is_valid:
                 self._require_right_answers(inputs)
             else:
-                self._require_answers_that_move(inputs)
+                self._require_answers_to_change(inputs)
         self._require_outputs_to_last()
         self.reference.unload()
 
     def without_compiling(self) -> contextlib.AbstractContextManager[Any]:
-        """Inputs that are not the stream's must not add to the counts of its compiles."""
-        if not torch_private.graph_count():
+        """Return a context in which inputs from outside the stream add no compiles to the count."""
+        if torch_private.graph_count() == 0:
             return contextlib.nullcontext()
         return torch.compiler.set_stance("eager_on_recompile")
 
+    def limits(self) -> dict[str, Any]:
+        """Return the entries of the row's `extra` that qualify its check and its time."""
+        found = {}
+        if self._not_compared:
+            found["not_compared"] = self._not_compared
+        if self._lazy_types:
+            found["read_on_the_clock"] = sorted(self._lazy_types)
+        return found
+
     def _require_right_answers(self, inputs: Sequence[Input]) -> None:
         expected = self.reference.new_pass()
-        with self._judge(", with new values after the stream") as judge:
+        with self._judge(when=", with new values after the stream") as judge:
             for position, given in enumerate(inputs):
                 _, leaves = self._answer(given, position, expected[position])
                 judge.compare(position, leaves, expected[position])
 
-    def _require_answers_that_move(self, inputs: Sequence[Input]) -> None:
-        before, expected = self.reference.whole_pass(0), self.reference.new_pass()
+    def _require_answers_to_change(self, inputs: Sequence[Input]) -> None:
+        """Check inputs that may be invalid. On those, only the old inputs' answer is wrong."""
+        old_answers = self.reference.whole_pass(0)
+        new_answers = self.reference.new_pass()
         for position, given in enumerate(inputs):
             try:
-                _, leaves = self._answer(given, position, expected[position])
+                _, leaves = self._answer(given, position, new_answers[position])
             except Exception as error:
                 if collectives.is_joined():  # The other ranks may be waiting for this one.
                     raise
-                self.not_compared.append(f"new inputs (it refuses them: {first_lines(error, 1)})")
+                self._not_compared.append(f"new inputs (it refuses them: {first_lines(error, 1)})")
                 return
-            if self.check.mismatch(leaves, expected[position]) is None:
+            if self._check.mismatch(leaves, new_answers[position]) is None:
                 continue
-            if self.check.mismatch(leaves, before[position]) is None:
+            if self._check.mismatch(leaves, old_answers[position]) is None:
                 raise WrongAnswer(
                     f"batch {position + 1} of {len(inputs)}, with new values after the stream: "
                     "it gives the answer for the old ones, as if it had stored that"
                 )
-            self.not_compared.append("new inputs (it differs on values that may not be valid)")
+            self._not_compared.append("new inputs (it differs on values that may not be valid)")
             return
 
-    def _judge(self, when: str) -> Judge:
-        check = replace(self.check, growth=self.reference.growth(self.passes_checked))
-        return Judge(check, len(self.inputs), when, self.reference.facts.unlearnt)
-
-    def _answer(
-        self, given: Input, position: int, expected: Expected, run: Step | None = None
-    ) -> tuple[Any, dict[Place, Any]]:
-        output = output_of(self.step, given, position, run)
-        self.deferring_types |= deferred.read(output)
-        answer = self.step.answer(output)
-        leaves = leaves_of(answer, given, expected)
-        if self.thorough and not self._replays_graphs:
-            self.kept.keep(position, returned_arrays(answer, output, given))
-        return answer, leaves
-
-    @functools.cached_property
-    def _replays_graphs(self) -> bool:
-        """Whoever asks for CUDA graphs has agreed that each replay overwrites the last outputs."""
-        return this_device().has_graphs and cuda_graphs.are_asked_for()
-
     def _require_outputs_to_last(self) -> None:
-        as_in_the_reference = set(map(tuple, self.reference.facts.overwritten))
-        overwritten = self.kept.overwritten() - as_in_the_reference
+        allowed = {tuple(place) for place in self.reference.facts.overwritten}
+        overwritten = self.kept.overwritten() - allowed
         if overwritten:
             raise WrongAnswer(
                 f"{name_of(min(overwritten))} was right when it was returned, but a later step "
                 "overwrote it, and the reference's stays as it was"
             )
 
-    @property
-    def settled(self) -> bool:
-        """Nothing has been compiled since the start of the last checked pass."""
-        return not collectives.largest(torch_private.attempt_count() != self.checked_attempts)
+    def _judge(self, when: str) -> Judge:
+        return Judge(
+            check=replace(self._check, growth=self.reference.growth(self._passes_checked)),
+            batches=len(self.inputs),
+            when=when,
+            why_rounding_is_unknown=self.reference.facts.why_rounding_is_unknown,
+        )
 
-    def settle(self, least_passes: int = PASSES) -> None:
-        for _ in range(least_passes + MOST_WARM_UP_PASSES):
-            if (self.passes_checked >= least_passes and self.settled) or not self.can_check:
-                return
-            self.checked_pass()
+    def _answer(
+        self, given: Input, position: int, expected: Expected, run: Step | None = None
+    ) -> tuple[Any, dict[Place, Any]]:
+        """Run one step, and return its answer with the leaves to compare."""
+        output = output_of(self.step, given, position, run)
+        self._lazy_types |= deferred.read(output)
+        answer = self.step.answer(output)
+        leaves = leaves_of(answer, given, expected)
+        # Whoever asks for CUDA graphs has agreed that each replay overwrites the last outputs.
+        if self.thorough and not self._replays_graphs:
+            self.kept.keep(position, returned_arrays(answer, output, given))
+        return answer, leaves
 
-    def warm_up(self) -> None:
-        """One pass, which is checked if it still can be."""
-        if self.can_check:
-            self.checked_pass()
-        else:
-            self.run(0, len(self.inputs))
-
-    def steps(self, run: Step) -> Iterator[Callable[[], object]]:
-        """One unchecked pass. Each batch is put back before its step is handed out."""
-        self._leave_the_check()
-        return (functools.partial(run, given.restored()) for given in self.inputs)
-
-    def run(self, first: int, count: int) -> float:
-        """The seconds that these steps take. The stream goes round."""
-        self._leave_the_check()
-        clock, step = this_device().seconds, self.timed_step
-        inputs = [self.inputs[at % len(self.inputs)] for at in range(first, first + count)]
-        if any(given.gets_changed for given in inputs):  # Putting a batch back is not timed.
-            return sum(clock(step, [given.restored()]) for given in inputs)
-        return clock(step, [given.batch for given in inputs])
-
-    def _leave_the_check(self) -> None:
-        self.ran_unchecked = True
-        self.kept.release()
-
-    def timed(self, first: int, steps: int, warm_up: int = 0) -> Timing | None:
-        """Return None if something was compiled meanwhile."""
-        if not self.settled:
-            return None
-        self.run(first - warm_up, warm_up)
-        waiting = Waiting()
-        collectives.largest(0)  # Start together.
-        seconds = self.run(first, steps) / steps
-        waited = collectives.largest(waiting.share())
-        if self.settled:
-            return Timing(seconds, waited)
-        if not self.can_check:
-            passes = self.passes_checked
-            raise RuntimeError(
-                f"it compiled again after {passes} checked passes, too late to check"
-            )
-        self.settle()
-        return None
+    @functools.cached_property
+    def _replays_graphs(self) -> bool:
+        return this_device().has_graphs and cuda_graphs.are_asked_for()

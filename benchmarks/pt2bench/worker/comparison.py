@@ -1,0 +1,157 @@
+"""Compares one tensor with the reference's, which has the same shape.
+
+There are three tests: each element, the root mean square of each magnitude band, and in 16 bits
+the scale of the whole tensor. docs/check.md explains them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pt2bench.answers import is_inexact
+from pt2bench.scenario import Normwise
+from pt2bench.worker.differences import (
+    distance,
+    gain_of,
+    is_16_bit,
+    magnitudes,
+    root_mean_square,
+    widened,
+)
+from pt2bench.worker.error_scale import ErrorScale, MagnitudeBand
+
+MARGIN = 2
+"""The factor on the probes' errors, which are themselves a few times those of eager code."""
+GAIN_MARGIN = 4
+"""The factor on the probes' gain. It is larger, because each probe gives only one gain."""
+SMALL_RELATIVE_ERROR = 0.05
+"""Up to this error, the message points to --tolerance."""
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    text: str
+    size: float = math.inf
+    """The error relative to what was expected. A wrong structure is worse than any wrong value."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    got: Tensor
+    want: Tensor
+    scale: ErrorScale
+    tolerance: float
+    adds_rounding: bool
+    """Whether the learnt rounding is allowed on top of the tolerance."""
+    rounding_factor: float
+    """How many times coarser the variant's type may be than the type that the probes ran in."""
+
+    def mismatch(self) -> Mismatch | None:
+        error = distance(self.got, self.want)
+        if self._is_clearly_close(error):
+            return None
+        sizes = magnitudes(self.want)
+        band_numbers = self.scale.band_numbers(self.want)
+
+        mismatch = self._test_elements(error, sizes, band_numbers)
+        if mismatch is not None:
+            return mismatch
+
+        if is_inexact(self.want):
+            for number, band in enumerate(self.scale.bands):
+                band_error = self.scale.select(error, band_numbers, number)
+                band_sizes = self.scale.select(sizes, band_numbers, number)
+                mismatch = self._test_root_mean_square(band_error, band_sizes, band)
+                if mismatch is not None:
+                    return mismatch
+
+        return self._test_gain()
+
+    def _is_clearly_close(self, error: Tensor) -> bool:
+        """Return whether the errors are too small to need the tests, as they nearly always are."""
+        if error.numel() == 0:
+            return True
+        strictest = min(self.tolerance * band.typical for band in self.scale.bands)
+        return float(error.max()) <= strictest / 2
+
+    def _margin(self, band: MagnitudeBand) -> float:
+        """Return the factor by which a band's learnt rounding is allowed."""
+        # A relative tolerance means nothing on pure noise, so even a plain one is added to there.
+        if self.adds_rounding or (band.is_noise and self.tolerance > 0):
+            return MARGIN * self.rounding_factor
+        return 0.0
+
+    def _test_elements(self, error: Tensor, sizes: Tensor, band_numbers: Tensor) -> Mismatch | None:
+        bands = self.scale.bands
+
+        def by_element(by_band: list[float]) -> Tensor:
+            return torch.tensor(by_band, dtype=torch.float64)[band_numbers]
+
+        if isinstance(self.tolerance, Normwise):
+            base = sizes + by_element([band.largest for band in bands])
+        else:
+            base = sizes + by_element([band.typical for band in bands])
+        tolerated = self.tolerance * base
+
+        margin = by_element([self._margin(band) for band in bands])
+        max_rounding = by_element([band.max_rounding for band in bands])
+        own_rounding = by_element([band.usual_rounding for band in bands])
+        if self.scale.fragile is not None:
+            own_rounding = own_rounding.expand(len(error)).clone()
+            own_rounding[self.scale.fragile.positions] += self.scale.fragile.moved
+
+        # A few elements may exceed their own allowance, but none may exceed the band's limit.
+        outliers = error > tolerated + margin * own_rounding
+        beyond_limit = error > tolerated + MARGIN * margin * max_rounding
+        if beyond_limit.any() or int(outliers.count_nonzero()) > self.scale.outliers_allowed:
+            return self._describe_elements(error, wrong=outliers | beyond_limit, base=base)
+        return None
+
+    def _test_root_mean_square(
+        self, error: Tensor, sizes: Tensor, band: MagnitudeBand
+    ) -> Mismatch | None:
+        """Find errors that each pass, but that together are too large for rounding."""
+        is_normwise = isinstance(self.tolerance, Normwise)
+        if not (self.adds_rounding or is_normwise):
+            return None
+        rms_error = root_mean_square(error)
+        rms_size = root_mean_square(sizes)
+        factor = 0.5 if is_normwise and len(error) > 1 else 2
+        tolerated = factor * self.tolerance * max(rms_size, band.typical)
+        if rms_error <= tolerated + self._margin(band) * band.rms_rounding:
+            return None
+        relative = rms_error / rms_size if rms_size else math.inf
+        return self._with_tolerance(f"is off by {relative:.3g} of its norm", relative)
+
+    def _test_gain(self) -> Mismatch | None:
+        """Find a wrong factor. In 16 bits, rounding moves elements far, but not all one way."""
+        if self.scale.gain is None or not self.adds_rounding or not is_16_bit(self.want):
+            return None
+        if any(band.is_noise for band in self.scale.bands):
+            return None
+        gain = gain_of(self.got, self.want)
+        if abs(gain) <= 2 * self.tolerance + GAIN_MARGIN * self.scale.gain:
+            return None
+        direction = "large" if gain > 0 else "small"
+        return self._with_tolerance(f"is {abs(gain):.1%} too {direction} as a whole", abs(gain))
+
+    def _describe_elements(self, error: Tensor, wrong: Tensor, base: Tensor) -> Mismatch:
+        count = f"{int(wrong.sum())} of {len(wrong)} elements"
+        if not is_inexact(self.want):
+            return Mismatch(f"differs in {count}", size=1 + float(wrong.float().mean()))
+        worst = int(error.where(wrong, 0).argmax())
+        got = widened(self.got)[worst].item()
+        want = widened(self.want)[worst].item()
+        text = f"is off by up to {error[worst]:.3g} (got {got:.7g}, expected {want:.7g}) in {count}"
+        return self._with_tolerance(text, relative=float((error / base)[wrong].max()))
+
+    def _with_tolerance(self, text: str, relative: float) -> Mismatch:
+        """Return a mismatch whose text ends with what would have been allowed."""
+        text += f", at a tolerance of {self.tolerance:.3g}"
+        if self.adds_rounding:
+            text += " plus rounding"
+        if relative <= max(SMALL_RELATIVE_ERROR, 3 * self.tolerance):
+            text += f". That is only {relative:.2g} of its size; if it is meant, see --tolerance"
+        return Mismatch(text, size=relative)

@@ -1,0 +1,228 @@
+"""Works out the right answers for a case, in a worker of their own, and stores them on disk."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pt2bench import answers
+from pt2bench.answers import Place
+from pt2bench.errors import InputError, first_lines
+from pt2bench.scenario import Observed
+from pt2bench.worker import collectives, kept_outputs
+from pt2bench.worker.check import Check, Expected, Tolerance, declared_tolerances
+from pt2bench.worker.inputs import Input
+from pt2bench.worker.kept_outputs import KeptOutputs
+from pt2bench.worker.new_inputs import NewStream
+from pt2bench.worker.passes import leaves_of, load, output_of, save
+from pt2bench.worker.reference import FIRST_PASS, NEW_PASS, PASSES, Facts, Reference
+from pt2bench.worker.rounding import PLAIN_RUNS, PROBES, CannotProbe, RoundingRuns
+
+# A step with state is followed for as many passes as fit in CHEAP_SECONDS, within these bounds.
+CHEAP_SECONDS = 0.25
+MIN_PASSES_WITH_STATE = 3
+MAX_PASSES = 48
+MAX_PASSES_AT_A_DECLARED_TOLERANCE = 4  # Such a tolerance was not made for many.
+
+TINY_SHARE = 1e-4
+IDENTICAL = Check(tolerance=1e-12)
+
+Leaves = dict[Place, Any]
+
+
+class Recorder:
+    """Records a reference. Each pass goes straight to disk, because answers can be large."""
+
+    def __init__(
+        self,
+        build: Callable[[], Observed],
+        batches: Sequence[Any],
+        tolerance: Tolerance,
+        folder: Path,
+        new: NewStream | None = None,
+    ) -> None:
+        self.build = build
+        self.inputs = [Input(batch) for batch in batches]
+        self.tolerance = tolerance
+        self.folder = folder
+        self.new = new
+        self.new_inputs = [Input(batch) for batch in new.batches] if new else []
+        self.allows_for_rounding = Check(tolerance).allows_for_rounding
+
+    def record(self) -> int:
+        """Record the answers. Return how many new processes must still call `probe`."""
+        self.folder.mkdir(exist_ok=True)
+        facts = self._record_answers()
+        first_pass = load(self.folder / FIRST_PASS)
+        needs_rounding = self.allows_for_rounding or any(map(_has_a_tiny_part, first_pass))
+        probes_left = 0
+        if collectives.on_any_rank(needs_rounding):
+            if self._a_new_build_repeats(first_pass):
+                facts.why_rounding_is_unknown = self._learn_rounding_here(facts)
+            else:
+                facts.why_rounding_is_unknown = "the reference does not repeat its answers"
+                probes_left = len(PROBES) + PLAIN_RUNS
+        self._write(facts)
+        return probes_left
+
+    def probe(self, number: int) -> str | None:
+        """Make one of the runs that `record` left: the rounding probes, and then the plain runs.
+
+        A new process is rid of state that outlives a build, so what still differs there is the
+        order of sums, or randomness. The last run returns how the reference disagrees with
+        itself, if it does.
+        """
+        facts = Facts.read(self.folder)
+        runs = self._rounding_runs(facts)
+        if number < len(PROBES):
+            seed, sign = PROBES[number]
+            runs.run_with_probe(self.build(), seed, sign)
+            return None
+
+        runs.run_plainly(self.build())
+        if number + 1 < len(PROBES) + PLAIN_RUNS:
+            return None
+
+        declared = [one for one in declared_tolerances(self.tolerance) if one is not None]
+        disagreement = runs.disagreement(tolerance=max(declared, default=0.0))
+        if disagreement is None:
+            runs.learn()
+            facts.why_rounding_is_unknown = None
+            self._write(facts)
+        return disagreement
+
+    def first_failed_check(self) -> str | None:
+        """Put the reference to the check that the variants must pass, and return any mismatch."""
+        reference = Reference(self.folder)
+        step = self.build()
+        for pass_number in range(max(reference.passes, PASSES)):
+            check = Check(self.tolerance, growth=reference.growth(pass_number))
+            for position, given in enumerate(self.inputs):
+                expected = reference.expected(pass_number, position)
+                answer = step.answer(output_of(step, given, position))
+                mismatch = check.mismatch(leaves_of(answer, given, expected), expected)
+                if mismatch is not None:
+                    return f"batch {position + 1} of {len(self.inputs)}: {mismatch}"
+        return None
+
+    def run_once(self) -> None:
+        """Run one pass and record nothing, to see whether the reference raises."""
+        _run_pass(self.build(), self.inputs, KeptOutputs())
+
+    def _record_answers(self) -> Facts:
+        step = self.build()
+        kept = KeptOutputs()
+        facts = Facts(passes=self._record_stream(step, kept))
+        # Inputs that may be invalid can show only that an answer stood still, which state hides.
+        if self.new is not None and (self.new.is_valid or facts.passes == 1):
+            self._record_new_pass(step, kept, facts)
+        facts.overwritten = sorted(list(place) for place in kept.overwritten())
+        return facts
+
+    def _record_stream(self, step: Observed, kept: KeptOutputs) -> int:
+        """Record passes over the stream. Return their number, or 1 if they all give the same."""
+        first_pass = _as_expected(_run_pass(step, self.inputs, kept))
+        _require_something_to_check(first_pass)
+        save(first_pass, self.folder / FIRST_PASS)
+
+        max_passes = MAX_PASSES if self.allows_for_rounding else MAX_PASSES_AT_A_DECLARED_TOLERANCE
+        deadline = time.monotonic() + CHEAP_SECONDS
+        has_state = False
+        recorded = 1
+        while recorded < max_passes:
+            later_pass = _run_pass(step, self.inputs, kept)
+            if not has_state:
+                has_state = _differs_on_any_rank(later_pass, first_pass)
+            file = self.folder / str(recorded)
+            if has_state:
+                save(_as_expected(later_pass), file)
+            else:
+                file.symlink_to(FIRST_PASS)
+            recorded += 1
+
+            min_passes = MIN_PASSES_WITH_STATE if has_state else PASSES
+            if recorded >= min_passes and collectives.on_any_rank(time.monotonic() > deadline):
+                break
+        return recorded if has_state else 1
+
+    def _record_new_pass(self, step: Observed, kept: KeptOutputs, facts: Facts) -> None:
+        try:
+            new_pass = _run_pass(step, self.new_inputs, kept)
+        except Exception as error:
+            if collectives.is_joined():  # The other ranks may be waiting for this one.
+                raise
+            cause = first_lines(error.__cause__ or error, 1)
+            facts.uncomparable.append(f"new inputs (the reference refuses them: {cause})")
+            return
+        save(_as_expected(new_pass), self.folder / NEW_PASS)
+        facts.has_new_pass = True
+
+    def _a_new_build_repeats(self, first_pass: Sequence[Expected]) -> bool:
+        again = _run_pass(self.build(), self.inputs, KeptOutputs())
+        return not _differs_on_any_rank(again, first_pass)
+
+    def _learn_rounding_here(self, facts: Facts) -> str | None:
+        """Run the probes in this process. Return why they cannot run, if they cannot."""
+        runs = self._rounding_runs(facts)
+        try:
+            for seed, sign in PROBES:
+                runs.run_with_probe(self.build(), seed, sign)
+        except CannotProbe as error:
+            return str(error)
+        runs.learn()
+        return None
+
+    def _rounding_runs(self, facts: Facts) -> RoundingRuns:
+        passes = {str(number): self.inputs for number in range(facts.passes)}
+        if facts.has_new_pass:
+            passes[NEW_PASS] = self.new_inputs
+        return RoundingRuns(self.folder, passes)
+
+    def _write(self, facts: Facts) -> None:
+        """Store the facts, with the parts of the answer that no batch lets the check judge."""
+        by_batch = [set(expected.uncomparable()) for expected in load(self.folder / FIRST_PASS)]
+        in_every_batch = set.intersection(*by_batch)
+        facts.uncomparable = sorted(in_every_batch.union(facts.uncomparable))
+        facts.write(self.folder)
+
+
+def _run_pass(step: Observed, inputs: Sequence[Input], kept: KeptOutputs) -> list[Leaves]:
+    """Return a copy of each batch's answer."""
+    found = []
+    for position, given in enumerate(inputs):
+        answer = step.answer(output_of(step, given, position))
+        found.append(answers.owned(leaves_of(answer, given)))
+        kept.keep(position, kept_outputs.arrays_of(answer))
+    return found
+
+
+def _as_expected(one_pass: Sequence[Leaves]) -> list[Expected]:
+    return [Expected.of(leaves) for leaves in one_pass]
+
+
+def _differs_on_any_rank(one_pass: Sequence[Leaves], first_pass: Sequence[Expected]) -> bool:
+    pairs = zip(one_pass, first_pass, strict=True)
+    differs = any(IDENTICAL.mismatch(leaves, expected) for leaves, expected in pairs)
+    return collectives.on_any_rank(differs)
+
+
+def _has_a_tiny_part(expected: Expected) -> bool:
+    """Return whether a part may be zero in theory, so that no relative tolerance can judge it."""
+    sizes: list[float] = []
+    for place, scale in expected.scales.items():
+        if answers.is_inexact(expected.leaves[place]):
+            sizes.extend(band.typical for band in scale.bands)
+    return bool(sizes) and min(sizes) < TINY_SHARE * max(sizes)
+
+
+def _require_something_to_check(first_pass: Sequence[Expected]) -> None:
+    leaves: list[Any] = []
+    for expected in first_pass:
+        leaves.extend(expected.leaves.values())
+    if all(_has_no_value(leaf) for leaf in leaves):
+        raise InputError("the step returns nothing to check; return what it computes")
+    answers.require_a_number(leaves)
+
+
+def _has_no_value(leaf: Any) -> bool:
+    return leaf is None or isinstance(leaf, answers.Opaque) or answers.same(leaf, ())
