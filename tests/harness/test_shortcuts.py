@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from pt2bench.registry import import_file
-from pt2bench.worker import answer_cache, deferred, new_inputs
+from pt2bench.worker import answer_cache, batch_arrays, deferred, new_inputs
 from pt2bench.worker.inputs import Input
 from support import PLANTED, by_variant, run_rows, statuses
 
@@ -66,7 +66,7 @@ def test_a_step_that_crashes_on_altered_inputs_is_tried_in_a_new_process(rows):
 
 def test_batches_that_hold_a_lock_are_altered_all_the_same():
     batches = [{"x": torch.full((2,), 0.5), "lock": threading.Lock()}]
-    (copy,) = new_inputs.altered_copy(batches, [batches[0]["x"]], lambda x: x / 2)
+    (copy,) = batch_arrays.altered_copy(batches, [batches[0]["x"]], lambda x: x / 2)
     assert copy["x"].tolist() == [0.25, 0.25] and copy["lock"] is batches[0]["lock"]
     assert batches[0]["x"].tolist() == [0.5, 0.5]
 

@@ -1,7 +1,9 @@
 """Finds a step that is quick only because it has seen its inputs before.
 
-Caches of weights, masks and compiled code pass, because those stay the same here.
-All ranks must take as many steps, so they agree on each choice.
+The step is timed on changed copies of its batches, and then on the same copies again. Caches of
+weights, masks and compiled code pass, because those stay the same in the copies.
+
+All ranks must take the same number of steps, so they agree on each choice.
 """
 
 import functools
@@ -17,28 +19,31 @@ from pt2bench import answers
 from pt2bench.environment.devices import this_device
 from pt2bench.scenario import Step
 from pt2bench.units import human_seconds
-from pt2bench.worker import collectives, new_inputs
+from pt2bench.worker import batch_arrays, collectives
+from pt2bench.worker.batch_arrays import Array
 from pt2bench.worker.inputs import Input
-from pt2bench.worker.new_inputs import Array
 
-# Noise can slow a first sight once or twice, but not this many times in a row.
+# Noise can slow the steps on new inputs once or twice, but not this many times in a row.
 ATTEMPTS = 8
-LEAST_RATIO = 1.5
-LEAST_GAP_SECONDS = 1.5e-6
+MIN_SLOWDOWN = 1.5
+MIN_GAP_SECONDS = 1.5e-6
 # Ids in another order are new to the CPU's branch predictor too, which can double a short sort.
-LEAST_RATIO_FOR_IDS = 4
+MIN_SLOWDOWN_FOR_IDS = 4
 SHORT_PASS_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Change:
-    values: Callable[[int, Tensor], Tensor]
-    """From the number of an attempt and an array, its new values."""
-    least_ratio: float = LEAST_RATIO
-    is_gentle: bool = False
+    """A way to make arrays new to the step."""
+
+    new_values: Callable[[int, Tensor], Tensor]
+    """A function of the attempt's number and the array."""
+    min_slowdown: float
+    """How many times slower the step must be on new values, to be taken as storing answers."""
+    is_gentle: bool
 
 
-class NotProbed(Exception):
+class CannotCopyBatches(Exception):
     """The step could not be tried on new inputs."""
 
 
@@ -47,61 +52,42 @@ def stored_answers(step: Step, inputs: Sequence[Input], gently: bool = False) ->
 
     With `gently`, the inputs change as little as they can, for a step that validates them.
     """
-    batches = [given.restored() for given in inputs]
-    arrays, change = _what_to_change(new_inputs.own_arrays(batches), gently)
-    if not _on_any_rank(bool(arrays)):
+    batches = _restored(inputs)
+    arrays, change = _what_to_change(batch_arrays.own_arrays(batches), gently)
+    if not collectives.on_any_rank(len(arrays) > 0):
         return _returns_the_same_objects(step, inputs)
-    if _on_any_rank(new_inputs.tells_batches_apart(batches)):
+    if collectives.on_any_rank(batch_arrays.can_tell_weights_from_data(batches)):
         return _slower_when_new(step, inputs, arrays, change)
-    # Any array may be a weight, so one that the step follows at no extra cost clears it.
-    sign = None
+
+    # Any array may be a weight. If the output follows one at no extra cost, the step is cleared.
+    first_sign = None
     for number in range(int(collectives.largest(len(arrays)))):
-        one = arrays[number : number + 1]  # Empty on a rank that has fewer.
-        slower = _slower_when_new(step, inputs, one, change)
-        if slower is None and _output_follows(step, inputs, one, change):
+        one_array = arrays[number : number + 1]  # It is empty on a rank that has fewer.
+        sign = _slower_when_new(step, inputs, one_array, change)
+        if sign is None and _output_follows(step, inputs, one_array, change):
             return None
-        sign = sign or slower
-    return sign
-
-
-def _output_follows(
-    step: Step, inputs: Sequence[Input], changed: list[Array], change: Change
-) -> bool:
-    def outputs(batches: list[Any]) -> list[Any]:
-        return [
-            leaf
-            for batch in batches
-            for leaf in answers.owned(answers.flatten(step(batch))).values()
-        ]
-
-    def altered(x: Tensor) -> Tensor:
-        values = change.values(ATTEMPTS + 1, x)
-        return values if change.is_gentle else new_inputs.rolled(values, 1)
-
-    copies = _copies(inputs, changed, altered)
-    before, after = outputs([given.restored() for given in inputs]), outputs(copies)
-    return _on_any_rank(len(before) != len(after) or not all(map(answers.same, before, after)))
-
-
-def _copies(
-    inputs: Sequence[Input], changed: list[Array], change: Callable[[Tensor], Tensor]
-) -> list[Any]:
-    copies = new_inputs.altered_copy([given.restored() for given in inputs], changed, change)
-    if copies is None:
-        raise NotProbed("its batches cannot be copied")
-    return copies
+        if first_sign is None:
+            first_sign = sign
+    return first_sign
 
 
 def _what_to_change(arrays: list[Array], gently: bool) -> tuple[list[Array], Change]:
     """Choose a change that leaves the work, and the memory that it reads, much as they were."""
-    measurements = list(filter(new_inputs.holds_measurements, arrays))
-    if measurements:
-        return measurements, Change(_nudged if gently else _shrunk, LEAST_RATIO, gently)
-    ids = list(filter(new_inputs.holds_ids, arrays))
-    if ids:
-        return ids, Change(_two_swapped if gently else _rolled, LEAST_RATIO_FOR_IDS, gently)
-    # A copy is new to a cache that goes by identity.
-    return arrays, Change(lambda attempt, x: x, LEAST_RATIO, gently)
+    with_fractions = [array for array in arrays if batch_arrays.holds_fractions(array)]
+    if with_fractions:
+        scale = _nudged if gently else _shrunk
+        return with_fractions, Change(new_values=scale, min_slowdown=MIN_SLOWDOWN, is_gentle=gently)
+    with_ids = [array for array in arrays if batch_arrays.holds_ids(array)]
+    if with_ids:
+        reorder = _two_swapped if gently else _rolled
+        change = Change(new_values=reorder, min_slowdown=MIN_SLOWDOWN_FOR_IDS, is_gentle=gently)
+        return with_ids, change
+    # Even an equal copy is new to a cache that goes by identity.
+    return arrays, Change(new_values=_unchanged, min_slowdown=MIN_SLOWDOWN, is_gentle=gently)
+
+
+def _unchanged(attempt: int, x: Tensor) -> Tensor:
+    return x
 
 
 def _shrunk(attempt: int, x: Tensor) -> Tensor:
@@ -113,7 +99,7 @@ def _nudged(attempt: int, x: Tensor) -> Tensor:
 
 
 def _rolled(attempt: int, x: Tensor) -> Tensor:
-    return new_inputs.rolled(x, attempt)
+    return batch_arrays.rolled(x, attempt)
 
 
 def _two_swapped(attempt: int, x: Tensor) -> Tensor:
@@ -127,65 +113,107 @@ def _two_swapped(attempt: int, x: Tensor) -> Tensor:
 
 
 def _slower_when_new(
-    step: Step, inputs: Sequence[Input], changed: list[Array], change: Change
+    step: Step, inputs: Sequence[Input], arrays: list[Array], change: Change
 ) -> str | None:
-    first_times, second_times, alive = [], [], []
-    least_ratio = collectives.largest(change.least_ratio)
+    """Describe the step's two speeds, if in every attempt it is slower on inputs that are new."""
+    min_slowdown = collectives.largest(change.min_slowdown)
+    times_when_new = []
+    times_when_seen = []
+    kept_alive = []  # Otherwise a later copy could get the id of an earlier one.
     for attempt in range(1, ATTEMPTS + 1):
-        copies = _copies(inputs, changed, functools.partial(change.values, attempt))
-        alive.append(copies)  # Or a later copy could get the id of an earlier one.
-        new = [Input(batch) for batch in copies]
-        if attempt > 1:  # The first attempt clears most steps, even with cold code.
+        copies = _copies(inputs, arrays, functools.partial(change.new_values, attempt))
+        kept_alive.append(copies)
+        new_inputs = [Input(batch) for batch in copies]
+        if attempt > 1:  # Warm the code up. The first attempt clears most steps without that.
             _step_seconds(step, inputs)
-        first = _step_seconds(step, new)
-        second = _repeated_step_seconds(step, new)
-        if first < least_ratio * second + LEAST_GAP_SECONDS:
+        when_new = _step_seconds(step, new_inputs)
+        when_seen = _median_step_seconds(step, new_inputs)
+        if when_new < min_slowdown * when_seen + MIN_GAP_SECONDS:
             return None
-        first_times.append(first)
-        second_times.append(second)
+        times_when_new.append(when_new)
+        times_when_seen.append(when_seen)
     return (
-        f"a step takes {human_seconds(min(first_times))} on inputs that it has not seen, and "
-        f"{human_seconds(min(second_times))} when they come again"
+        f"a step takes {human_seconds(min(times_when_new))} on inputs that it has not seen, and "
+        f"{human_seconds(min(times_when_seen))} when they come again"
     )
 
 
-def _repeated_step_seconds(step: Step, inputs: Sequence[Input]) -> float:
-    """Take the median of three short passes, or one pause would pass for the time of the work."""
+def _median_step_seconds(step: Step, inputs: Sequence[Input]) -> float:
+    """Time a short pass three times, so that one pause is not taken for the time of the work."""
     times = [_step_seconds(step, inputs)]
     if times[0] * len(inputs) < SHORT_PASS_SECONDS:
-        times += [_step_seconds(step, inputs), _step_seconds(step, inputs)]
+        times.append(_step_seconds(step, inputs))
+        times.append(_step_seconds(step, inputs))
     return statistics.median(times)
 
 
 def _step_seconds(step: Step, inputs: Sequence[Input]) -> float:
+    """Time one pass, and return the mean of a step on the slowest rank."""
     for given in inputs:
         given.changes()  # It reads the whole batch, so each pass finds the CPU's caches alike.
-    batches = [given.restored() for given in inputs]
-    collectives.largest(0)  # Start together.
+    batches = _restored(inputs)
+    collectives.barrier()
     return collectives.largest(this_device().seconds(step, batches) / len(batches))
 
 
+def _output_follows(
+    step: Step, inputs: Sequence[Input], arrays: list[Array], change: Change
+) -> bool:
+    """Return whether the step's output changes when these arrays do."""
+
+    def altered(x: Tensor) -> Tensor:
+        values = change.new_values(ATTEMPTS + 1, x)
+        return values if change.is_gentle else batch_arrays.rolled(values, 1)
+
+    copies = _copies(inputs, arrays, altered)
+    before = _output_leaves(step, _restored(inputs))
+    after = _output_leaves(step, copies)
+    is_same = len(before) == len(after) and all(map(answers.same, before, after))
+    return collectives.on_any_rank(not is_same)
+
+
+def _output_leaves(step: Step, batches: list[Any]) -> list[Any]:
+    leaves: list[Any] = []
+    for batch in batches:
+        leaves.extend(answers.owned(answers.flatten(step(batch))).values())
+    return leaves
+
+
 def _returns_the_same_objects(step: Step, inputs: Sequence[Input]) -> str | None:
-    """For a stream with no array to change, such as one of sizes, text or sparse tensors."""
-    first = _results(step, inputs)
-    values = answers.owned(answers.flatten(first))
-    second = _results(step, inputs)
-    if len(first) < len(inputs) or list(map(id, first)) != list(map(id, second)):
+    """Test a stream that has no array to change, such as one of sizes, text or sparse tensors."""
+    first = _returned_objects(step, inputs)
+    first_values = answers.owned(answers.flatten(first)).values()
+    second = _returned_objects(step, inputs)
+    if len(first) < len(inputs):
         return None
-    if not all(map(answers.same, values.values(), answers.flatten(second).values())):
+    if [id(part) for part in first] != [id(part) for part in second]:
+        return None
+    if not all(map(answers.same, first_values, answers.flatten(second).values())):
         return None  # They are state, which the step writes to.
     return "it returns the very objects that it returned for the same batches before"
 
 
-def _results(step: Step, inputs: Sequence[Input]) -> list[Any]:
+def _returned_objects(step: Step, inputs: Sequence[Input]) -> list[Any]:
     """Run a pass, and return each array in its outputs once, or else each output that is a list."""
     outputs = [step(given.restored()) for given in inputs]
     made: list[Any] = [part for _, part, _ in answers.walk(outputs) if isinstance(part, Array)]
     if not made:
         made = [output for output in outputs if isinstance(output, list) and output]
-    in_batches = {id(part) for given in inputs for _, part, _ in answers.walk(given.batch)}
-    return list({id(part): part for part in made if id(part) not in in_batches}.values())
+    in_batches: set[int] = set()
+    for given in inputs:
+        in_batches.update(id(part) for _, part, _ in answers.walk(given.batch))
+    by_id = {id(part): part for part in made if id(part) not in in_batches}
+    return list(by_id.values())
 
 
-def _on_any_rank(holds: bool) -> bool:
-    return bool(collectives.largest(holds))
+def _restored(inputs: Sequence[Input]) -> list[Any]:
+    return [given.restored() for given in inputs]
+
+
+def _copies(
+    inputs: Sequence[Input], arrays: list[Array], change: Callable[[Tensor], Tensor]
+) -> list[Any]:
+    copies = batch_arrays.altered_copy(_restored(inputs), arrays, change)
+    if copies is None:
+        raise CannotCopyBatches("its batches cannot be copied")
+    return copies

@@ -1,22 +1,26 @@
-"""How fast this device streams memory."""
+"""Measures how fast this device streams memory."""
 
 import math
 
 import torch
 
 from pt2bench.environment.devices import Device
-from pt2bench.scenario import Step
 
-BANDWIDTH_BYTES = 512 << 20
+BUFFER_BYTES = 512 << 20
+REPEATS = 5
 
 
 def bandwidth(device: Device) -> float:
-    """Bytes a second: the best of streaming reads and in-place updates of a large buffer."""
-    buffer = torch.ones(BANDWIDTH_BYTES // 4, device=device.name)
-    streams: list[tuple[Step, int]] = [(torch.sum, 1), (torch.Tensor.neg_, 2)]
+    """Return bytes a second: the best of streaming reads and in-place updates of a large buffer."""
+    buffer = torch.ones(BUFFER_BYTES // 4, device=device.name)
     device.seconds(torch.sum, [buffer])  # On a GPU, the first call also loads its kernel.
-    calls = [buffer] * math.ceil(device.slice_seconds / device.seconds(torch.sum, [buffer]))
-    return max(
-        crossings * BANDWIDTH_BYTES * len(calls) / device.seconds(stream, calls)
-        for stream, crossings in streams * 5
-    )
+    one_read_seconds = device.seconds(torch.sum, [buffer])
+    calls = [buffer] * math.ceil(device.slice_seconds / one_read_seconds)
+    total_bytes = BUFFER_BYTES * len(calls)
+
+    rates = []
+    for _ in range(REPEATS):
+        rates.append(total_bytes / device.seconds(torch.sum, calls))
+        # An update moves each byte twice.
+        rates.append(2 * total_bytes / device.seconds(torch.Tensor.neg_, calls))
+    return max(rates)

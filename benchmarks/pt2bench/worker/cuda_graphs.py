@@ -1,4 +1,4 @@
-"""Whether a step that asks for CUDA graphs gets them."""
+"""Finds out whether a step that asks for CUDA graphs gets them."""
 
 from collections.abc import Sequence
 
@@ -11,27 +11,36 @@ PASSES_TO_REPLAY = 3
 
 
 def are_asked_for() -> bool:
-    """`max-autotune` asks only where they exist; for `reduce-overhead` they are the whole point."""
-    return any(
-        own["triton.cudagraphs"] and (this_device().has_graphs or not own["max_autotune"])
-        for own in torch_private.inductor_settings()
-    )
+    """Return whether any `torch.compile` in this process asks for CUDA graphs."""
+    for settings in torch_private.inductor_settings():
+        # `max-autotune` asks only where they exist. For `reduce-overhead` they are the whole point.
+        is_moot = settings["max_autotune"] and not this_device().has_graphs
+        if settings["triton.cudagraphs"] and not is_moot:
+            return True
+    return False
 
 
 class Skips:
+    """A record of Inductor's reasons for skipping CUDA graphs from now on."""
+
     def __init__(self) -> None:
         self._messages: list[str] = []
         torch_private.watch_cuda_graph_skips(self._messages.append)
 
     def fallbacks(self, replayed: Sequence[bool]) -> list[str]:
-        """`replayed` has an entry for each watched step."""
+        """Say how CUDA graphs went unused, given whether each watched step replayed one."""
         if not are_asked_for():
             return []
         if not this_device().has_graphs:
             return ["it asks for CUDA graphs, which need --device cuda"]
         causes = []
-        if missed := replayed.count(False):
+        missed = replayed.count(False)
+        if missed:
             causes.append(f"{missed} of {len(replayed)} batches replayed no CUDA graph")
-        if skipped := torch_private.cuda_graph_skips():
+        skipped = torch_private.cuda_graph_skips()
+        if skipped:
             causes.append(f"CUDA graphs were skipped {skipped} time(s)")
-        return causes and [*causes, *dict.fromkeys(shortened(one, 200) for one in self._messages)]
+        if causes:
+            messages = [shortened(message, 200) for message in self._messages]
+            causes.extend(dict.fromkeys(messages))
+        return causes

@@ -1,4 +1,4 @@
-"""Reads the parts of an output that could put off their work until they are read."""
+"""Reads the lazy parts of an output: those that could put off their work until they are read."""
 
 import inspect
 from collections.abc import Mapping, Sequence, Set
@@ -11,7 +11,7 @@ from pt2bench import answers
 
 NOTHING_TO_READ = (
     *answers.PLAIN,
-    *answers.BY_NAME,
+    *answers.CODE,
     np.ndarray,
     np.generic,
     bytearray,
@@ -20,32 +20,33 @@ NOTHING_TO_READ = (
 
 
 def read(output: Any) -> set[str]:
-    """Read each such part once, as the check does, and return the names of their types."""
-    kinds: set[str] = set()
-    seen: dict[int, Any] = {}
-    waiting = [output]
-    while waiting:
-        part = waiting.pop()
+    """Read each lazy part once, as the check does, and return the names of their types."""
+    lazy_types: set[str] = set()
+    seen: dict[int, Any] = {}  # It holds each part, so that no id is used again.
+    unread = [output]
+    while unread:
+        part = unread.pop()
         if id(part) in seen or isinstance(part, NOTHING_TO_READ):
             continue
         seen[id(part)] = part
         kind = type(part)
         if isinstance(part, torch.Tensor):
-            runs_its_own_code = answers.is_foreign_tensor(part)
-            if runs_its_own_code:
+            is_lazy = answers.is_foreign_tensor(part)
+            if is_lazy:
                 answers.plain_tensor(part)
         elif isinstance(part, Mapping):
-            runs_its_own_code = inspect.isfunction(kind.items)
-            waiting += [value for _, value in part.items()]
+            # The methods of built-in containers are not Python functions.
+            is_lazy = inspect.isfunction(kind.items)
+            unread += [value for _, value in part.items()]
         elif isinstance(part, Sequence | Set):
-            runs_its_own_code = inspect.isfunction(kind.__iter__)
-            waiting += list(part)
+            is_lazy = inspect.isfunction(kind.__iter__)
+            unread += list(part)
         elif hasattr(kind, "__array__"):
-            runs_its_own_code = True
+            is_lazy = True
             np.asarray(part)
         else:
-            runs_its_own_code = False
-            waiting += answers.attributes(part).values()
-        if runs_its_own_code:
-            kinds.add(kind.__name__)
-    return kinds
+            is_lazy = False
+            unread += answers.attributes(part).values()
+        if is_lazy:
+            lazy_types.add(kind.__name__)
+    return lazy_types

@@ -20,48 +20,57 @@ class _Kept:
 
 
 class KeptOutputs:
-    """It holds one pass at a time."""
+    """The latest output for each batch of the stream, each array with its checksum."""
 
     def __init__(self) -> None:
         self._by_position: dict[int, list[_Kept]] = {}
         self._overwritten: set[Place] = set()
 
     def keep(self, position: int, arrays: dict[Place, Any]) -> None:
-        self._look_at(self._by_position.get(position, []))
+        """Hold these arrays in place of the earlier ones for the same batch."""
+        self._note_changes(self._by_position.get(position, []))
         self._by_position[position] = [
             _Kept(place, array, _checksum(array)) for place, array in arrays.items()
         ]
 
     def overwritten(self) -> set[Place]:
+        """Return the places at which an array has changed while it was held."""
         for kept in self._by_position.values():
-            self._look_at(kept)
+            self._note_changes(kept)
         return self._overwritten
 
     def release(self) -> None:
         self._by_position = {}
 
-    def _look_at(self, kept: list[_Kept]) -> None:
-        self._overwritten |= {one.place for one in kept if _checksum(one.array) != one.checksum}
+    def _note_changes(self, kept: list[_Kept]) -> None:
+        for output in kept:
+            if _checksum(output.array) != output.checksum:
+                self._overwritten.add(output.place)
 
 
 def arrays_of(answer: Any) -> dict[Place, Any]:
+    """Return the dense tensors and numpy arrays themselves, and not copies."""
     return {place: part for place, part, _ in answers.walk(answer) if _is_dense(part)}
 
 
 def returned_arrays(answer: Any, output: Any, given: Input) -> dict[Place, Any]:
     """Return the part of the answer that the step itself handed over.
 
-    The rest is state that was read afterwards, or an input that the harness puts back.
+    The rest is state that was read afterwards, or an input that the harness restores.
     """
-    memory = set(map(_address, arrays_of(output).values()))
+    returned = _addresses(output)
     if given.gets_changed:
-        memory -= set(map(_address, arrays_of(given.batch).values()))
-    return {place: x for place, x in arrays_of(answer).items() if _address(x) in memory}
+        returned -= _addresses(given.batch)
+    return {place: x for place, x in arrays_of(answer).items() if _address(x) in returned}
+
+
+def _addresses(tree: Any) -> set[int]:
+    return {_address(array) for array in arrays_of(tree).values()}
 
 
 def _is_dense(part: Any) -> bool:
     if isinstance(part, np.ndarray):
-        return part.dtype.kind in "biufc"
+        return part.dtype.kind in answers.NUMBER_KINDS
     if type(part) not in (torch.Tensor, torch.nn.Parameter):
         return False
     return part.layout == torch.strided and not (part.is_nested or part.is_meta)

@@ -1,4 +1,4 @@
-"""A step's peak memory, where the device's count of it can be trusted."""
+"""Measures a step's peak memory, where the device's count of it can be trusted."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ NEGLIGIBLE_BYTES = 4096
 
 
 def peak_bytes(trial: Trial) -> int | None:
-    """Return None if the step's output alone is larger than all that was counted.
+    """Return the peak, or None if the step's output alone is larger than all that was counted.
 
     On a CPU the count misses numpy, other native allocators and the step's own threads.
     """
@@ -28,10 +28,11 @@ def peak_bytes(trial: Trial) -> int | None:
 
 
 def _new_output_bytes(trial: Trial) -> int:
-    """Run one batch twice. Memory that both outputs share is state or input, and is not new."""
+    """Return the size of what a step allocates for its output."""
     given = trial.inputs[0]
     first = trial.timed_step(given.restored())
     second = trial.timed_step(given.restored())
+    # Memory that two outputs share is state or input, and is not new.
     old = _blocks([first, given.batch])
     return sum(size for address, size in _blocks(second).items() if address not in old)
 

@@ -12,6 +12,7 @@ from pt2bench.worker.recorder import Recorder
 
 
 def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
+    """Return the recorder. With `standing_in`, the job's own variant gives the answers."""
     torch.compiler.set_stance("force_eager")
     make = job.variant.build if standing_in else job.scenario.reference_for(job.variant)
 
@@ -19,23 +20,31 @@ def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
         seed()
         return Observed.of(make(job.case))
 
-    return Recorder(build, job.batches, job.tolerance, own_copy(answers), job.new_stream())
+    return Recorder(
+        build=build,
+        batches=job.batches,
+        tolerance=job.tolerance,
+        folder=own_copy(answers),
+        new=job.new_stream(),
+    )
 
 
 def record(spec: JobSpec, answers: str, standing_in: bool) -> tuple[Job, int]:
-    """Return the job, and the number of probes of rounding that are left for new processes."""
+    """Record the reference. Return the job, and how many rounding probes need a new process."""
     job = Job(spec)
-    if current_device() != "cpu" and not collectives.is_joined():
 
-        def runs_with(on_host: list[Place]) -> bool:
-            job.keep_on_host(on_host)
-            try:
-                recorder_of(Job(spec), answers, standing_in).run_once()
-            except Exception:  # If nothing helps, recording raises it again.
-                return False
-            return True
+    def runs_with(on_host: list[Place]) -> bool:
+        job.keep_on_host(on_host)
+        try:
+            recorder_of(Job(spec), answers, standing_in).run_once()
+        except Exception:  # If no choice helps, recording raises it again.
+            return False
+        return True
 
-        if not job.knows_host_inputs and not runs_with([]):
-            job.keep_on_host(streams.needed_on_the_host(job.batches, runs_with) or [])
-            job = Job(spec)
+    # On a GPU, a reference may fail only because some of its inputs must stay on the host.
+    may_search = current_device() != "cpu" and not collectives.is_joined()
+    if may_search and not job.knows_host_inputs and not runs_with(on_host=[]):
+        needed = streams.needed_on_the_host(job.batches, runs_with)
+        job.keep_on_host([] if needed is None else needed)
+        job = Job(spec)
     return job, recorder_of(job, answers, standing_in).record()

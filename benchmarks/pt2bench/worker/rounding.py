@@ -1,7 +1,7 @@
 """Learns how far rounding can move the reference's answers, by running it under rounding probes.
 
 In the reference's folder, the file `NAME` holds the answers of one pass. `NAME-0` and `NAME-1`
-hold how far the probes with those seeds moved them, and `NAME-plain` how far runs with no probe did.
+hold how far the probes with those seeds moved them, and `NAME-plain` how far plain runs did.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Which source files a worker has imported."""
+"""Finds out which source files a worker has imported."""
 
 import contextlib
 import json
@@ -12,7 +12,8 @@ from pt2bench.scenario import SCRATCH_VARIABLE
 
 LOG_VARIABLE = "PT2BENCH_LOADED_LOG"
 """On a side of a comparison, the log from which the command learns whose code ran."""
-LOADED, MAPPED = "loaded", "mapped"
+LOADED = "loaded"
+MAPPED = "mapped"
 
 
 def digest_of(file: Path) -> int:
@@ -20,7 +21,10 @@ def digest_of(file: Path) -> int:
 
 
 def source_digests() -> dict[str, int]:
-    """Of the imported files that are not an installed library's, to notice an edit in mid-run."""
+    """Return a digest of each imported file that no installed library owns.
+
+    They show an edit in the middle of a run. On a side of `ab`, the files are logged too.
+    """
     digests = {}
     for name, module in list(sys.modules.items()):
         file = str(getattr(module, "__dict__", {}).get("__file__"))
@@ -30,14 +34,18 @@ def source_digests() -> dict[str, int]:
                 digests[file] = digest_of(Path(file))
     if LOG_VARIABLE in os.environ:
         mapped = _mapped_files()
-        _log(LOADED, [*digests, *filter(_is_shared_library, mapped)])
-        _log(MAPPED, [file for file in mapped if not _is_shared_library(file)])
+        libraries = [file for file in mapped if _is_shared_library(file)]
+        data_files = [file for file in mapped if not _is_shared_library(file)]
+        _log(LOADED, [*digests, *libraries])
+        _log(MAPPED, data_files)
     return digests
 
 
 def _is_installed(file: str) -> bool:
     folders = (sys.prefix, sys.base_prefix, os.environ[SCRATCH_VARIABLE])
-    return "-packages/" in file or file.startswith(tuple(one + os.sep for one in folders))
+    if "-packages/" in file:
+        return True
+    return any(file.startswith(folder + os.sep) for folder in folders)
 
 
 def _is_shared_library(file: str) -> bool:

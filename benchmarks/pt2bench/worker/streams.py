@@ -14,10 +14,11 @@ from pt2bench import answers, registry
 from pt2bench.answers import Place
 from pt2bench.worker.passes import save
 
-MOST_TRIED_ON_THE_HOST = 8
+MAX_TRIED_ON_THE_HOST = 8
 
 
 def made_once(file: Path, make: Callable[[], Any]) -> Any:
+    """Return what the file holds. If there is no file yet, call `make` and store its result."""
     imports = file.with_name(f"{file.name}-imports")
     if file.exists():
         _import_again(json.loads(imports.read_bytes()))
@@ -32,7 +33,7 @@ def made_once(file: Path, make: Callable[[], Any]) -> Any:
 
 
 def _import_again(imports: dict[str, list[str]]) -> None:
-    """A batch may be of a class that only the making of the stream imported."""
+    """Repeat the imports of the process that made the stream, whose classes a batch may hold."""
     for file in imports["files"]:
         registry.import_file(file)
     if not set(imports["path"]) <= set(sys.path):
@@ -46,6 +47,7 @@ def move(batches: Sequence[Any], device: str, on_host: Collection[Place]) -> Non
 
 
 def to_be_moved(batches: Sequence[Any], on_host: Collection[Place]) -> list[torch.Tensor]:
+    """Return the tensors that belong on the device."""
     staying = set()
     for batch in batches:
         for place, part, _ in answers.walk(batch):
@@ -60,12 +62,14 @@ def needed_on_the_host(
     batches: Sequence[Any], runs_with: Callable[[list[Place]], bool]
 ) -> list[Place] | None:
     """Find inputs, such as a packed sequence's lengths, that the reference runs with only there."""
-    suspects = [
-        place
-        for place, part, _ in answers.walk(batches[0])
-        if isinstance(part, torch.Tensor) and part.dim() <= 1 and not answers.is_inexact(part)
-    ]
-    choices = [[place] for place in suspects[:MOST_TRIED_ON_THE_HOST]]
+    suspects = []
+    for place, part, _ in answers.walk(batches[0]):
+        if isinstance(part, torch.Tensor) and part.dim() <= 1 and not answers.is_inexact(part):
+            suspects.append(place)
+    choices = [[place] for place in suspects[:MAX_TRIED_ON_THE_HOST]]
     if len(suspects) > 1:
         choices.append(suspects)
-    return next(filter(runs_with, choices), None)
+    for choice in choices:
+        if runs_with(choice):
+            return choice
+    return None

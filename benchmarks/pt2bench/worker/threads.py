@@ -1,4 +1,4 @@
-"""Where a worker's threads run, and how many cores they really use."""
+"""Places a worker's threads, and measures how many cores they really use."""
 
 import contextlib
 import ctypes
@@ -21,10 +21,10 @@ OMP_PAUSE_HARD = 2
 
 
 def spread(first: int) -> None:
-    """Wake the threads on a core each, the same ones as in the other arms, and set them free.
+    """Wake each thread on a core of its own, starting at core `first`, and then unpin them.
 
     After a stop, the scheduler often wakes two on one CPU, which can double a step. And on a
-    shared host, CPUs differ in speed.
+    shared host CPUs differ in speed, so every variant starts on the same ones.
     """
     with _pinned(first):
         if len(team()) > 1:
@@ -33,13 +33,15 @@ def spread(first: int) -> None:
 
 @contextlib.contextmanager
 def _pinned(first: int) -> Iterator[None]:
+    """Pin each thread of the team to one core, until the context ends."""
     cpus = cpus_by_core(frozenset(os.sched_getaffinity(0)))
     masks = {}
-    # This thread last: a helper may be spinning on its CPU.
+    # The main thread goes last, because a helper may be spinning on its CPU.
     for number, thread in reversed(list(enumerate(team()))):
-        with contextlib.suppress(OSError):
+        cpu = cpus[(first + number) % len(cpus)]
+        with contextlib.suppress(OSError):  # The thread has ended, or may not use that CPU.
             masks[thread] = os.sched_getaffinity(thread)
-            os.sched_setaffinity(thread, masks[thread] & {cpus[(first + number) % len(cpus)]})
+            os.sched_setaffinity(thread, masks[thread] & {cpu})
     try:
         yield
     finally:
@@ -50,34 +52,43 @@ def _pinned(first: int) -> Iterator[None]:
 
 @functools.cache
 def team() -> list[int]:
-    """This thread and its busiest helpers."""
+    """Return the ids of the main thread and its busiest helpers, as many as torch uses."""
+    main = os.getpid()
+    helpers = {int(task.name) for task in TASKS.iterdir()} - {main}
+    busiest_first = sorted(helpers, key=_nanoseconds_run, reverse=True)
+    return [main, *busiest_first][: torch.get_num_threads()]
 
-    def busy(thread: int) -> int:
-        with contextlib.suppress(OSError):
-            return int((TASKS / str(thread) / "schedstat").read_text().split()[0])
+
+def _nanoseconds_run(thread: int) -> int:
+    try:
+        return int((TASKS / str(thread) / "schedstat").read_text().split()[0])
+    except OSError:
         return 0
-
-    others = {int(task.name) for task in TASKS.iterdir()} - {os.getpid()}
-    return [os.getpid(), *sorted(others, key=busy, reverse=True)][: torch.get_num_threads()]
 
 
 def cores_used(work: Callable[[], object]) -> float:
-    """CPU time over wall time. It slows later steps a little, so time nothing after it."""
+    """Return CPU time over wall time. It slows later steps a little, so time nothing after it."""
     _stop_spinning()
     allowed = os.sched_getaffinity(0)
     with _pinned(collectives.rank() * torch.get_num_threads()):
         os.sched_setaffinity(0, allowed)  # Threads that the step starts would inherit the pin.
-        wall, cpu = perf_counter(), process_time()
+        wall_start = perf_counter()
+        cpu_start = process_time()
         work()
-        return (process_time() - cpu) / (perf_counter() - wall)
+        return (process_time() - cpu_start) / (perf_counter() - wall_start)
 
 
 def _stop_spinning() -> None:
-    """An idle OpenMP thread spins, and looks busy, unless there are more threads than CPUs."""
-    libc, parked = ctypes.CDLL(None), threading.Event()
+    """Keep idle OpenMP threads from spinning, which would make them look busy.
+
+    They do not spin if there are more threads than CPUs, so this parks that many for good.
+    """
+    libc = ctypes.CDLL(None)
+    parked = threading.Event()
 
     def park_a_team() -> None:
-        libc.GOMP_parallel(libc.getpid, None, (os.cpu_count() or 1) + 1, 0)
+        thread_count = (os.cpu_count() or 1) + 1
+        libc.GOMP_parallel(libc.getpid, None, thread_count, 0)  # Each makes one harmless call.
         parked.set()
         threading.Event().wait()
 
@@ -87,11 +98,14 @@ def _stop_spinning() -> None:
 
 
 def end_helpers() -> bool:
-    """Whether this is now the only thread, so that a fork is safe."""
-    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
-        pause(OMP_PAUSE_HARD)
+    """End OpenMP's threads. Return whether only this one is left, so that a fork is safe."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "omp_pause_resource_all"):
+        libc.omp_pause_resource_all(OMP_PAUSE_HARD)
     team.cache_clear()
     deadline = time.monotonic() + 0.05  # A joined thread leaves /proc a moment later.
-    while (others := len(list(TASKS.iterdir())) - 1) and time.monotonic() < deadline:
+    while len(list(TASKS.iterdir())) > 1:
+        if time.monotonic() >= deadline:
+            return False
         time.sleep(0.001)
-    return not others
+    return True

@@ -1,4 +1,4 @@
-"""How long a step's threads were ready to run while other programs had the CPUs."""
+"""Measures how long a step's threads were ready to run while other programs had the CPUs."""
 
 import contextlib
 import os
@@ -24,14 +24,14 @@ class _Counters:
 
 
 class Waiting:
-    """A count that starts when it is made."""
+    """A count of the time spent waiting for a CPU. It starts when it is made."""
 
     def __init__(self) -> None:
         self._before = _counters()
         self._began = perf_counter()
 
     def share(self) -> float:
-        """Return the waiting of all threads over the time that has passed."""
+        """Return the waiting of all threads, as a share of the time that has passed."""
         passed = perf_counter() - self._began
         ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         if torch.get_num_threads() * ranks_here > usable_cpus():
@@ -52,5 +52,5 @@ def _counters() -> dict[int, _Counters]:
     for task in threads.TASKS.iterdir():
         with contextlib.suppress(OSError):  # The thread has just ended.
             ran, waited, starts = map(int, (task / "schedstat").read_bytes().split())
-            found[int(task.name)] = _Counters(ran / 1e9, waited / 1e9, starts)
+            found[int(task.name)] = _Counters(ran=ran / 1e9, waited=waited / 1e9, starts=starts)
     return found

@@ -1,4 +1,8 @@
-"""Notes what runs during some steps, to find code that is labelled compiled and is not."""
+"""Notes what runs during some steps, to find code that is labelled compiled and is not.
+
+Dynamo runs a rewritten copy of a function, so the original runs only on a fallback. A compiled
+module can also be bypassed: eager code outside it calls its parts, or reads its weights.
+"""
 
 import dis
 import functools
@@ -13,40 +17,56 @@ from torch import Tensor, cuda, nn
 from pt2bench.environment import torch_private
 from pt2bench.scenario import Step
 
-GET_ATTRIBUTE = nn.Module.__getattr__.__code__
-REPLAY = cuda.CUDAGraph.replay.__code__
-NOT_THE_VALUES = ("grad", "requires_grad", "dtype", "device", "shape", "size", "numel", "ndim")
+MODULE_GETATTR = nn.Module.__getattr__.__code__
+CUDA_GRAPH_REPLAY = cuda.CUDAGraph.replay.__code__
+# Code that reads one of these attributes of a weight does not use the weight's values.
+HARMLESS_ATTRIBUTES = ("grad", "requires_grad", "dtype", "device", "shape", "size", "numel", "ndim")
 
 
 class Watcher:
-    """Dynamo runs a rewritten copy of a function, so the original runs only on a fallback.
-
-    A compiled module can also be bypassed: its parts are called, or its weights read, by eager
-    code outside it.
-    """
+    """A profile function that sees each Python call in the watched steps."""
 
     def __init__(self, modules: dict[nn.Module, Any]) -> None:
+        """Watch these compiled modules, each of which is given with its compiled call."""
         self.modules = modules
-        self._owners = {id(part): module for module in self.modules for part in module.modules()}
-        self._owners |= {id(module): module for module in self.modules}
-        parts = [part for module in self.modules for part in module.modules()]
-        # A part without weights, such as one activation for all layers, may rightly run anywhere.
-        self._shared = {id(part) for part in parts if next(part.parameters(), None) is None}
-        self._forwards = {id(getattr(_forward_of(part), "__code__", None)) for part in parts}
-        calls = {module: torch_private.what_is_compiled(c) for module, c in self.modules.items()}
-        self._wrappers = {id(code): variable for code, variable, _ in calls.values()}
-        self._wrapped = {id(inner): module for module, (_, _, inner) in calls.items()}
-        self._rewritten = torch_private.rewritten_code_ids()
-        self._depth = 0
-        self._called: set[nn.Module | None] = set()
+        self.replayed: list[bool] = []
+        """For each step, whether it replayed a CUDA graph."""
+
+        # These tables are all keyed by `id`, and do not change.
+        self._owner_of_part: dict[int, nn.Module] = {}
+        self._parts_without_weights: set[int] = set()
+        self._forward_codes: set[int] = set()
+        self._variable_of_wrapper: dict[int, str] = {}
+        self._module_of_wrapped: dict[int, nn.Module] = {}
+        self._rewritten_codes = torch_private.rewritten_code_ids()
+        for module, call in modules.items():
+            self._add_module(module, call)
+        for module in modules:  # A compiled module inside another is its own owner.
+            self._owner_of_part[id(module)] = module
+
+        self._open_compiled_calls = 0
+        self._called: set[nn.Module] = set()
         self._ran_eagerly: set[nn.Module] = set()
         self._weights_read: set[nn.Module] = set()
         self._ran_compiled: list[bool] = []
-        self.replayed: list[bool] = []
-        """For each step, whether it replayed a CUDA graph."""
-        torch_private.hide_from_dynamo(self._on_event.__code__)
+        for method in (self._on_event, self._on_wrapper, self._on_forward, self._on_attribute):
+            torch_private.hide_from_dynamo(method.__code__)
+
+    def _add_module(self, module: nn.Module, call: Any) -> None:
+        for part in module.modules():
+            self._owner_of_part[id(part)] = module
+            if next(part.parameters(), None) is None:
+                self._parts_without_weights.add(id(part))
+            forward = _forward_of(part)
+            if hasattr(forward, "__code__"):
+                self._forward_codes.add(id(forward.__code__))
+        wrapper_code, variable, wrapped = torch_private.what_is_compiled(call)
+        self._variable_of_wrapper[id(wrapper_code)] = variable
+        self._module_of_wrapped[id(wrapped)] = module
 
     def watching(self, step: Step) -> Step:
+        """Return the step, wrapped so that its calls are watched."""
+
         def watched(batch: Any) -> Any:
             self._ran_compiled.append(False)
             self.replayed.append(False)
@@ -60,50 +80,76 @@ class Watcher:
 
     def _on_event(self, frame: FrameType, event: str, value: Any) -> None:
         code = frame.f_code
-        if id(code) in self._wrappers and event in ("call", "return"):
-            self._depth += 1 if event == "call" else -1
-            self._called.add(self._wrapped.get(id(frame.f_locals.get(self._wrappers[id(code)]))))
-        elif event == "call" and id(code) in self._rewritten:
+        if event in ("call", "return") and id(code) in self._variable_of_wrapper:
+            self._on_wrapper(frame, event)
+        elif event == "call" and id(code) in self._rewritten_codes:
             self._ran_compiled[-1] = True
-        elif code is REPLAY:
+        elif code is CUDA_GRAPH_REPLAY:
             self.replayed[-1] = True
-        elif event == "call" and id(code) in self._forwards:
-            first = frame.f_locals.get(code.co_varnames[0])
-            part = first[0] if isinstance(first, tuple) and first else first
-            owner = self._owners.get(id(part))
-            if owner is None or not _is_a_call_of(_forward_of(part), frame):
-                return
-            if owner is part or not (self._depth or id(part) in self._shared):
-                self._ran_eagerly.add(owner)
-        elif event == "return" and code is GET_ATTRIBUTE and not self._depth:
-            owner = self._owners.get(id(frame.f_locals["self"]))
-            if owner is not None and isinstance(value, Tensor) and _uses_values(frame.f_back):
-                self._weights_read.add(owner)
+        elif event == "call" and id(code) in self._forward_codes:
+            self._on_forward(frame)
+        elif event == "return" and code is MODULE_GETATTR and self._open_compiled_calls == 0:
+            self._on_attribute(frame, value)
+
+    def _on_wrapper(self, frame: FrameType, event: str) -> None:
+        """Note the start or the end of a function that `torch.compile` returned."""
+        self._open_compiled_calls += 1 if event == "call" else -1
+        wrapped = frame.f_locals.get(self._variable_of_wrapper[id(frame.f_code)])
+        module = self._module_of_wrapped.get(id(wrapped))
+        if module is not None:
+            self._called.add(module)
+
+    def _on_forward(self, frame: FrameType) -> None:
+        """Note that the original code of a `forward` is running."""
+        part = frame.f_locals.get(frame.f_code.co_varnames[0])
+        if isinstance(part, tuple) and part:  # A decorator takes the module in `*args`.
+            part = part[0]
+        owner = self._owner_of_part.get(id(part))
+        if owner is None or not _is_a_call_of(_forward_of(part), frame):
+            return
+        # A part without weights, such as one activation for all layers, may rightly run anywhere.
+        has_weights = id(part) not in self._parts_without_weights
+        if owner is part or (has_weights and self._open_compiled_calls == 0):
+            self._ran_eagerly.add(owner)
+
+    def _on_attribute(self, frame: FrameType, value: Any) -> None:
+        """Note that code outside every compiled call has fetched an attribute of a module."""
+        owner = self._owner_of_part.get(id(frame.f_locals["self"]))
+        if owner is not None and isinstance(value, Tensor) and _uses_values(frame.f_back):
+            self._weights_read.add(owner)
 
     @property
     def eager(self) -> set[nn.Module]:
-        """Reading the weights of a module that is also called is only a look at their type."""
+        """The compiled modules whose work was done by eager code."""
+        # If a module is also called, a read of its weights is only a look at their type.
         return self._ran_eagerly | (self._weights_read - self._called)
 
     def fallbacks(self, promises_compile: bool) -> list[str]:
-        total, eager = (
-            Counter(type(m).__name__ for m in own) for own in (self.modules, self.eager)
-        )
-        causes = [
-            f"{eager[kind]} of {n} {kind}s ran eagerly" for kind, n in total.items() if eager[kind]
-        ]
-        if bypassed := len(self.eager - self._called):
+        """Describe each way in which the watched steps ran eager code in place of compiled."""
+        causes = []
+        all_by_class = Counter(type(module).__name__ for module in self.modules)
+        eager_by_class = Counter(type(module).__name__ for module in self.eager)
+        for name, total in all_by_class.items():
+            if eager_by_class[name]:
+                causes.append(f"{eager_by_class[name]} of {total} {name}s ran eagerly")
+
+        bypassed = len(self.eager - self._called)
+        if bypassed:
             causes.append(f"{bypassed} compiled module(s) were used without being called")
+
         if promises_compile or self.modules:
-            if not torch_private.graph_count():
+            missed = self._ran_compiled.count(False)
+            if torch_private.graph_count() == 0:
                 causes.append("no graph was compiled")
-            elif missed := self._ran_compiled.count(False):
+            elif missed:
                 causes.append(f"{missed} of {len(self._ran_compiled)} batches ran no compiled code")
         return causes
 
     def figures(self) -> dict[str, int]:
-        counts = {"compiled_modules": len(self.modules), "eager_modules": len(self.eager)}
-        return counts if self.modules else {}
+        """Return entries for the row's `extra`."""
+        if not self.modules:
+            return {}
+        return {"compiled_modules": len(self.modules), "eager_modules": len(self.eager)}
 
 
 def _forward_of(module: Any) -> Any:
@@ -112,7 +158,10 @@ def _forward_of(module: Any) -> Any:
 
 
 def _is_a_call_of(function: Any, frame: FrameType) -> bool:
-    """A decorator that cannot be unwrapped is told from its other uses by what it wraps."""
+    """Return whether the frame runs this function's code, with this function's closure.
+
+    The closure tells a decorator that cannot be unwrapped from its other uses.
+    """
     if frame.f_code is not getattr(function, "__code__", None):
         return False
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -120,14 +169,17 @@ def _is_a_call_of(function: Any, frame: FrameType) -> bool:
 
 
 def _uses_values(reader: FrameType | None) -> bool:
-    """Whether the code that has just fetched a weight wants more than, say, its gradient."""
-    return reader is None or _next_attribute(reader.f_code, reader.f_lasti) not in NOT_THE_VALUES
+    """Return whether the code that has just fetched a weight wants more than, say, its shape."""
+    if reader is None:
+        return True
+    return _next_attribute(reader.f_code, reader.f_lasti) not in HARMLESS_ATTRIBUTES
 
 
 @functools.cache
-def _next_attribute(code: CodeType, after: int) -> str | None:
+def _next_attribute(code: CodeType, offset: int) -> str | None:
+    """Return the attribute that the instruction after this offset reads or sets, if it does."""
     for instruction in dis.get_instructions(code):
-        if instruction.offset > after and instruction.opname != "EXTENDED_ARG":
+        if instruction.offset > offset and instruction.opname != "EXTENDED_ARG":
             is_access = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
             return instruction.argval if is_access else None
     return None
