@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 MASK = "***"
 SHORTEST_VARIABLE = 6
-"""A shorter value would be found in ordinary words."""
+"""The shortest value of a variable that is masked. A shorter one occurs in ordinary words."""
 
 PASSWORD_NAME = re.compile(
     r"(?:password|passwd|passphrase|secret|credentials?|authorization|cookie"
@@ -94,7 +94,9 @@ def secrets_in_environment() -> tuple[str, ...]:
 
 def without_secrets(text: str, known: Sequence[str] | None = None) -> str:
     """Mask each password and token. `known` saves reading the environment for each text."""
-    for secret in secrets_in_environment() if known is None else known:
+    if known is None:
+        known = secrets_in_environment()
+    for secret in known:
         text = text.replace(secret, MASK)
     text = KNOWN_TOKEN.sub(MASK, text)
     text = USER_INFO.sub(MASK, text)
@@ -106,7 +108,8 @@ def without_secrets(text: str, known: Sequence[str] | None = None) -> str:
 
 
 def _masked_query(found: re.Match[str]) -> str:
-    name, value = found["name"], found["value"]
+    name = found["name"]
+    value = found["value"]
     last_word = re.split(r"[_.-]", name.lower())[-1]
     if last_word in QUERY_NAMES or is_secret(name, value):
         return f"{name}={MASK}"
@@ -122,28 +125,31 @@ def _masked_scheme(found: re.Match[str]) -> str:
 def _without_secret_settings(text: str) -> str:
     """Mask the value in `name=value`, `'name': 'value'` and `--name value`."""
     pieces = []
-    done = 0
+    copied_up_to = 0
     for setting in SETTING.finditer(text):
-        if setting.start() < done or not _is_a_setting(setting):
+        if setting.start() < copied_up_to or not _is_a_setting(setting):
             continue
         value = VALUE.match(text, setting.end())
         assert value and value.lastgroup
         start, end = value.span(value.lastgroup)
-        pieces.append(text[done:start])
+        pieces.append(text[copied_up_to:start])
         pieces.append(MASK if _holds_a_secret(setting, text[start:end]) else text[start:end])
-        done = end
-    return "".join(pieces) + text[done:]
+        copied_up_to = end
+    return "".join(pieces) + text[copied_up_to:]
 
 
 def _is_a_setting(setting: re.Match[str]) -> bool:
-    name, sign = setting["name"], setting["sign"]
+    """Return whether the match sets a value, under a name that a secret could have."""
+    name = setting["name"]
+    sign = setting["sign"]
     if "=" not in sign and ":" not in sign and not name.startswith("--"):
         return False
     return is_secret(name, MASK)
 
 
 def _holds_a_secret(setting: re.Match[str], value: str) -> bool:
-    name, sign = setting["name"], setting["sign"]
+    name = setting["name"]
+    sign = setting["sign"]
     in_a_sentence = sign == " " or (sign == ": " and not PASSWORD_NAME.search(name))
     if in_a_sentence and not setting["quote"] and PLAIN_WORD.fullmatch(value):
         return False  # As in "unexpected token: else" and "--password takes a number".

@@ -6,26 +6,28 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Metric:
+    """A figure of a row, with the rule by which two values of it are compared."""
+
     key: str
-    """Of a row, or of its `extra`, where `Observed.figures` puts it."""
+    """The figure's key in a row, or in the row's `extra`, where `Observed.figures` puts it."""
     unit: str = ""
-    """`seconds` and `bytes` are scaled for display; any other is a plain word."""
+    """The unit. `seconds` and `bytes` are scaled for display, and any other is a plain word."""
     worse: Literal["higher", "lower"] = "higher"
     slack: float = 0.0
-    """A change of at most this share of the earlier value is no change."""
+    """The largest change, as a share of the earlier value, that counts as no change."""
     label: str | None = None
     """The heading of its column; the key by default."""
     noisy: bool = False
-    """A change between two runs proves nothing, and only makes the row a suspect."""
+    """Whether a change between two runs proves nothing, and only makes the row a suspect."""
     portable: bool = True
-    """It can be compared across machines and thread counts."""
+    """Whether it can be compared across machines and thread counts."""
     reasons: str | None = None
     """The key of a list of causes, of which the new ones are shown with a regression."""
 
     def __post_init__(self) -> None:
         if self.worse not in ("higher", "lower"):
             raise ValueError(f"worse is 'higher' or 'lower', not {self.worse!r}")
-        if not self.slack >= 0:
+        if not self.slack >= 0:  # This form refuses NaN too.
             raise ValueError(f"slack must be at least 0, not {self.slack}")
 
 

@@ -31,7 +31,7 @@ def redacted(value: Any) -> Any:
 
 
 def scrubbed(value: Any) -> Any:
-    """Return it without folders too, as it is stored."""
+    """Return text, or JSON-like data, as it is stored: without secrets, names or folders."""
     known = secrets_in_environment()
     return _cleaned(value, lambda text: _scrubbed_text(text, known))
 
@@ -47,6 +47,7 @@ def told_apart(names: Iterable[str]) -> list[str]:
 
 
 def _cleaned(value: Any, clean: Callable[[str], str], name: str = "") -> Any:
+    """Apply `clean` to all text in a value. `name` is the key under which the value stands."""
     if isinstance(value, float):
         return value if math.isfinite(value) else None  # JSON has no NaN.
     if isinstance(value, str | int) and is_secret(name, str(value)):
@@ -57,7 +58,8 @@ def _cleaned(value: Any, clean: Callable[[str], str], name: str = "") -> Any:
         return [_cleaned(item, clean, name) for item in value]
     if isinstance(value, dict):
         # A field keeps its name even where a weak password happens to be the same word.
-        keys = told_apart(key if FIELD.fullmatch(key) else clean(key) for key in map(str, value))
+        names = [str(key) for key in value]
+        keys = told_apart(key if FIELD.fullmatch(key) else clean(key) for key in names)
         items = [_cleaned(item, clean, str(key)) for key, item in value.items()]
         return dict(zip(keys, items, strict=True))
     return value
@@ -70,16 +72,18 @@ def _scrubbed_text(text: str, known: tuple[str, ...]) -> str:
 
 
 def _short_path(found: re.Match[str]) -> str:
-    *folders, inside_library = LIBRARY_FOLDER.split(found[0])
-    if folders:
-        return inside_library
+    """Return a path inside an installed library from the library's name on, or else its end."""
+    pieces = LIBRARY_FOLDER.split(found[0])
+    if len(pieces) > 1:
+        return pieces[-1]
     return found[0].rstrip("/").rpartition("/")[2]
 
 
 def _without_users(text: str) -> str:
-    above, _, own_name = os.environ.get("HOME", "").rstrip("/").rpartition("/")
-    if above:  # A home need not be in /home.
-        text = re.sub(rf"{re.escape(f'{above}/{own_name}')}(?![\w-])", f"/home/{MASK}", text)
+    home = os.environ.get("HOME", "").rstrip("/")
+    folder_above_home = home.rpartition("/")[0]
+    if folder_above_home:  # A home need not be in /home.
+        text = re.sub(rf"{re.escape(home)}(?![\w-])", f"/home/{MASK}", text)
     text = HOME.sub(_masked_home, text)
     return TILDE.sub(_masked_tilde, text)
 
@@ -89,8 +93,9 @@ def _masked_home(found: re.Match[str]) -> str:
 
 
 def _masked_tilde(found: re.Match[str]) -> str:
-    """Leave code alone, as in `x[~mask]`, `a & ~b` and Sphinx's `~torch.Tensor`."""
-    text, name = found.string, found["name"]
+    """Mask `~user`, but leave code alone, as in `x[~mask]`, `a & ~b` and `~torch.Tensor`."""
+    text = found.string
+    name = found["name"]
     is_path = text.startswith("/", found.end())
     in_code = text.endswith(("[", "(", "`", "&", "|", "& ", "| ", "= "), 0, found.start())
     if is_path or _is_an_account(name) or (ACCOUNT.fullmatch(name) and not in_code):

@@ -21,7 +21,7 @@ USER_MODULE = "pt2bench_user_"
 
 
 def load_scenario(source: str) -> Scenario[Any]:
-    """The built-in scenario of that name, or the one defined in that `.py` file."""
+    """Return the built-in scenario of that name, or the one defined in that `.py` file."""
     if source in BUILT_IN:
         return importlib.import_module(f"pt2bench.scenarios.{source.replace('-', '_')}").scenario
     if not source.endswith(".py"):
@@ -38,7 +38,7 @@ def load_scenario(source: str) -> Scenario[Any]:
 
 
 def built_in(name: str) -> Scenario[Any]:
-    """A copy of a built-in scenario, for a file of yours to enter more variants in."""
+    """Return a copy of a built-in scenario, to which a file of yours can add variants."""
     if name not in BUILT_IN:
         raise unknown("scenario", name, BUILT_IN)
     scenario = copy.copy(load_scenario(name))
@@ -47,8 +47,11 @@ def built_in(name: str) -> Scenario[Any]:
 
 
 def field_names(sources: Iterable[str]) -> set[str]:
-    """Of these scenarios' cases."""
-    return {field.name for source in sources for field in fields(load_scenario(source).case_type)}
+    """Return the names of the fields of these scenarios' cases."""
+    names: set[str] = set()
+    for source in sources:
+        names.update(field.name for field in fields(load_scenario(source).case_type))
+    return names
 
 
 def import_file(file: str) -> ModuleType:
@@ -61,13 +64,13 @@ def import_file(file: str) -> ModuleType:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    installed = next((at for at, one in enumerate(sys.path) if "-packages" in one), len(sys.path))
-    sys.path[installed:installed] = map(str, _source_roots(path))
-    sys.path.insert(0, str(path.parent))
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
+    _extend_import_path(path)
     try:
         # Not through the bytecode cache, which misses an edit of equal size in the same second.
-        exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+        code = compile(path.read_bytes(), str(path), "exec", dont_inherit=True)
+        exec(code, vars(module))
     except (Exception, SystemExit) as error:
         del sys.modules[name]
         raise InputError(f"cannot import {file}: {located(error, str(path))}") from error
@@ -81,10 +84,24 @@ def imported_files() -> list[str]:
     ]
 
 
+def _extend_import_path(file: Path) -> None:
+    # A repository goes after the standard library, and before any installed copy of its package.
+    position = len(sys.path)
+    for index, folder in enumerate(sys.path):
+        if "-packages" in folder:
+            position = index
+            break
+    sys.path[position:position] = [str(root) for root in _source_roots(file)]
+    sys.path.insert(0, str(file.parent))
+
+
 def _source_roots(file: Path) -> list[Path]:
-    """They go after the standard library, and before any installed copy of the same package."""
-    root = next((folder for folder in file.parents if (folder / ".git").exists()), Path.cwd())
+    """Return the folders from which the packages of the file's repository are imported."""
+    repositories = (folder for folder in file.parents if (folder / ".git").exists())
+    root = next(repositories, Path.cwd())
+    if root not in file.parents:
+        return []
     working_tree = os.environ.get(OTHER_TREE_VARIABLE, "").partition(os.pathsep)[0]
-    if root not in file.parents or str(root) == working_tree:  # A side has brought its own.
+    if str(root) == working_tree:  # This is a side of `ab`, which has its own copy.
         return []
     return [folder for folder in (root / "src", root) if folder.is_dir()]

@@ -24,16 +24,19 @@ OTHER_TREE_VARIABLE = "PT2BENCH_OTHER_TREE"
 
 
 def current_device() -> str:
-    """The run's `--device`. The harness moves batches there; variants place their own state."""
+    """Return the run's `--device`. The harness moves batches there, but not a variant's state."""
     return os.environ.get(DEVICE_VARIABLE, "cpu")
 
 
 def torchrun_world_size() -> int | None:
-    return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
+    """Return the number of ranks under torchrun, or None outside it."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    return int(os.environ["WORLD_SIZE"])
 
 
 def default_world_size() -> int:
-    """For a case's `world_size` field, which makes the harness run it on that many ranks."""
+    """Return a default for a case's `world_size` field, which sets its number of ranks."""
     return torchrun_world_size() or 2
 
 
@@ -48,11 +51,12 @@ def param(
     derived: bool = False,
     only_with: str | None = None,
 ) -> Any:
-    """A case field with help and bounds for its flag.
+    """Declare a field of a case, with help and bounds for its flag.
 
-    `file` marks a user's file, stored as its name and digest. `replaced_by` names the file field
-    that makes this one meaningless, and `only_with` the one without which it is. A `derived` field
-    has no flag: `Scenario.prepare` fills it.
+    `file` marks a user's file, which is stored as its name and digest.
+    `replaced_by` names a file field. When that is given, this field has no meaning.
+    `only_with` names a file field. Unless that is given, this field has no meaning.
+    A `derived` field has no flag, and is filled by `Scenario.prepare`.
     """
     metadata = {
         "help": help,
@@ -106,9 +110,9 @@ class Variant:
     name: str
     build: Callable[[Any], Step]
     needs: tuple[str, ...] = ()
-    """Of `fbgemm`, `torchrec`, `triton`, `native` and `cuda`; a missing one is `unsupported`."""
+    """What it is `unsupported` without: `fbgemm`, `torchrec`, `triton`, `native` or `cuda`."""
     compiled: bool = False
-    """The label promises compiled code, so eager execution is a `fallback`."""
+    """Whether the label promises compiled code, so that eager execution is a `fallback`."""
     max_recompiles: int | None = None
     expect: str | Callable[[Any], str | None] | None = None
     """The status of a known failure, or a function from the case to it."""
@@ -117,10 +121,10 @@ class Variant:
     eager_twin: str | None = None
     """The variant that compiling must beat to pay for itself; the baseline by default."""
     interpreted: Callable[[Any], Any] | None = None
-    """Without a GPU, run in Triton's interpreter on the case that this reduces it to, untimed."""
+    """A function that shrinks a case. Without a GPU, Triton's interpreter runs that, untimed."""
     timed: bool = True
     only_if: Callable[[Any], bool] = lambda case: True
-    """Whether it has a row for a case."""
+    """Whether the variant has a row for a case."""
     compiled_if: Callable[[Any], bool] = lambda case: True
     """Whether `compiled` holds for a case."""
 
@@ -140,14 +144,16 @@ class Scenario(Generic[CaseT]):
         metrics: Sequence[Metric] = (),
         takes_any_input: bool = False,
     ) -> None:
-        """`processes` overrides, by preset, the least number of processes for each variant.
+        """Declare a scenario whose cases are instances of the dataclass `case_type`.
 
+        `processes` overrides, by preset, the least number of processes for each variant.
         `metrics` declares entries of the rows' `extra`, to be shown, compared and alerted on.
         With `takes_any_input`, the variants must agree on whatever the reference accepts.
         """
         keys = [metric.key for metric in (*BUILT_IN, *metrics)]
-        if taken := {key for key in keys if keys.count(key) > 1}:
-            raise ValueError(f"there is already a metric '{taken.pop()}'")
+        for key in keys:
+            if keys.count(key) > 1:
+                raise ValueError(f"there is already a metric '{key}'")
         if not dataclasses.is_dataclass(case_type):
             raise TypeError(f"the case type of scenario '{name}' must be a dataclass")
         self.name = name
@@ -173,83 +179,110 @@ class Scenario(Generic[CaseT]):
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
 
     def batches(self, function: FunctionT) -> FunctionT:
-        """`function(case)` yields the stream. torch, numpy and random are seeded before it."""
+        """Register `function(case)`, which yields the stream.
+
+        torch, numpy and random are seeded before it runs.
+        """
         self.make_batches = function
         return function
 
     def reference(self, function: FunctionT) -> FunctionT:
-        """`function(case)` builds the step that gives the right answer; else the baseline does."""
+        """Register `function(case)`, which builds the step that gives the right answer.
+
+        Without one, the baseline gives it.
+        """
         self.make_reference = function
         return function
 
     def tolerance(self, function: FunctionT) -> FunctionT:
-        """`function(case)` gives the relative tolerance, or one for each key of a dict answer."""
+        """Register `function(case)`, which gives the relative tolerance.
+
+        For an answer that is a dict, it may give one for each key.
+        """
         self.tolerance_of = function
         return function
 
     def bytes_moved(self, function: FunctionT) -> FunctionT:
-        """`function(case, batch)` gives the bytes that a step must read and write."""
+        """Register `function(case, batch)`, which gives the bytes that a step reads and writes."""
         self.bytes_of = function
         return function
 
     def footprint(self, function: FunctionT) -> FunctionT:
-        """`function(case)` estimates one worker's bytes, so that an oversized case is refused."""
+        """Register `function(case)`, which estimates one worker's bytes.
+
+        A case that would not fit in memory is then refused.
+        """
         self.footprint_of = function
         return function
 
     def shared_footprint(self, function: FunctionT) -> FunctionT:
-        """`function(case)` gives the part of the footprint that all workers hold only once."""
+        """Register `function(case)`, which gives the bytes of the footprint that workers share."""
         self.shared_of = function
         return function
 
     def reference_footprint(self, function: FunctionT) -> FunctionT:
-        """`function(case, device)` estimates the reference's bytes, if they exceed a step's."""
+        """Register `function(case, device)`, which estimates the reference's bytes.
+
+        It is needed only if they exceed a step's.
+        """
         self.reference_footprint_of = function
         return function
 
     def built_once(self, function: FunctionT) -> FunctionT:
-        """`function(case)` is true if each build compiles anew, so workers should share one."""
+        """Register `function(case)`, which is true if workers should share one build.
+
+        That saves time where each build compiles anew.
+        """
         self.is_built_once = function
         return function
 
     def prepare(self, function: FunctionT) -> FunctionT:
-        """`function(case)` runs before anything starts: raise `InputError`, or return the case."""
+        """Register `function(case)`, which returns the case to run, or raises `InputError`.
+
+        It runs before any worker starts.
+        """
         self.prepared = function
         return function
 
     def variant(self, build: Callable[[CaseT], Step] | None = None, **options: Any) -> Any:
-        """Enter `build(case) -> Step`, bare or with the options of `Variant`."""
+        """Register `build(case) -> Step` as a variant, bare or with the options of `Variant`."""
         if build is None:
             return lambda function: self.variant(function, **options)
         name = _variant_name(build, options)
         if name in self.variants:
             raise ValueError(f"scenario '{self.name}' already has a variant '{name}'")
         promises_compile = _says_compiled(name) or options.get("max_recompiles") is not None
-        self.variants[name] = Variant(
-            build=build, **{"compiled": promises_compile, **options, "name": name}
-        )
+        options.setdefault("compiled", promises_compile)
+        options["name"] = name
+        self.variants[name] = Variant(build=build, **options)
         return build
 
     def baseline(self, build: Callable[[CaseT], Step] | None = None, **options: Any) -> Any:
-        """Enter the variant that speed-ups are taken against."""
+        """Register the variant that speed-ups are taken against."""
         if build is None:
             return lambda function: self.baseline(function, **options)
         self.baseline_name = _variant_name(build, options)
         return self.variant(build, **options)
 
     def baseline_and_peers(self) -> list[Variant]:
-        """The baseline, then the variants that would stand in for it, in order."""
+        """Return the baseline, and then the variants that would stand in for it, in order."""
         variants = list(self.variants.values())
-        at = list(self.variants).index(self.baseline_name or variants[0].name)
-        return variants[at:] + variants[:at]
+        start = list(self.variants).index(self.baseline_name or variants[0].name)
+        return variants[start:] + variants[:start]
 
     def reference_for(self, variant: Variant) -> Callable[[CaseT], Step]:
-        own = variant.reference or self.make_reference
-        return own or self.variants[self.baseline_name or ""].build
+        """Return the function that builds the step against which a variant is checked."""
+        if variant.reference is not None:
+            return variant.reference
+        if self.make_reference is not None:
+            return self.make_reference
+        return self.variants[self.baseline_name or ""].build
 
 
 def _says_compiled(name: str) -> bool:
-    return "compiled" in re.sub(r"(?<![a-z])(un|non|not|no|never)[-_ ]?compiled", "", name)
+    """Return whether a variant's name says "compiled", other than as in "uncompiled"."""
+    without_denials = re.sub(r"(?<![a-z])(un|non|not|no|never)[-_ ]?compiled", "", name)
+    return "compiled" in without_denials
 
 
 def _variant_name(build: Callable[..., Any], options: Mapping[str, Any]) -> str:

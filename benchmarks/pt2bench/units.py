@@ -5,10 +5,15 @@ import re
 from pt2bench.errors import InputError
 
 MISSING = "-"
+SIZE = re.compile(r"(?P<number>\d*\.?\d+(?:e\+?\d\d?)?) ?(?:(?P<prefix>[kmgt])(?P<end>ib?|b|)|b?)")
 
 
 def three_digits(value: float) -> str:
-    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+    if value >= 99.95:
+        return f"{value:,.0f}"
+    if value >= 9.995:
+        return f"{value:,.1f}"
+    return f"{value:,.2f}"
 
 
 def human_seconds(seconds: float | None) -> str:
@@ -30,18 +35,25 @@ def human_bytes(count: float | None) -> str:
 
 
 def parse_bytes(given: object, flag: str) -> int:
-    """`MB` is a million bytes; `MiB` and `M` are 2**20."""
-    pattern = r"(\d*\.?\d+(?:e\+?\d\d?)?) ?(?:([kmgt])(ib?|b|)|b?)"
-    if not (found := re.fullmatch(pattern, str(given).strip().lower())):
+    """Return the bytes in a size such as `2GB`. `MB` is a million; `MiB` and `M` are 2**20."""
+    found = SIZE.fullmatch(str(given).strip().lower())
+    if found is None:
         raise InputError(f"{flag} takes a size, such as 512MiB or 2GB, not '{given}'")
-    number, prefix, ending = found.groups()
-    power = "kmgt".index(prefix) + 1 if prefix else 0
-    return round(float(number) * (1000 if ending == "b" else 1024) ** power)
+    base = 1000 if found["end"] == "b" else 1024
+    power = "kmgt".index(found["prefix"]) + 1 if found["prefix"] else 0
+    return round(float(found["number"]) * base**power)
 
 
 def human_figure(value: object, unit: str = "") -> str:
+    """Return a metric's value as a table shows it. A list is shown as its length."""
+    if value is None:
+        return MISSING
     if isinstance(value, list):
         return str(len(value))
-    if isinstance(value, int | float) and unit in ("seconds", "bytes"):
-        return human_seconds(value) if unit == "seconds" else human_bytes(value)
-    return MISSING if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    if isinstance(value, int | float) and unit == "seconds":
+        return human_seconds(value)
+    if isinstance(value, int | float) and unit == "bytes":
+        return human_bytes(value)
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value)

@@ -1,4 +1,4 @@
-"""Whole copies of a commit or a working tree, with submodules. The original is only read."""
+"""Copies a commit or a working tree, with its submodules. The original is only read."""
 
 import hashlib
 import os
@@ -20,6 +20,8 @@ PLAIN_INDEX = ("core.sparseCheckout=false", "core.splitIndex=false", "core.fsmon
 
 @dataclass(frozen=True)
 class Repository:
+    """A git repository, which may be a submodule."""
+
     git_dir: Path
     tree: Path
     """Its working tree, which a submodule that is not checked out lacks."""
@@ -33,25 +35,32 @@ class Repository:
         return cls(Path(git_dir), folder) if git_dir else None
 
     def run(self, *arguments: str, tree: Path | None = None, index: Path | None = None) -> str:
+        """Run git here, with another working tree or index if one is given."""
+        if tree is None:
+            tree = self.folder
+        if index is None:
+            index = self.git_dir / "index"
         # All three are named, because a git hook that calls us has set them to its own.
-        place = {
-            "GIT_DIR": str(self.git_dir),
-            "GIT_WORK_TREE": str(tree or self.folder),
-            "GIT_INDEX_FILE": str(index or self.git_dir / "index"),
-        }
-        return git.demand(*arguments, cwd=tree or self.folder, **place)
+        return git.demand(
+            *arguments,
+            cwd=tree,
+            GIT_DIR=str(self.git_dir),
+            GIT_WORK_TREE=str(tree),
+            GIT_INDEX_FILE=str(index),
+        )
 
     def names(self, command: str, *arguments: str) -> list[str]:
+        """Run a git command that lists things, and return its entries."""
         return [name for name in self.run(command, "-z", *arguments).split("\0") if name]
 
     @property
     def folder(self) -> Path:
-        """Where git can be run."""
+        """A folder in which git can be run."""
         return self.tree if self.tree.is_dir() else self.git_dir
 
     @property
     def common_dir(self) -> Path:
-        """What linked worktrees share: the objects and the tags."""
+        """The folder that linked worktrees share, which has the objects and the tags."""
         return self.folder / self.run("rev-parse", "--git-common-dir")
 
     def commit_of(self, ref: str) -> str | None:
@@ -72,10 +81,11 @@ def files_of(folder: Path) -> list[Path]:
         return _walk(folder)
     files = []
     listed = repository.names("ls-files", "--cached", "--others", "--exclude-standard")
-    environments = tuple(n.removesuffix("pyvenv.cfg") for n in listed if n.endswith("/pyvenv.cfg"))
+    markers = [name for name in listed if name.endswith("/pyvenv.cfg")]
+    virtual_environments = tuple(name.removesuffix("pyvenv.cfg") for name in markers)
     for name in listed:
         path = folder / name
-        if name.startswith(environments):
+        if name.startswith(virtual_environments):
             continue
         if path.is_symlink() or path.is_file():
             files.append(path)
@@ -85,6 +95,7 @@ def files_of(folder: Path) -> list[Path]:
 
 
 def _walk(folder: Path) -> list[Path]:
+    """List the files of a folder that is no repository, without virtual environments or caches."""
     files = []
     for parent, children, names in os.walk(folder):
         if "pyvenv.cfg" in names or Path(parent).name in (".git", "__pycache__"):
@@ -98,8 +109,9 @@ def _walk(folder: Path) -> list[Path]:
 def untracked_files(folder: Path) -> list[Path]:
     """List, relative to a repository's root, the files that git neither holds nor ignores."""
     repository = Repository.at(folder)
-    names = repository.names("ls-files", "--others", "--exclude-standard") if repository else []
-    return [Path(name) for name in names]
+    if repository is None:
+        return []
+    return [Path(name) for name in repository.names("ls-files", "--others", "--exclude-standard")]
 
 
 def is_ignored(file: Path) -> bool:
@@ -110,29 +122,32 @@ def is_tracked(file: Path) -> bool:
     return _is_listed(file, "--cached")
 
 
-def _is_listed(file: Path, *kind: str) -> bool:
-    """Ask the submodule or the repository that holds the file."""
+def _is_listed(file: Path, *options: str) -> bool:
+    """Return whether `git ls-files` lists the file, in the innermost repository that holds it."""
     for folder in file.parents:
         repository = Repository.at(folder)
         if repository:
             pattern = f":(literal){file.relative_to(folder)}"
-            return bool(repository.names("ls-files", *kind, "--", pattern))
+            return bool(repository.names("ls-files", *options, "--", pattern))
     return False
 
 
 def copy_commit(source: Repository, commit: str, copy: Path) -> None:
     """Check the commit out in a new folder, and each submodule at the commit that it records."""
     copy.mkdir(parents=True, exist_ok=True)
-    settings = [word for setting in PLAIN_INDEX for word in ("-c", setting)]
+    settings = []
+    for setting in PLAIN_INDEX:
+        settings += ["-c", setting]
     with tempfile.TemporaryDirectory() as private:
         index = Path(private) / "index"
         source.run(*settings, "read-tree", commit, tree=copy, index=index)
         source.run(*settings, "checkout-index", "--all", tree=copy, index=index)
-    own = _make_repository(source, commit, copy)
-    _fill_lfs_pointers(own, source)
-    for path in own.submodules():
-        recorded = own.run("rev-parse", f"{commit}:{path}")
-        copy_commit(_holder_of(recorded, path, source, own), recorded, copy / path)
+    copied = _make_repository(source, commit, copy)
+    _fill_lfs_pointers(copied, source)
+    for path in copied.submodules():
+        recorded = copied.run("rev-parse", f"{commit}:{path}")
+        submodule = _submodule_with(recorded, path, source=source, copy=copied)
+        copy_commit(submodule, recorded, copy / path)
 
 
 def copy_working_tree(folder: Path, copy: Path) -> None:
@@ -145,17 +160,22 @@ def copy_working_tree(folder: Path, copy: Path) -> None:
 
 
 def _make_repositories(folder: Path, copy: Path) -> None:
+    """Make a repository in the copy of a working tree, and in each of its submodules."""
     source = Repository.at(folder)
-    commit = source.commit_of("HEAD") if source else None
-    if source and commit:
-        _make_repository(source, commit, copy)
-        for path in source.submodules():
-            _make_repositories(folder / path, copy / path)
+    if source is None:
+        return
+    commit = source.commit_of("HEAD")
+    if not commit:
+        return
+    _make_repository(source, commit, copy)
+    for path in source.submodules():
+        _make_repositories(folder / path, copy / path)
 
 
 def _make_repository(source: Repository, commit: str, copy: Path) -> Repository:
     """Give a copy a history that borrows the source's objects: builds run `git describe`."""
-    git_dir, common = copy / ".git", source.common_dir
+    git_dir = copy / ".git"
+    common = source.common_dir
     (git_dir / "objects" / "info").mkdir(parents=True)
     (git_dir / "refs").mkdir()
     (git_dir / "objects" / "info" / "alternates").write_text(f"{common / 'objects'}\n")
@@ -168,15 +188,15 @@ def _make_repository(source: Repository, commit: str, copy: Path) -> Repository:
         (git_dir / "packed-refs").write_text(f"{tags}\n")
     if (common / "shallow").is_file():
         shutil.copy(common / "shallow", git_dir)
-    own = Repository(git_dir, copy)
-    own.run("read-tree", commit)
-    return own
+    copied = Repository(git_dir, copy)
+    copied.run("read-tree", commit)
+    return copied
 
 
-def _holder_of(commit: str, path: str, source: Repository, own: Repository) -> Repository:
+def _submodule_with(commit: str, path: str, source: Repository, copy: Repository) -> Repository:
     """Find the local repository that has a submodule's commit."""
     tree = source.tree / path
-    name = _submodule_name(own, path)
+    name = _submodule_name(copy, path)
     stores = (source.git_dir / "modules" / name, source.common_dir / "modules" / name)
     holders = [Repository(store, tree) for store in stores if store.is_dir()]
     for holder in [Repository.at(tree), *holders]:
@@ -184,7 +204,7 @@ def _holder_of(commit: str, path: str, source: Repository, own: Repository) -> R
             return holder
     raise InputError(
         f"the submodule {os.path.relpath(tree)} is needed at commit {commit[:12]}, which this "
-        "clone does not have. Mend: run `git submodule update --init --recursive`, and then "
+        "clone does not have. Fix: run `git submodule update --init --recursive`, and then "
         f"`git fetch origin {commit}` in the submodule"
     )
 
@@ -211,12 +231,13 @@ def _lfs_pointers(repository: Repository) -> dict[str, str]:
     return pointers
 
 
-def _fill_lfs_pointers(own: Repository, source: Repository) -> None:
-    for name, digest in _lfs_pointers(own).items():
+def _fill_lfs_pointers(copied: Repository, source: Repository) -> None:
+    """Replace each Git LFS pointer in a copy with its content, if the source has that."""
+    for name, digest in _lfs_pointers(copied).items():
         stored = source.common_dir / "lfs" / "objects" / digest[:2] / digest[2:4] / digest
         for file in (stored, source.tree / name):
             if file.is_file() and _sha256(file) == digest:
-                shutil.copyfile(file, own.tree / name)
+                shutil.copyfile(file, copied.tree / name)
                 break
 
 
@@ -226,20 +247,21 @@ def _sha256(file: Path) -> str:
 
 
 def what_is_not_checked_out(folder: Path, prefix: str = "") -> str | None:
-    """Name a submodule or an LFS file whose content the tree lacks, with the mend."""
+    """Name a submodule or an LFS file whose content the tree lacks, with the fix."""
     repository = Repository.at(folder)
     if repository is None:
         return None
-    for name in _lfs_pointers(repository):
+    pointers = list(_lfs_pointers(repository))
+    if pointers:
         return (
-            f"has only a Git LFS pointer for {prefix}{name}. Mend: run `git lfs pull`, and "
+            f"has only a Git LFS pointer for {prefix}{pointers[0]}. Fix: run `git lfs pull`, and "
             "`git lfs fetch origin COMMIT` for the commits that are compared"
         )
     for path in repository.submodules():
         if (folder / path).is_dir() and not any((folder / path).iterdir()):
             return (
                 f"lacks the submodule {prefix}{path}. "
-                "Mend: run `git submodule update --init --recursive`"
+                "Fix: run `git submodule update --init --recursive`"
             )
         lack = what_is_not_checked_out(folder / path, f"{prefix}{path}/")
         if lack:
@@ -250,7 +272,9 @@ def what_is_not_checked_out(folder: Path, prefix: str = "") -> str | None:
 def fetch_submodule_history(folder: Path) -> None:
     """Deepen the submodules, of which a checkout in CI has a single commit each."""
     repository = Repository.at(folder)
-    for path in repository.submodules() if repository else ():
+    if repository is None:
+        return
+    for path in repository.submodules():
         submodule = Repository.at(folder / path)
         if submodule and submodule.run("rev-parse", "--is-shallow-repository") == "true":
             submodule.run("fetch", "--quiet", "--unshallow", "--no-recurse-submodules", "origin")

@@ -1,6 +1,7 @@
 """All that differs between a CPU and a GPU. Only the methods that workers call import torch."""
 
 import functools
+import math
 import statistics
 import subprocess
 import sys
@@ -22,37 +23,50 @@ Calls = Iterable[Callable[[], object]]
 class Device:
     """A CPU, which other devices override."""
 
-    name, timer, collectives, fbgemm_wheel = "cpu", "perf_counter", "gloo", "fbgemm-gpu-cpu"
+    name = "cpu"
+    timer = "perf_counter"
+    """The name of the clock, as a run stores it."""
+    collectives = "gloo"
+    fbgemm_wheel = "fbgemm-gpu-cpu"
     needs: tuple[str, ...] = ()
     environment: ClassVar = {"CUDA_VISIBLE_DEVICES": ""}
-    runs_triton, runs_native = False, True
+    """The variables that each worker gets."""
+    runs_triton = False
+    runs_native = True
     survives_fork = True
-    """A process that has used it can still fork workers, so they can share one set-up."""
+    """Whether a process that has used the device can still fork workers."""
     slice_seconds = 0.005
+    """How long one turn should last."""
     worker_bytes = 0
-    """Of `free_bytes`, what each worker holds before it has built anything, even while stopped."""
-    shares_memory, has_graphs = True, False
+    """The device memory that a worker holds before it has built anything, even while stopped."""
+    shares_memory = True
+    """Whether all workers and ranks use the same memory, and so can share their data."""
+    has_graphs = False
+    """Whether the device can replay CUDA graphs."""
 
     def free_bytes(self) -> float:
         return available_memory()
 
     def claim(self, local_rank: int) -> bool:
-        """Take this rank's own device; False if there are too few."""
+        """Take this rank's own device. Return False if there are too few."""
         return True
 
     def stepping(self, step: Step) -> Step:
-        """With whatever a loop on this device does before each step."""
+        """Return the step, with whatever a loop on this device does before each step."""
         return step
 
     def staged(self, tensor: Any) -> Any:
-        """A batch's tensor as a data loader would hand it over, to be copied to the device."""
+        """Return a tensor as a data loader would hand it over, to be copied to the device."""
         return tensor
 
     def wait(self) -> None:
-        """Until all queued work is done."""
+        """Wait until all queued work is done."""
 
     def seconds(self, step: Step, calls: Sequence[Any]) -> float:
-        """One clock over all the calls, so the host may run ahead of the device between them."""
+        """Return the total time of the step on these batches.
+
+        One clock covers them all, so the host may run ahead of the device between them.
+        """
         self.wait()
         start = perf_counter()
         for batch in calls:
@@ -61,53 +75,64 @@ class Device:
         return perf_counter() - start
 
     def split_seconds(self, one_pass: Callable[[], Calls]) -> dict[str, float]:
-        """A step's time on the host and on the device, if they are two."""
+        """Return a step's time on the host and on the device, where those are different."""
         return {}
 
     def crowded_out(self, error: BaseException) -> str | None:
-        """If this error is a lack of memory that other processes caused, how so."""
+        """Explain the error if it is a lack of memory that other processes caused."""
         return None
 
     def peak_bytes(self, steps: Calls) -> int:
-        """The most that any of them holds beyond what was live before it."""
+        """Return the most memory that any of the steps holds, beyond what was live before it."""
         from torch import profiler
 
         from pt2bench.environment.torch_private import profiler_events
 
-        with profiler.profile(activities=[profiler.ProfilerActivity.CPU], profile_memory=True) as p:
+        activities = [profiler.ProfilerActivity.CPU]
+        with profiler.profile(activities=activities, profile_memory=True) as profile:
             for step in steps:
                 with profiler.record_function(STEP_MARK):
                     step()
-        peak = held = 0
-        for event in profiler_events(p):
+        peak = 0
+        in_use = 0
+        for event in profiler_events(profile):
             if event.name() == STEP_MARK:
-                held = 0
+                in_use = 0
             elif event.name() == "[memory]":
-                peak = max(peak, held := held + event.nbytes())
+                in_use += event.nbytes()  # It is negative where memory is freed.
+                peak = max(peak, in_use)
         return peak
 
 
 class Cuda(Device):
-    name, timer, collectives, fbgemm_wheel = "cuda", "cuda-queued", "nccl", "fbgemm-gpu"
+    name = "cuda"
+    timer = "cuda-queued"
+    collectives = "nccl"
+    fbgemm_wheel = "fbgemm-gpu"
     needs = ("cuda",)
     environment: ClassVar = {}
-    survives_fork, runs_triton, runs_native = False, True, False
-    shares_memory, has_graphs = False, True
+    runs_triton = True
+    runs_native = False
+    survives_fork = False
+    shares_memory = False
+    has_graphs = True
     slice_seconds = 0.05  # Long beside the one wait at its end.
     worker_bytes = 1 << 30  # A context, its libraries' kernels and their work space.
 
     @functools.cache  # noqa: B019  There is one, and it lives as long as the process.
     def free_bytes(self) -> float:  # type: ignore[override]
-        """Unlimited if there is no GPU, which each row will then say."""
-        ask = [sys.executable, "-P", "-c", "import torch; print(torch.cuda.mem_get_info()[0])"]
-        return float(subprocess.run(ask, capture_output=True, text=True).stdout or "inf")
+        """Return the GPU's free memory. With no GPU it is unlimited, and each row then says why."""
+        code = "import torch; print(torch.cuda.mem_get_info()[0])"
+        done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
+        return float(done.stdout) if done.stdout else math.inf
 
     def claim(self, local_rank: int) -> bool:
         import torch
 
-        if exists := local_rank < torch.cuda.device_count():
-            torch.cuda.set_device(local_rank)
-        return exists
+        if local_rank >= torch.cuda.device_count():
+            return False
+        torch.cuda.set_device(local_rank)
+        return True
 
     def stepping(self, step: Step) -> Step:
         from torch.compiler import cudagraph_mark_step_begin
@@ -124,29 +149,40 @@ class Cuda(Device):
     def wait(self) -> None:
         import torch
 
-        torch.cuda.synchronize()  # Every stream.
+        torch.cuda.synchronize()  # This waits for every stream.
 
     def split_seconds(self, one_pass: Callable[[], Calls]) -> dict[str, float]:
+        figures = {"host_s": self._host_seconds(one_pass)}
+        on_device = [self._device_seconds(step) for step in one_pass()]
+        if any(on_device):
+            figures["device_s"] = statistics.fmean(on_device)
+        return figures
+
+    def _host_seconds(self, one_pass: Callable[[], Calls]) -> float:
+        """Return the time to queue a step: the mean over the batches of each one's median."""
+        passes = []
+        for _ in range(HOST_PASSES):
+            passes.append([self._seconds_to_queue(step) for step in one_pass()])
+        by_batch = zip(*passes, strict=True)
+        return statistics.fmean(statistics.median(times) for times in by_batch)
+
+    def _seconds_to_queue(self, step: Callable[[], object]) -> float:
+        self.wait()  # A full queue would make the host wait for the device.
+        start = perf_counter()
+        step()
+        return perf_counter() - start
+
+    def _device_seconds(self, step: Callable[[], object]) -> float:
+        """Return how long the GPU is busy with one step, without copies that restore its batch."""
         from torch import profiler
 
         from pt2bench.environment.torch_private import device_spans
 
-        def to_queue(step: Callable[[], object]) -> float:
-            self.wait()  # A full queue would make the host wait for the device.
-            start = perf_counter()
+        self.wait()
+        with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
             step()
-            return perf_counter() - start
-
-        passes = [list(map(to_queue, one_pass())) for _ in range(HOST_PASSES)]
-        figures = {"host_s": statistics.fmean(map(statistics.median, zip(*passes, strict=True)))}
-        spans = []
-        for step in one_pass():  # One by one, to leave out the copies that put a batch back.
             self.wait()
-            with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
-                step()
-                self.wait()
-            spans.append(covered(device_spans(profile)))
-        return figures | ({"device_s": statistics.fmean(spans)} if any(spans) else {})
+        return covered(device_spans(profile))
 
     def crowded_out(self, error: BaseException) -> str | None:
         import torch
@@ -154,7 +190,8 @@ class Cuda(Device):
         if not isinstance(error, torch.OutOfMemoryError):
             return None
         free, total = torch.cuda.mem_get_info()
-        if (others := total - free - torch.cuda.memory_reserved() - self.worker_bytes) <= 0:
+        others = total - free - torch.cuda.memory_reserved() - self.worker_bytes
+        if others <= 0:
             return None
         return (
             f"out of GPU memory, while stopped variants or other programs hold about "
@@ -175,15 +212,15 @@ class Cuda(Device):
             step()
             peak = max(peak, torch.cuda.max_memory_allocated() - before)
         # A replay allocates nothing: a CUDA graph keeps its memory, in a pool of its own.
-        segments = torch.cuda.memory_snapshot()
-        return peak + sum(
-            one["total_size"] for one in segments if tuple(one["segment_pool_id"]) != DEFAULT_POOL
-        )
+        for segment in torch.cuda.memory_snapshot():
+            if tuple(segment["segment_pool_id"]) != DEFAULT_POOL:
+                peak += segment["total_size"]
+        return peak
 
 
 DEVICES: dict[str, Device] = {"cpu": Device(), "cuda": Cuda()}
 
 
 def this_device() -> Device:
-    """In a worker."""
+    """Return the device that this worker runs on."""
     return DEVICES[current_device()]

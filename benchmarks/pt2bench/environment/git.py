@@ -1,4 +1,4 @@
-"""Questions to git, and copies of a commit that leave the working tree alone."""
+"""Asks git about the current repository, and copies commits without touching its working tree."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from pt2bench.errors import InputError
 
 
 def demand(*arguments: str, cwd: Path | None = None, **environment: str) -> str:
-    """What git prints."""
+    """Run git and return what it prints. Raise `InputError` if it fails."""
     try:
         done = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
@@ -27,7 +27,7 @@ def demand(*arguments: str, cwd: Path | None = None, **environment: str) -> str:
 
 
 def ask(*arguments: str, cwd: Path | None = None, **environment: str) -> str | None:
-    """What git prints, or None if it fails or is not installed."""
+    """Run git and return what it prints, or None if it fails or is not installed."""
     try:
         return demand(*arguments, cwd=cwd, **environment)
     except InputError:
@@ -44,12 +44,14 @@ def commit_of(ref: str) -> str | None:
 
 
 def is_dirty(results: Path) -> bool:
-    """Whether a tracked file, other than stored results, differs from HEAD."""
-    if (top := root()) is None:
+    """Return whether a tracked file, other than stored results, differs from HEAD."""
+    top = root()
+    if top is None:
         return False
-    inside = top in results.resolve().parents
-    spared = [f":(exclude){results.resolve().relative_to(top)}"] if inside else []
-    return bool(ask("status", "--porcelain", "--untracked-files=no", "--", ".", *spared, cwd=top))
+    paths = ["."]
+    if top in results.resolve().parents:
+        paths.append(f":(exclude){results.resolve().relative_to(top)}")
+    return bool(ask("status", "--porcelain", "--untracked-files=no", "--", *paths, cwd=top))
 
 
 def copy_commit(commit: str, folder: Path) -> None:
@@ -65,16 +67,30 @@ def parents_of(commit: str) -> list[str]:
 
 
 def line_between(good: str, bad: str) -> list[str]:
-    """Full hashes from `good` to `bad`, each a parent of the next: the first, if it can be."""
-    first, last = commit_of(good), commit_of(bad)
-    if not (first and last):
-        raise InputError(f"'{bad if first else good}' is not a git ref of this repository")
+    """Return the commits from `good` to `bad`, each a parent of the next.
+
+    At a merge, the line follows the first parent that leads back to `good`.
+    """
+    first = _require_commit(good)
+    last = _require_commit(bad)
     listing = ask("rev-list", "--parents", "--ancestry-path", f"{first}..{last}") or ""
-    parents = {commit: own for commit, *own in map(str.split, listing.splitlines())}
+    parents = {}
+    for row in listing.splitlines():
+        hashes = row.split()
+        parents[hashes[0]] = hashes[1:]
     if last not in parents:
         cause = "the same commit as" if first == last else "not an ancestor of"
         raise InputError(f"'{good}' is {cause} '{bad}'; --good comes first in the history")
+
     line = [last]
     while line[-1] != first:
-        line.append(next(one for one in parents[line[-1]] if one in parents or one == first))
+        on_the_path = [one for one in parents[line[-1]] if one in parents or one == first]
+        line.append(on_the_path[0])
     return line[::-1]
+
+
+def _require_commit(ref: str) -> str:
+    commit = commit_of(ref)
+    if not commit:
+        raise InputError(f"'{ref}' is not a git ref of this repository")
+    return commit

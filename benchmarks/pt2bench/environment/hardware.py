@@ -1,4 +1,4 @@
-"""What this machine is, and the key under which its runs are stored."""
+"""Describes this machine, and makes the key under which its runs are stored."""
 
 import contextlib
 import hashlib
@@ -17,8 +17,7 @@ def describe_hardware(gpu: str | None) -> dict[str, Any]:
     cpu = platform.processor() or platform.machine()
     cpu_id = None
     with contextlib.suppress(OSError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+        facts = _read_cpuinfo()
         cpu = facts.get("model name", cpu)
         # Virtual machines often give different generations of CPU one name.
         keys = ("cpu family", "model", "CPU implementer", "CPU part")
@@ -33,11 +32,20 @@ def describe_hardware(gpu: str | None) -> dict[str, Any]:
     }
 
 
+def _read_cpuinfo() -> dict[str, str]:
+    facts = {}
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        key, _, value = line.partition(":")
+        facts[key.strip()] = value.strip()
+    return facts
+
+
 def hardware_key(hardware: Mapping[str, Any]) -> str:
-    # Not the memory, which drifts with the kernel's own reservations.
+    """Return a name for the hardware: a few words of its model, its CPU count and a digest."""
+    # The memory is left out, because it drifts with the kernel's own reservations.
     identity = {key: value for key, value in hardware.items() if key != "memory_gib"}
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]
-    words = re.findall(
-        r"[a-z0-9]+", re.sub(r"\(.*?\)", "", hardware["gpu"] or hardware["cpu"]).lower()
-    )
+    model = hardware["gpu"] or hardware["cpu"]
+    model = re.sub(r"\(.*?\)", "", model)  # Drop marks such as "(R)".
+    words = re.findall(r"[a-z0-9]+", model.lower())
     return "-".join([*words[:4], f"{hardware['cpus']}cpu", digest])

@@ -1,4 +1,4 @@
-"""What this process may use. Only the standard library, because any interpreter may be a worker."""
+"""The CPUs and memory that this process may use. Workers import it, so it avoids psutil."""
 
 import contextlib
 import functools
@@ -15,22 +15,32 @@ def usable_cpus() -> int:
 
 @functools.cache
 def cpus_by_core(allowed: frozenset[int]) -> list[int]:
-    """One CPU of each physical core, and only then their hyperthreads."""
+    """Return the CPUs in order: one of each physical core, and only then their hyperthreads."""
+    return sorted(sorted(allowed), key=_is_hyperthread)
 
-    def shares_a_core_with_an_earlier(cpu: int) -> bool:
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        return siblings.exists() and int(re.split("[,-]", siblings.read_text())[0]) != cpu
 
-    return sorted(sorted(allowed), key=shares_a_core_with_an_earlier)
+def _is_hyperthread(cpu: int) -> bool:
+    """Return whether a CPU with a lower number is on the same core."""
+    siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+    if not siblings.exists():
+        return False
+    first_sibling = re.split("[,-]", siblings.read_text())[0]
+    return int(first_sibling) != cpu
 
 
 def available_memory() -> int:
-    """Bytes that could be allocated now, within the container's limit if there is one."""
+    """Return the bytes that could be allocated now, within any limit of the container."""
     available = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     with contextlib.suppress(OSError, IndexError):
-        meminfo = Path("/proc/meminfo").read_text()
-        available = 1024 * int(meminfo.partition("MemAvailable:")[2].split()[0])
+        available = 1024 * _number_after("MemAvailable:", Path("/proc/meminfo"))
+    # With no limit, `memory.max` holds the word "max".
     with contextlib.suppress(OSError, ValueError, IndexError):
-        used = int((CGROUP / "memory.stat").read_text().partition("anon ")[2].split()[0])
-        available = min(available, int((CGROUP / "memory.max").read_text()) - used)
+        used = _number_after("anon ", CGROUP / "memory.stat")
+        limit = int((CGROUP / "memory.max").read_text())
+        available = min(available, limit - used)
     return available
+
+
+def _number_after(label: str, file: Path) -> int:
+    rest = file.read_text().partition(label)[2]
+    return int(rest.split()[0])

@@ -13,32 +13,40 @@ PYTORCH_INDEX = "https://download.pytorch.org/whl"
 
 
 def same_stack(first: Mapping[str, str], second: Mapping[str, str]) -> bool:
-    """Python's patch release aside, which runners change without asking."""
+    """Return whether the versions are equal, but for Python's patch release.
 
-    def facts(versions: Mapping[str, str]) -> dict[str, str]:
+    CI machines change that without asking.
+    """
+
+    def without_patch(versions: Mapping[str, str]) -> dict[str, str]:
         return {**versions, "python": versions.get("python", "").rpartition(".")[0]}
 
-    return facts(first) == facts(second)
+    return without_patch(first) == without_patch(second)
 
 
 def install_commands(versions: Mapping[str, str], device: str) -> list[list[str]]:
-    """Arguments of `pip install`, in order."""
+    """Return the arguments of each `pip install` that is needed, in order."""
     wanted = [f"torch=={versions['torch']}", "numpy", "pyarrow"]
-    if build := versions["torch"].partition("+")[2]:
+    build = versions["torch"].partition("+")[2]
+    if build:
         wanted += ["--extra-index-url", f"{PYTORCH_INDEX}/{build}"]
-    wheels = {"fbgemm": DEVICES[device].fbgemm_wheel, "triton": "triton"}
-    wanted += [f"{wheel}=={versions[name]}" for name, wheel in wheels.items() if name in versions]
+    if "fbgemm" in versions:
+        wanted.append(f"{DEVICES[device].fbgemm_wheel}=={versions['fbgemm']}")
+    if "triton" in versions:
+        wanted.append(f"triton=={versions['triton']}")
     if "torchrec" not in versions:
         return [wanted]
-    return [[*wanted, *stack.TORCHREC_NEEDS], ["--no-deps", f"torchrec=={versions['torchrec']}"]]
+    wanted += stack.TORCHREC_NEEDS
+    return [wanted, ["--no-deps", f"torchrec=={versions['torchrec']}"]]
 
 
 def rebuild(versions: Mapping[str, str], device: str, folder: Path) -> str:
+    """Make a virtual environment with these versions in the folder, and return its interpreter."""
     python = str(folder / "bin" / "python")
-    installs = [
-        [python, "-m", "pip", "install", *words] for words in install_commands(versions, device)
-    ]
-    for command in ([sys.executable, "-m", "venv", str(folder)], *installs):
+    commands = [[sys.executable, "-m", "venv", str(folder)]]
+    for arguments in install_commands(versions, device):
+        commands.append([python, "-m", "pip", "install", *arguments])
+    for command in commands:
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             last_line = done.stderr.strip().rpartition("\n")[2]

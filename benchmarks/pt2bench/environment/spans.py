@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 
 def covered(spans: Iterable[tuple[float, float]]) -> float:
-    """The length of their union; a sum would count some moments twice."""
-    total, reached = 0.0, float("-inf")
+    """Return the length of the spans' union. Their sum would count some moments twice."""
+    total = 0.0
+    reached = float("-inf")
     for start, end in sorted(spans):
         total += max(0.0, end - max(start, reached))
         reached = max(reached, end)

@@ -21,20 +21,21 @@ MODULES = {
 
 
 def mend(need: str, torch_version: str, fbgemm_wheel: str) -> str:
-    """The sentence that tells a user how to get `need` beside this torch."""
-    matched = MATCHED.get(".".join(torch_version.split(".")[:2]), {})
+    """Return the sentence that tells a user how to get `need` beside this torch."""
+    major_and_minor = ".".join(torch_version.split(".")[:2])
+    matched = MATCHED.get(major_and_minor, {})
     pin = f"=={matched[need]}.*" if need in matched else ""
     if need == "fbgemm":
         wanted = fbgemm_wheel + pin
-        return f"Mend: pip uninstall -y fbgemm-gpu fbgemm-gpu-cpu && pip install '{wanted}'"
+        return f"Fix: pip uninstall -y fbgemm-gpu fbgemm-gpu-cpu && pip install '{wanted}'"
     if need == "torchrec":
         # Without --no-deps, pip would overwrite the CPU fbgemm with the CUDA one.
         return (
-            f"Mend, once fbgemm works: pip install {' '.join(TORCHREC_NEEDS)} "
+            f"Fix, once fbgemm works: pip install {' '.join(TORCHREC_NEEDS)} "
             f"&& pip install --no-deps 'torchrec{pin}'"
         )
     if need in ("compiler", "native"):
-        return "Mend: install a C++17 compiler with OpenMP (apt install g++), or point CXX at one."
+        return "Fix: install a C++17 compiler with OpenMP (apt install g++), or point CXX at one."
     if need == "cuda":
-        return "Mend: use a machine with a GPU and a CUDA build of torch, or --device cpu."
-    return f"Mend: pip install '{need}{pin}'"
+        return "Fix: use a machine with a GPU and a CUDA build of torch, or --device cpu."
+    return f"Fix: pip install '{need}{pin}'"

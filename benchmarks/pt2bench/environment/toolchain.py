@@ -15,8 +15,8 @@ from pt2bench.environment.devices import this_device
 from pt2bench.errors import first_lines
 
 MODEL_LIBRARIES = ("transformers", "diffusers", "timm", "torchvision", "torchrec")
-THEIR_VARIABLES = ("HF_", "TRANSFORMERS_", "DIFFUSERS_", "TIMM_", "TORCHREC_", "FBGEMM_", "USE_")
-_AT_START = set(os.environ.items())
+LIBRARY_PREFIXES = ("HF_", "TRANSFORMERS_", "DIFFUSERS_", "TIMM_", "TORCHREC_", "FBGEMM_", "USE_")
+_VARIABLES_AT_START = set(os.environ.items())
 
 
 def preload(modules: Iterable[str]) -> None:
@@ -25,28 +25,30 @@ def preload(modules: Iterable[str]) -> None:
 
 
 def model_libraries() -> list[str]:
-    """The modules of theirs that this process has imported, which takes each worker seconds."""
-    if any(key.startswith(THEIR_VARIABLES) for key, _ in _AT_START ^ set(os.environ.items())):
-        return []  # They are read on import, so the user's code has to come first.
-    return [
-        name
-        for name, module in list(sys.modules.items())
-        if name.partition(".")[0] in MODEL_LIBRARIES
-        and "-packages/" in str(vars(module).get("__file__"))
-    ]
+    """Return the imported modules of model libraries, which take each worker seconds to load."""
+    changed_variables = _VARIABLES_AT_START ^ set(os.environ.items())
+    if any(name.startswith(LIBRARY_PREFIXES) for name, _ in changed_variables):
+        return []  # The libraries read those on import, so the user's code has to come first.
+    names = []
+    for name, module in list(sys.modules.items()):
+        package = name.partition(".")[0]
+        if package in MODEL_LIBRARIES and "-packages/" in str(vars(module).get("__file__")):
+            names.append(name)
+    return names
 
 
 def probe(need: str) -> str | None:
-    """Why `need` is not met here, with the mend; None when it is."""
+    """Return why `need` is not met here, with the fix, or None if it is met."""
     try:
         preload(stack.MODULES.get(need, ()))
         _exercise(need)
     except Exception as error:  # A mismatched fbgemm raises OSError or AttributeError.
-        return f"{need} is not usable ({first_lines(error, 1)}). {mend(need)}"
+        return f"{need} is not usable ({first_lines(error, 1)}). {_fix_for(need)}"
     return None
 
 
 def _exercise(need: str) -> None:
+    """Use what is needed once, because an import alone may succeed where a call would not."""
     if need in ("fbgemm", "torchrec"):
         torch.ops.fbgemm.asynchronous_complete_cumsum(torch.ones(2, dtype=torch.int64))
     elif need == "cuda":
@@ -57,12 +59,15 @@ def _exercise(need: str) -> None:
         importlib.import_module(need)
 
 
-def mend(need: str) -> str:
+def _fix_for(need: str) -> str:
     return stack.mend(need, torch.__version__, this_device().fbgemm_wheel)
 
 
 def warm_up(backend: str, device: str, options: dict[str, Any] | None = None) -> str | None:
-    """Pay for lazy imports, the vector-ISA probe and precompiled headers; say what is missing."""
+    """Compile a small function, and return why that fails, if it does.
+
+    That pays for lazy imports, the search for vector instructions and precompiled headers.
+    """
     from pt2bench.environment import torch_private
 
     def toolchain_probe(x: torch.Tensor) -> torch.Tensor:
@@ -74,13 +79,13 @@ def warm_up(backend: str, device: str, options: dict[str, Any] | None = None) ->
             # No autograd: in a CUDA build it starts threads, after which no fork can use it.
             torch.compile(toolchain_probe, backend=backend, options=options)(sample)
     except Exception as error:
-        return (
-            f"backend {backend} cannot compile here ({first_lines(error, 2)}). {mend('compiler')}"
-        )
+        cause = first_lines(error, 2)
+        return f"backend {backend} cannot compile here ({cause}). {_fix_for('compiler')}"
     return None
 
 
 def describe() -> dict[str, Any]:
+    """Return this interpreter's library versions, its GPU and its compiler backends."""
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     for name, distributions in stack.DISTRIBUTIONS.items():
         for distribution in distributions:

@@ -57,35 +57,44 @@ def attempt_count() -> int:
 
 def compile_attempts() -> list[CompileAttempt]:
     attempts = []
-    frames: dict[str, str] = {}
+    first_names: dict[str, str] = {}
     for record in dynamo_utils.get_compilation_metrics():
+        frame = _frame_name(record)
+        frame_number = str(record.compile_id).rpartition("/")[0]
+        first_names.setdefault(frame_number, frame)
         # The record of an attempt that hit the limit has the frame's number, but not its name.
-        named = _frame_name(record)
-        frame = frames.setdefault(str(record.compile_id).rpartition("/")[0], named)
+        if not record.co_name:
+            frame = first_names[frame_number]
+        failure = None
+        if record.fail_type:
+            failure = record.fail_reason or record.fail_type
         start = (record.start_time_us or 0) / 1e6
         end = (record.end_time_us or 0) / 1e6
         if record.is_runtime:  # Autotuning: its span also covers the kernels run in between.
             end = start + (record.duration_us or 0) / 1e6
         attempts.append(
             CompileAttempt(
-                frame=named if record.co_name else frame,
+                frame=frame,
                 start_s=start,
                 end_s=end,
                 recompile_reason=record.recompile_reason if record.is_forward else None,
-                failure=(record.fail_reason or record.fail_type) if record.fail_type else None,
+                failure=failure,
             )
         )
     return attempts
 
 
 def _frame_name(record: Any) -> str:
-    """For one of torch's own frames, such as a Linear's, the user's line that called it."""
+    """Name a compiled frame. One of torch's own is named by the user's line that called it."""
     if str(record.co_filename).startswith(TORCH_FOLDER):
         for entry in reversed(record.stack_trace or []):
             found = re.fullmatch(r"Line: (\d+), Name: (.+), Filename: (.+)", entry)
+            if found is None:
+                continue
+            line, function, file = found.groups()
             # A plan's wrapper is no more the user's line than torch's own is.
-            if found and "/torch/" not in f"/{found[3]}" and found[2] != "__call__":
-                return f"{found[3]}:{found[1]} (a call in {found[2]})"
+            if "/torch/" not in f"/{file}" and function != "__call__":
+                return f"{file}:{line} (a call in {function})"
     return f"{record.co_filename}:{record.co_firstlineno} ({record.co_name})"
 
 
@@ -103,12 +112,13 @@ def recompile_limit(accumulated: bool = False) -> int:
 
 
 def can_isolate() -> bool:
+    """Return whether this torch can count recompiles apart for each `torch.compile` call."""
     return "isolate_recompiles" in inspect.signature(torch.compile).parameters
 
 
 def varying_sources() -> list[str]:
-    """The sizes and integers that changed between calls, as `dynamic_sources` takes them."""
-    by_dim = hasattr(builder, "_parse_source_entry")  # Or it takes only whole tensors.
+    """Return the sizes and integers that changed between calls, named for `dynamic_sources`."""
+    by_dim = hasattr(builder, "_parse_source_entry")  # Older torch names only whole tensors.
     found = []
     for frame in pgo.get_code_state().values():
         for source, seen in frame.automatic_dynamic.items():
@@ -121,7 +131,7 @@ def varying_sources() -> list[str]:
 
 
 def live_tensor_memory() -> dict[int, int]:
-    """By address, the bytes of each tensor that Python can reach, packed weights among them."""
+    """Return the bytes of each tensor that Python can reach, packed weights too, by address."""
     found = {}
     for x in gc.get_objects():
         if type(x) not in (torch.Tensor, torch.nn.Parameter):
@@ -139,11 +149,12 @@ def mutates(operator: Any) -> bool:
 
 
 def watch_graph_breaks(on_break: Callable[[str, str], None]) -> None:
-    """Call `on_break(site, reason)`. The log is the only source that gives every break's line."""
+    """Call `on_break(site, reason)` at each graph break. Only the log gives each one's line."""
 
     def on_message(message: str) -> None:
         pattern = r"in user code at (.+:\d+)\nGraph Break Reason: (.*)"
-        if found := re.search(pattern, message, re.DOTALL):
+        found = re.search(pattern, message, re.DOTALL)
+        if found:
             on_break(found[1], found[2])
 
     _listen("torch._dynamo.symbolic_convert", "graph_breaks", logging.DEBUG, on_message)
@@ -161,24 +172,33 @@ def _listen(module: str, artifact: str, level: int, on_message: Callable[[str], 
 
 
 def module_being_traced() -> str | None:
-    """The class of the module whose method is the outermost frame that Dynamo is now tracing."""
-    with contextlib.suppress(AttributeError):
+    """Return the class of the module whose method is the outermost frame that Dynamo traces."""
+    try:
         owner = InstructionTranslator.current_tx().f_locals.get("self")
-        return type(owner).__name__ if isinstance(owner, torch.nn.Module) else None
-    return None
+    except AttributeError:  # Nothing is being traced.
+        return None
+    return type(owner).__name__ if isinstance(owner, torch.nn.Module) else None
 
 
 def compiled_modules() -> dict[torch.nn.Module, Any]:
-    """The live modules that were compiled, wrapped or in place, each with its compiled call."""
+    """Return the live modules that were compiled, wrapped or in place, with their calls."""
     found: dict[torch.nn.Module, Any] = {}
     for module in gc.get_objects():
-        if issubclass(type(module), torch.nn.Module) and (call := _compiled_call(module)):
-            found[module._orig_mod if isinstance(module, OptimizedModule) else module] = call
+        # Unlike `isinstance`, this runs none of the object's own code.
+        if not issubclass(type(module), torch.nn.Module):
+            continue
+        call = _compiled_call(module)
+        if call is not None:
+            original = module._orig_mod if isinstance(module, OptimizedModule) else module
+            found[original] = call
     return found
 
 
 def _compiled_call(module: torch.nn.Module) -> Any:
-    """Return the innermost one, because a decorator on top of it may have copied its attributes."""
+    """Return a module's compiled function, or None if it has none.
+
+    It is the innermost one, because a decorator on top of it may have copied its attributes.
+    """
     for name in ("_compiled_call_impl", "_forward", "forward"):
         layers: list[Any] = [vars(module).get(name)]
         while hasattr(layers[-1], "__wrapped__") and not inspect.ismethod(layers[-1]):
@@ -191,22 +211,24 @@ def _compiled_call(module: torch.nn.Module) -> Any:
 
 
 def what_is_compiled(call: Any) -> tuple[CodeType, str, Any]:
-    """A compiled call's code, and the variable by whose value a frame of that code is this call."""
+    """Return a compiled call's code, the name of a variable, and that variable's value.
+
+    All compiled calls share the code, so the variable tells which call a frame belongs to.
+    """
     return call.__code__, "fn", call._torchdynamo_orig_callable
 
 
 def uncompiled(model: torch.nn.Module) -> torch.nn.Module:
-    """The model with any `torch.compile` of its modules taken off."""
-    model = (
-        uncompiled(model._orig_mod)
-        if isinstance(model, OptimizedModule) and _compiled_call(model)
-        else model
-    )
+    """Return the model with any `torch.compile` of its modules taken off."""
+    if isinstance(model, OptimizedModule) and _compiled_call(model) is not None:
+        model = uncompiled(model._orig_mod)
     vars(model).pop("_compiled_call_impl", None)
-    if call := _compiled_call(model):
+    call = _compiled_call(model)
+    if call is not None:
         model.forward = inspect.unwrap(call, stop=inspect.ismethod)
     for name, child in model._modules.items():
-        model._modules[name] = child if child is None else uncompiled(child)
+        if child is not None:
+            model._modules[name] = uncompiled(child)
     return model
 
 
@@ -215,7 +237,7 @@ def parameter_of(module: torch.nn.Module, name: str) -> Any:
 
 
 def rewritten_code_ids() -> set[int]:
-    """Of the code objects that Dynamo runs in place of the functions that it compiled."""
+    """Return the ids of the code that Dynamo runs in place of the functions that it compiled."""
     return set(dynamo_utils.orig_code_map.refs)
 
 
@@ -224,26 +246,26 @@ def hide_from_dynamo(code: CodeType) -> None:
 
 
 def profiler_events(profile: torch.profiler.profile) -> list[Any]:
-    """Raw events in time order; `key_averages()` has no order, so it cannot give a peak."""
+    """Return the raw events in time order, which a peak needs and `key_averages()` lacks."""
     assert profile.profiler is not None and profile.profiler.kineto_results is not None
     return sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
 
 
 def device_spans(profile: torch.profiler.profile) -> list[tuple[float, float]]:
-    """When each kernel or copy ran on the GPU, on any stream, in seconds from the first event."""
+    """Return when each kernel or copy ran on the GPU, in seconds from the first event."""
     events = profiler_events(profile)
-    return [
-        (
-            (event.start_ns() - events[0].start_ns()) / 1e9,
-            (event.end_ns() - events[0].start_ns()) / 1e9,
-        )
-        for event in events
-        if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation()
-    ]
+    spans = []
+    for event in events:
+        if event.device_type() == torch.autograd.DeviceType.CUDA and not event.is_user_annotation():
+            origin = events[0].start_ns()
+            start = (event.start_ns() - origin) / 1e9
+            end = (event.end_ns() - origin) / 1e9
+            spans.append((start, end))
+    return spans
 
 
 def inductor_settings() -> list[dict[str, Any]]:
-    """For each live `torch.compile`, what its mode and options change in the global settings."""
+    """Return the settings of each live `torch.compile`, after its mode and options."""
     config = torch._inductor.config
     usual = {"triton.cudagraphs": config.triton.cudagraphs, "max_autotune": config.max_autotune}
     wrapper = torch._TorchCompileInductorWrapper
@@ -292,15 +314,16 @@ def draw_random_numbers_as_eager_does() -> None:
 
 
 def treat_kjt_sizes_as_unbacked() -> bool:
-    """Set the flag that came with torchrec's PR 2178; False if it is gone."""
+    """Set the flag that came with torchrec's PR 2178. Return False if torch no longer has it."""
     flag = "force_unspec_int_unbacked_size_like_on_torchrec_kjt"
-    if exists := hasattr(torch._dynamo.config, flag):
-        setattr(torch._dynamo.config, flag, True)
-    return exists
+    if not hasattr(torch._dynamo.config, flag):
+        return False
+    setattr(torch._dynamo.config, flag, True)
+    return True
 
 
 def write_torch_trace(folder: Path) -> None:
-    """What TORCH_TRACE does, for a process that has already imported torch."""
+    """Do what TORCH_TRACE does, in a process that has already imported torch."""
     os.environ["TORCH_TRACE"] = str(folder)
     torch._logging._internal.LOG_TRACE_HANDLER = None
     torch._logging._init_logs()

@@ -12,18 +12,19 @@ import torch
 
 
 def gauc_functions() -> tuple[Callable[..., Any], Callable[[Any], Any]]:
-    """The function behind `GAUCMetric.update`, and the one that turns its states into a value."""
+    """Return the function behind `GAUCMetric.update`, and one from its states to the value."""
     from torchrec.metrics.gauc import compute_window_auc, get_auc_states
 
     def value(states: Any) -> Any:
-        sums, counts = states["auc_sum"].double(), states["num_samples"].double()
+        sums = states["auc_sum"].double()
+        counts = states["num_samples"].double()
         return compute_window_auc(sums, counts)["gauc"]
 
     return get_auc_states, value
 
 
 def padded_gauc_functions() -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The two halves of that function, without its `.item()`: pad, and score the padded block."""
+    """Return the two halves of torchrec's GAUC, without its `.item()`: padding and scoring."""
     from torchrec.metrics.gauc import compute_gauc_3d, to_3d
 
     return to_3d, compute_gauc_3d
@@ -36,7 +37,7 @@ def with_unbacked_lengths(sparse: Any) -> Any:
 
 
 def take_compile_time_path() -> None:
-    """For the whole process."""
+    """Make torchrec take the code path that it takes under Dynamo, in this whole process."""
     from torchrec.pt2.checks import set_use_torchdynamo_compiling_path
 
     set_use_torchdynamo_compiling_path(True)
@@ -53,7 +54,7 @@ def modules_not_pipelined(pipeline: Any, model: torch.nn.Module) -> list[str]:
 
 
 def watch_pipelining() -> dict[str, str]:
-    """Fills, as a pipeline rewrites its model, with why each module was left out."""
+    """Return a dict that fills, as a pipeline rewrites its model, with why modules are left out."""
     reasons: dict[str, str] = {}
 
     class Listener(logging.Handler):
@@ -63,7 +64,9 @@ def watch_pipelining() -> dict[str, str]:
             message = record.getMessage()
             if "pipeline_postproc=False" in message:
                 self.hint = " by a module, and pipeline_postproc is off"
-            elif found := re.match(r"Module '(.+)' will NOT be pipelined, due to (.+)", message):
+                return
+            found = re.match(r"Module '(.+)' will NOT be pipelined, due to (.+)", message)
+            if found:
                 reasons.setdefault(found[1], found[2] + self.hint)
                 self.hint = ""
 
@@ -72,7 +75,7 @@ def watch_pipelining() -> dict[str, str]:
 
 
 def patch_for_sharded_fullgraph() -> None:
-    """What stock torchrec and fbgemm lack for a sharded model to trace as one graph on a CPU."""
+    """Add what torchrec and fbgemm lack for a sharded model to trace as one graph on a CPU."""
     from torchrec.distributed.embedding_lookup import GroupedPooledEmbeddingsLookup
 
     # It only matters for fully sharded 2-D parallelism, and Dynamo cannot trace it.
@@ -85,13 +88,15 @@ def patch_for_sharded_fullgraph() -> None:
 def _pooled_shape(named: dict[str, Any]) -> tuple[Any, ...]:
     if "vbe_output_size" in named:
         return (named["vbe_output_size"],)
-    return (named["offsets"].shape[0] - 1) // (named["D_offsets"].shape[0] - 1), named["total_D"]
+    bags = named["offsets"].shape[0] - 1
+    features = named["D_offsets"].shape[0] - 1
+    return bags // features, named["total_D"]
 
 
 def _add_meta_kernel(name: str, shape_of: Callable[[dict[str, Any]], tuple[Any, ...]]) -> None:
-    names = [
-        argument.name for argument in getattr(torch.ops.fbgemm, name).default._schema.arguments
-    ]
+    """Give an fbgemm operator a kernel that only works out its shape, unless it has one."""
+    schema = getattr(torch.ops.fbgemm, name).default._schema
+    names = [argument.name for argument in schema.arguments]
 
     def meta(*arguments: Any, **keywords: Any) -> torch.Tensor:
         named = dict(zip(names, arguments, strict=False)) | keywords

@@ -1,4 +1,4 @@
-"""Whether the repository's commit holds the source files that ran."""
+"""Finds out whether the repository's commit holds the source files that ran."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -7,7 +7,7 @@ from pt2bench.environment import git
 
 
 def any_untracked(imported: Collection[Path], named: Collection[Path]) -> bool:
-    """Return whether git lacks one of them. `named` are the files that the user asked to run.
+    """Return whether git lacks a file that was imported, or that the user named to be run.
 
     No commit is expected to hold a file outside the repository, so those do not count.
     """
@@ -24,9 +24,12 @@ def any_untracked(imported: Collection[Path], named: Collection[Path]) -> bool:
 
 
 def _is_built(file: Path, tracked: Collection[Path]) -> bool:
-    """A build leaves ignored files: extensions, and a package's modules such as `_version.py`."""
+    """Return whether the file is an ignored extension, or an ignored module of a package.
+
+    A build makes those, as it does `_version.py`.
+    """
     in_a_package = any(folder / "__init__.py" in tracked for folder in file.parents)
     if file.suffix != ".so" and not in_a_package:
         return False
-    # From its own folder, which may be a submodule's.
+    # Ask in the file's own folder, which may be a submodule's.
     return git.ask("check-ignore", "--quiet", "--", file.name, cwd=file.parent) is not None
