@@ -1,6 +1,7 @@
 """The check never gets looser by failing, and it does not fail right code."""
 
 import errno
+import itertools
 import runpy
 
 import pytest
@@ -41,6 +42,18 @@ def test_without_rounding_only_a_strict_match_passes(hard):
 def test_rounding_is_learnt_though_a_second_build_differs(hard, kind):
     expected = {"reference": "ok", "same": "ok", "right": "ok", "too-large": "wrong"}
     assert statuses(hard[kind]) == expected
+
+
+def test_state_that_cycles_back_to_its_start_is_not_learnt_as_rounding(tmp_path, monkeypatch):
+    # Three passes of two batches end just where a cycle of three starts again.
+    monkeypatch.setattr("pt2bench.worker.recorder.MAX_PASSES", 3)
+    factors = itertools.cycle([1, 2, 3])
+    step = Observed(lambda x: x * next(factors))
+    batches = [torch.full((8,), 0.3), torch.full((8,), 0.7)]
+    probes_left = Recorder(lambda: step, batches, None, tmp_path / "a").record()
+    assert probes_left > 0
+    wrong = answers.flatten(1.07 * batches[0])
+    assert Check().mismatch(wrong, Reference(tmp_path / "a").expected(0, 0))
 
 
 @pytest.mark.parametrize("kind", ["random", "by-process"])

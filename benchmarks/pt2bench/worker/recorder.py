@@ -57,7 +57,7 @@ class Recorder:
         needs_rounding = self.allows_for_rounding or any(map(_has_a_tiny_part, first_pass))
         probes_left = 0
         if collectives.on_any_rank(needs_rounding):
-            if self._a_new_build_repeats(first_pass):
+            if self._new_builds_repeat(first_pass, has_state=facts.passes > 1):
                 facts.why_rounding_is_unknown = self._learn_rounding_here(facts)
             else:
                 facts.why_rounding_is_unknown = "the reference does not repeat its answers"
@@ -157,9 +157,16 @@ class Recorder:
         save(_as_expected(new_pass), self.folder / NEW_PASS)
         facts.has_new_pass = True
 
-    def _a_new_build_repeats(self, first_pass: Sequence[Expected]) -> bool:
-        again = _run_pass(self.build(), self.inputs, KeptOutputs())
-        return not _differs_on_any_rank(again, first_pass)
+    def _new_builds_repeat(self, first_pass: Sequence[Expected], has_state: bool) -> bool:
+        """Return whether a new build starts afresh, so that the probes can run in this process."""
+        # State that outlives a build may go in a cycle, and be back at its start by chance. One
+        # pass later it is not, or the recorded passes would all have been equal.
+        builds = 2 if has_state else 1
+        for _ in range(builds):
+            again = _run_pass(self.build(), self.inputs, KeptOutputs())
+            if _differs_on_any_rank(again, first_pass):
+                return False
+        return True
 
     def _learn_rounding_here(self, facts: Facts) -> str | None:
         """Run the probes in this process. Return why they cannot run, if they cannot."""
