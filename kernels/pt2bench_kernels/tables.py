@@ -106,7 +106,7 @@ class Tables:
         first, size = weights[0].data_ptr(), weights[0].element_size()
         return tuple((table.data_ptr() - first) // size for table in weights)
 
-    def fields(self, weights: Sequence[Tensor]) -> Tensor:
+    def feature_fields(self, weights: Sequence[Tensor]) -> Tensor:
         return _fields(self, self.starts_in(weights))
 
     def field_rows(self, starts: Sequence[int]) -> list[list[int]]:

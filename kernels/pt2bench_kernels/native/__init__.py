@@ -1,134 +1,206 @@
-"""The CPU back end: hands tensors to the C++ core. Scratch space comes from torch's allocator."""
+"""The CPU back end: hands tensors to the C++ core. Scratch space comes from torch's allocator.
 
-import ctypes
-import functools
+The core only says that its input is bad. The slower `checks` then find the cause and raise it.
+"""
+
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.native.build import library
+from pt2bench_kernels.native import interface
+from pt2bench_kernels.native.interface import BAD_INPUT, function
 from pt2bench_kernels.rule import OVERFLOW, Rule
 from pt2bench_kernels.tables import Bags
 
-WEIGHTING_CODES = {"equal": 0, "impressions": 1, "positives": 2}
-FORMATS = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, 8: 3, 4: 4}
-Lookup = ctypes.c_int64 * 15
+# The cause that is left when the checks find none.
+TOO_LARGE = "the input is too large for the native kernels"
 
 
-def _call(name: str, *arguments: Any) -> int:
-    """Tensors go as pointers, floats as doubles, the rest as int64. Negative means bad input."""
-    function = _function(name, *map(type, arguments))
-    values = [one.data_ptr() if isinstance(one, Tensor) else one for one in arguments]
-    return function(*values, torch.get_num_threads())
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
 
 
-@functools.cache
-def _function(name: str, *types: type) -> Any:
-    numbers: dict[type, Any] = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_int64}
-    in_c = (numbers.get(kind, ctypes.c_void_p) for kind in types)
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *in_c, ctypes.c_int64)((name, library()))
+def _integers(tensor: Tensor) -> interface.Integers:
+    return interface.Integers(data=tensor.data_ptr(), is_int64=tensor.dtype == torch.int64)
 
 
-def _lookup(weights: Sequence[Tensor], bags: Bags) -> Any:
-    """Mirrors `Lookup` in pooled.h."""
-    tables, fields, wide = bags.tables, bags.tables.fields(weights), _is_wide(bags.indices)
-    lookup: Any = Lookup(
-        *(weights[0].data_ptr(), fields.data_ptr()),
-        *(bags.indices.data_ptr(), wide, bags.offsets.data_ptr(), wide),
-        0 if bags.sample_weights is None else bags.sample_weights.data_ptr(),
-        *(len(tables.features), tables.keys, bags.batch, bags.indices.numel()),
-        *(tables.width, tables.widest, bags.padding, FORMATS[tables.bits or weights[0].dtype]),
+def _lookup(weights: Sequence[Tensor], bags: Bags) -> interface.Lookup:
+    tables = bags.tables
+    features = tables.feature_fields(weights)
+    lookup = interface.Lookup(
+        weights=weights[0].data_ptr(),
+        features=features.data_ptr(),
+        ids=_integers(bags.indices),
+        offsets=_integers(bags.offsets),
+        scales=_address(bags.sample_weights),
+        feature_count=len(tables.features),
+        keys=tables.keys,
+        batch=bags.batch,
+        id_count=bags.indices.numel(),
+        width=tables.width,
+        widest=tables.widest,
+        padding=bags.padding,
+        format=interface.FORMATS[tables.bits or weights[0].dtype],
     )
-    lookup.fields = fields  # Another thread may push it out of its cache meanwhile.
+    lookup.kept_alive = features  # Another thread may push it out of its cache meanwhile.
     return lookup
 
 
-def _rule(rule: Rule) -> Any:
-    """Mirrors `Rule` in pooled.h."""
-    tensors = (rule.rate, rule.momentum, rule.eps, rule.seed)
-    addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-    return (ctypes.c_int64 * 5)(*addresses, rule.only_finite)
+def _rule(rule: Rule) -> interface.Rule:
+    return interface.Rule(
+        rate=rule.rate.data_ptr(),
+        momentum=_address(rule.momentum),
+        eps=_address(rule.eps),
+        seed=_address(rule.seed),
+        only_finite=rule.only_finite,
+    )
 
 
-def _is_wide(integers: Tensor) -> bool:
-    return integers.dtype == torch.int64
-
-
-def _explain(check: Any, *arguments: Any) -> None:
-    check(*arguments)
-    raise ValueError("the input is too large for the native kernels")
+def _layout(offsets: Tensor, jagged_rows: int, padded: Tensor) -> interface.Layout:
+    bags, max_length, *row_shape = padded.shape
+    return interface.Layout(
+        offsets=_integers(offsets),
+        jagged_rows=jagged_rows,
+        bags=bags,
+        max_length=max_length,
+        row_bytes=math.prod(row_shape) * padded.element_size(),
+    )
 
 
 def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
     pooled = weights[0].new_empty((bags.batch, bags.tables.width), dtype=torch.float32)
-    if _call("pooled_lookup", _lookup(weights, bags), pooled) < 0:
-        _explain(checks.check_bags, bags)
+    status = function("pooled_lookup")(
+        lookup=_lookup(weights, bags), out=pooled.data_ptr(), threads=torch.get_num_threads()
+    )
+    if status == BAD_INPUT:
+        checks.check_bags(bags)
+        raise ValueError(TOO_LARGE)
     return pooled
 
 
 def max_lookup(
     weights: Sequence[Tensor], bags: Bags, maxima: Tensor, chosen: Tensor | None
 ) -> None:
-    if _call("max_lookup", _lookup(weights, bags), maxima, chosen) < 0:
-        _explain(checks.check_bags, bags)
+    status = function("max_lookup")(
+        lookup=_lookup(weights, bags),
+        out=maxima.data_ptr(),
+        chosen=_address(chosen),
+        threads=torch.get_num_threads(),
+    )
+    if status == BAD_INPUT:
+        checks.check_bags(bags)
+        raise ValueError(TOO_LARGE)
 
 
 def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule: Rule) -> None:
     lookup = _lookup(weights, bags)
+    threads = torch.get_num_threads()
     # This validates the whole batch, so a bad id leaves every weight as it was.
-    if (size := _call("pooled_update_scratch", lookup)) < 0:
-        _explain(checks.check_bags, bags)
-    scratch = gradient.new_empty(size, dtype=torch.uint8)
-    if _call("pooled_update", lookup, _rule(rule), gradient, scratch, size):
+    scratch_bytes = function("pooled_update_scratch")(lookup=lookup, threads=threads)
+    if scratch_bytes == BAD_INPUT:
+        checks.check_bags(bags)
+        raise ValueError(TOO_LARGE)
+    scratch = gradient.new_empty(scratch_bytes, dtype=torch.uint8)
+    overflowed = function("pooled_update")(
+        lookup=lookup,
+        rule=_rule(rule),
+        gradient=gradient.data_ptr(),
+        scratch=scratch.data_ptr(),
+        scratch_bytes=scratch_bytes,
+        threads=threads,
+    )
+    if overflowed:
         raise FloatingPointError(OVERFLOW)
 
 
 def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:
     result = gradient.new_zeros(bags.indices.shape)
-    if _call("sample_gradient", _lookup(weights, bags), gradient, result) < 0:
-        _explain(checks.check_bags, bags)
+    status = function("sample_gradient")(
+        lookup=_lookup(weights, bags),
+        gradient=gradient.data_ptr(),
+        out=result.data_ptr(),
+        threads=torch.get_num_threads(),
+    )
+    if status == BAD_INPUT:
+        checks.check_bags(bags)
+        raise ValueError(TOO_LARGE)
     return result
 
 
-def _convert(
-    name: str, values: Tensor, total: int, offsets: Tensor, padded: Tensor, *more: Any
-) -> bool:
-    bags, length, *row = padded.shape
-    sizes = (total, bags, length, math.prod(row) * values.element_size())
-    return _call(name, values, padded, offsets, _is_wide(offsets), *sizes, *more) >= 0
-
-
 def to_padded(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor) -> None:
-    total = values.shape[0]
-    if not _convert("jagged_to_padded", values, total, offsets, padded, padding, padding.itemsize):
-        _explain(checks.check_offsets, offsets, total, "rows")
+    status = function("jagged_to_padded")(
+        layout=_layout(offsets, values.shape[0], padded),
+        values=values.data_ptr(),
+        padded=padded.data_ptr(),
+        padding=padding.data_ptr(),
+        element_bytes=padding.itemsize,
+        threads=torch.get_num_threads(),
+    )
+    if status == BAD_INPUT:
+        checks.check_offsets(offsets, len(values), "rows")
+        raise ValueError(TOO_LARGE)
 
 
 def to_jagged(padded: Tensor, offsets: Tensor, values: Tensor) -> None:
-    if not _convert("padded_to_jagged", values, values.shape[0], offsets, padded):
-        _explain(checks.check_offsets, offsets, len(values), "rows")
+    status = function("padded_to_jagged")(
+        layout=_layout(offsets, values.shape[0], padded),
+        padded=padded.data_ptr(),
+        values=values.data_ptr(),
+        threads=torch.get_num_threads(),
+    )
+    if status == BAD_INPUT:
+        checks.check_offsets(offsets, len(values), "rows")
+        raise ValueError(TOO_LARGE)
 
 
 def padded_lookup(weight: Tensor, indices: Tensor, offsets: Tensor, padded: Tensor) -> None:
-    ids = (indices, _is_wide(indices), weight.shape[0])
-    if not _convert("padded_lookup", weight, indices.numel(), offsets, padded, *ids):
+    status = function("padded_lookup")(
+        layout=_layout(offsets, indices.numel(), padded),
+        table=weight.data_ptr(),
+        table_rows=weight.shape[0],
+        indices=_integers(indices),
+        padded=padded.data_ptr(),
+        threads=torch.get_num_threads(),
+    )
+    if status == BAD_INPUT:
         checks.check_offsets(offsets, len(indices), "ids")
-        _explain(checks.check_ids, indices, len(weight))
+        checks.check_ids(indices, len(weight))
+        raise ValueError(TOO_LARGE)
 
 
 def gauc_sums(
     predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None, weighting: str
 ) -> Tensor:
-    tasks, samples = predictions.shape
+    tasks, sample_count = predictions.shape
+    groups = interface.Groups(
+        scores=predictions.data_ptr(),
+        labels=labels.data_ptr(),
+        weights=_address(weights),
+        lengths=lengths.data_ptr(),
+        group_count=lengths.numel(),
+        sample_count=sample_count,
+        tasks=tasks,
+        is_float64=predictions.dtype == torch.float64,
+        weighting=interface.WEIGHTINGS[weighting],
+    )
     sums = predictions.new_empty((tasks, 2), dtype=torch.float64)
-    options = (predictions.dtype == torch.float64, WEIGHTING_CODES[weighting], sums)
-    inputs = (predictions, labels, weights, lengths, lengths.numel(), samples, tasks, *options)
-    if (needed := _call("gauc_sums", *inputs, None, 0)) > 0:
-        needed = _call("gauc_sums", *inputs, sums.new_empty(needed, dtype=torch.uint8), needed)
-    if needed:
-        _explain(checks.check_groups, predictions, labels, lengths, weights)
+    threads = torch.get_num_threads()
+    status = function("gauc_sums")(
+        groups=groups, sums=sums.data_ptr(), scratch=None, scratch_bytes=0, threads=threads
+    )
+    if status > 0:  # Long groups are sorted, and this is the bytes that they need.
+        scratch = sums.new_empty(status, dtype=torch.uint8)
+        status = function("gauc_sums")(
+            groups=groups,
+            sums=sums.data_ptr(),
+            scratch=scratch.data_ptr(),
+            scratch_bytes=status,
+            threads=threads,
+        )
+    if status != 0:
+        checks.check_groups(predictions, labels, lengths, weights)
+        raise ValueError(TOO_LARGE)
     return sums

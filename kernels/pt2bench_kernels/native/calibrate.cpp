@@ -10,63 +10,152 @@ Prefetches prefetches;
 
 namespace {
 
-constexpr int64_t TABLE_BYTES = 192 << 20, BATCH = 128, BAG = 16, IDS = BATCH * BAG;
+constexpr int64_t TABLE_BYTES = 192 << 20;
+constexpr int64_t BATCH = 128;
+constexpr int64_t BAG_LENGTH = 16;
+constexpr int64_t ID_COUNT = BATCH * BAG_LENGTH;
+constexpr int SETTINGS = sizeof(Prefetches) / sizeof(Prefetch);
+
+struct RowKind {
+  int64_t dim;
+  int64_t bytes;
+  Format format;
+};
+
 // A narrow row, which straddles cache lines and must be converted as many do, and a wide one.
-constexpr struct { int64_t dim, bytes; Format format; } ROWS[] = {{72, 144, FLOAT16}, {128, 512, FLOAT32}};
+constexpr RowKind ROW_KINDS[] = {
+    {.dim = 72, .bytes = 144, .format = FLOAT16},
+    {.dim = 128, .bytes = 512, .format = FLOAT32},
+};
 
-double now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+double now() {
+  const auto elapsed = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration<double>(elapsed).count();
+}
 
-// Rounds in random order, each candidate judged against its round's mean, so that drift cancels.
-template <class Timed> void choose(Prefetch& setting, double seconds, Timed timed) {
-  std::vector<Prefetch> candidates;
-  for (int64_t ahead : {4, 8, 16, 32})
-    for (int64_t near : {int64_t(0), ahead / 4, ahead}) candidates.push_back({ahead, near});
-  std::vector<std::vector<double>> shares(candidates.size());
-  std::vector<size_t> order(candidates.size());
+std::vector<Prefetch> all_choices() {
+  std::vector<Prefetch> choices;
+  for (int64_t ahead : {4, 8, 16, 32}) {
+    for (int64_t near : {int64_t(0), ahead / 4, ahead}) {
+      choices.push_back({.ahead = ahead, .near = near});
+    }
+  }
+  return choices;
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+// Leaves the fastest choice in `setting`. A round runs all choices in random order, and each is
+// judged by its share of the round's time, so that drift cancels.
+template <class Timer>
+void choose(Prefetch& setting, double seconds, Timer time_one_call) {
+  const std::vector<Prefetch> choices = all_choices();
+  std::vector<std::vector<double>> shares(choices.size());
+  std::vector<size_t> order(choices.size());
   std::iota(order.begin(), order.end(), 0);
   std::minstd_rand random;
-  for (double end = now() + seconds; shares[0].empty() || now() < end;) {
+  const double deadline = now() + seconds;
+  do {
     std::shuffle(order.begin(), order.end(), random);
-    double total = 0;
-    for (size_t one : order) setting = candidates[one], total += shares[one].emplace_back(timed());
-    for (auto& own : shares) own.back() /= total;
+    double round_seconds = 0;
+    for (size_t number : order) {
+      setting = choices[number];
+      const double call_seconds = time_one_call();
+      shares[number].push_back(call_seconds);
+      round_seconds += call_seconds;
+    }
+    for (std::vector<double>& of_choice : shares) {
+      of_choice.back() /= round_seconds;
+    }
+  } while (now() < deadline);
+
+  size_t best = 0;
+  for (size_t number = 1; number < choices.size(); ++number) {
+    if (median(shares[number]) < median(shares[best])) {
+      best = number;
+    }
   }
-  for (auto& own : shares) std::sort(own.begin(), own.end());
-  auto by_median = [](auto& a, auto& b) { return a[a.size() / 2] < b[b.size() / 2]; };
-  setting = candidates[std::min_element(shares.begin(), shares.end(), by_median) - shares.begin()];
+  setting = choices[best];
+}
+
+void calibrate_row_kind(int kind, char* table, double seconds_each, std::minstd_rand& random) {
+  const int64_t dim = ROW_KINDS[kind].dim;
+  const int64_t rows = TABLE_BYTES / ROW_KINDS[kind].bytes;
+  std::vector<int64_t> ids(ID_COUNT);
+  std::vector<int64_t> offsets(BATCH + 1);
+  for (int64_t bag = 0; bag <= BATCH; ++bag) {
+    offsets[bag] = bag * BAG_LENGTH;
+  }
+  const Feature feature{
+      .start = 0,
+      .rows = rows,
+      .dim = dim,
+      .column = 0,
+      .first_row = 0,
+      .key = 0,
+      .mean = false,
+      .trains = true,
+  };
+  const Lookup lookup{
+      .weights = table,
+      .features = &feature,
+      .ids = {.data = ids.data(), .is_int64 = true},
+      .offsets = {.data = offsets.data(), .is_int64 = true},
+      .scales = nullptr,
+      .feature_count = 1,
+      .keys = 1,
+      .batch = BATCH,
+      .id_count = ID_COUNT,
+      .width = dim,
+      .widest = dim,
+      .padding = NO_PADDING,
+      .format = ROW_KINDS[kind].format,
+  };
+  const float rate = 1;
+  const Rule rule{
+      .rate = &rate,
+      .momentum = nullptr,
+      .eps = nullptr,
+      .seed = nullptr,
+      .only_finite = true,
+  };
+  std::vector<char> scratch(pooled_update_scratch(lookup, /*threads=*/1));
+  std::vector<Floats<LANES>> aligned_zeros(BATCH * dim / LANES);
+  auto* pooled = (float*)aligned_zeros.data();
+
+  auto draw_ids = [&] {
+    for (int64_t& id : ids) {
+      id = random() % rows;
+    }
+  };
+  auto time_lookup = [&] {
+    draw_ids();
+    const double began = now();
+    pooled_lookup(lookup, pooled, /*threads=*/1);
+    return now() - began;
+  };
+  auto time_update = [&] {
+    draw_ids();
+    const double began = now();
+    pooled_update(lookup, rule, /*gradient=*/pooled, scratch.data(), scratch.size(), /*threads=*/1);
+    return now() - began;
+  };
+  choose(prefetches.lookup[kind], seconds_each, time_lookup);
+  choose(prefetches.update[kind], seconds_each, time_update);
 }
 
 }  // namespace
 
 // Sets `prefetches`, in about `seconds`.
 extern "C" void calibrate(double seconds) {
-  const double end = now() + seconds;
+  const double deadline = now() + seconds;
   std::vector<Floats<LANES>> table(TABLE_BYTES / VECTOR_BYTES);
-  std::vector<int64_t> ids(IDS), offsets(BATCH + 1);
-  for (int64_t bag = 0; bag <= BATCH; ++bag) offsets[bag] = bag * BAG;
-  const double each = (end - now()) / 4;
+  const double seconds_each = (deadline - now()) / SETTINGS;
   std::minstd_rand random;
-  for (int wide : {0, 1}) {
-    const int64_t dim = ROWS[wide].dim, rows = TABLE_BYTES / ROWS[wide].bytes;
-    const Feature feature{0, rows, dim, 0, 0, 0, false, true};
-    const Lookup lookup{(char*)table.data(), &feature, {ids.data(), true}, {offsets.data(), true}, nullptr,
-                        1, 1, BATCH, IDS, dim, dim, -1, ROWS[wide].format};
-    std::fill(ids.begin(), ids.end(), 0);
-    std::vector<char> scratch(pooled_update_scratch(lookup, 1));
-    std::vector<Floats<LANES>> zeros(BATCH * dim / LANES);
-    auto* pooled = (float*)zeros.data();
-    auto on_new_ids = [&](auto run) {
-      return [&, run] {
-        for (int64_t& id : ids) id = random() % rows;
-        const double began = now();
-        run();
-        return now() - began;
-      };
-    };
-    choose(prefetches.lookup[wide], each, on_new_ids([&] { pooled_lookup(lookup, pooled, 1); }));
-    const float rate = 1;
-    const Rule rule{.rate = &rate, .momentum = nullptr, .eps = nullptr, .seed = nullptr, .only_finite = true};
-    choose(prefetches.update[wide], each,
-           on_new_ids([&] { pooled_update(lookup, rule, pooled, scratch.data(), scratch.size(), 1); }));
+  for (int kind : {0, 1}) {
+    calibrate_row_kind(kind, (char*)table.data(), seconds_each, random);
   }
 }

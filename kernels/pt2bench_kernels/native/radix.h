@@ -1,28 +1,59 @@
+// A radix sort, from the lowest digit up.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <utility>
 
-constexpr int MOST_RADIX_BITS = 11;
+constexpr int FEWEST_DIGIT_BITS = 4;
+constexpr int MOST_DIGIT_BITS = 11;
 
-inline int bit_width(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
+inline int bit_width(uint64_t value) {
+  return value ? 64 - __builtin_clzll(value) : 0;
+}
 
-// A stable sort on the low `bits` bits of key(item). It may swap the two buffers.
-template <class Item, class Key> void radix_sort(Item*& items, Item*& spare, int64_t count, int bits, Key key) {
+// Sorts stably on the low `key_bits` bits of key(item). It may swap the two buffers.
+template <class Item, class Key>
+void radix_sort(Item*& items, Item*& spare, int64_t count, int key_bits, Key key) {
+  if (count == 0) {
+    return;
+  }
   // Clearing and summing the counters must not cost more than moving the items.
-  const int most = std::clamp(bit_width(count) - 1, 4, MOST_RADIX_BITS), passes = (bits + most - 1) / most;
-  for (int pass = 0; count && pass < passes; ++pass) {
-    const int digit_bits = (bits + passes - 1) / passes, from = pass * digit_bits;
-    const uint64_t mask = (1 << digit_bits) - 1;
+  const int most_bits = std::clamp(bit_width(count) - 1, FEWEST_DIGIT_BITS, MOST_DIGIT_BITS);
+  const int passes = (key_bits + most_bits - 1) / most_bits;
+  for (int pass = 0; pass < passes; ++pass) {
+    const int digit_bits = (key_bits + passes - 1) / passes;
+    const int shift = pass * digit_bits;
+    const int64_t digits = 1 << digit_bits;
+    auto digit_of = [=](const Item& item) {
+      return (uint64_t(key(item)) >> shift) & (digits - 1);
+    };
     const Item* __restrict input = items;
     Item* __restrict output = spare;
-    int64_t next[1 << MOST_RADIX_BITS];
-    std::fill_n(next, mask + 1, 0);
-    for (int64_t i = 0; i < count; ++i) ++next[uint64_t(key(input[i])) >> from & mask];
-    if (next[uint64_t(key(input[0])) >> from & mask] == count) continue;
-    for (int64_t digit = 0, before = 0; digit <= int64_t(mask); ++digit) before += std::exchange(next[digit], before);
-    for (int64_t i = 0; i < count; ++i) output[next[uint64_t(key(input[i])) >> from & mask]++] = input[i];
+
+    // It holds each digit's count at first, and then the place for its next item.
+    int64_t counters[1 << MOST_DIGIT_BITS];
+    std::fill_n(counters, digits, 0);
+    for (int64_t i = 0; i < count; ++i) {
+      ++counters[digit_of(input[i])];
+    }
+    const bool all_digits_are_equal = counters[digit_of(input[0])] == count;
+    if (all_digits_are_equal) {
+      continue;
+    }
+    int64_t items_before = 0;
+    for (int64_t digit = 0; digit < digits; ++digit) {
+      const int64_t items_with_digit = counters[digit];
+      counters[digit] = items_before;
+      items_before += items_with_digit;
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const Item item = input[i];
+      const uint64_t digit = digit_of(item);
+      const int64_t place = counters[digit];
+      counters[digit] = place + 1;
+      output[place] = item;
+    }
     std::swap(items, spare);
   }
 }
