@@ -23,8 +23,13 @@ from triton.backends.nvidia.driver import CudaDriver
 import pt2bench_kernels.gpu  # noqa: F401  Imported first, so that it is not interpreted.
 from pt2bench_kernels import TableBatchedEmbeddingBag, backends
 
-TABLES, ROWS, DIM, BATCH, BAG = 32, 100_000, 128, 512, 20
-CALLS, REPEATS = 200, 50
+TABLES = 32
+ROWS = 100_000
+DIM = 128
+BATCH = 512
+BAG = 20
+CALLS = 200
+REPEATS = 50
 
 
 def _run_once(call: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
@@ -35,13 +40,15 @@ def _run_once(call: Callable[[], object], quantiles: Sequence[float]) -> list[fl
 @contextlib.contextmanager
 def idle_gpu() -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
-        library, source = f"{folder}/libcuda.so.1", Path(__file__).with_name("idle_cuda.c")
+        library = f"{folder}/libcuda.so.1"
+        source = Path(__file__).with_name("idle_cuda.c")
         flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1"]
         subprocess.run(["cc", *flags, "-o", library, source], check=True)
         ctypes.CDLL(library)
         os.environ |= {"TRITON_LIBCUDA_PATH": folder, "TRITON_CACHE_DIR": folder}
         driver = CudaDriver()
-        driver.get_current_device, driver.get_current_stream = lambda: 0, lambda device: 0
+        driver.get_current_device = lambda: 0
+        driver.get_current_stream = lambda device: 0
         driver.get_device_capability = lambda device: (9, 0)
         driver.get_benchmarker = lambda: _run_once
         triton.runtime.driver.set_active(driver)

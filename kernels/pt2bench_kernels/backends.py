@@ -17,8 +17,9 @@ PACKAGES = {"native": "native", "triton": "gpu", "torch": "torch_forms"}
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library("pt2bench", "FRAGMENT")
-_PLAIN = (Tensor, torch.nn.Parameter)
-_WATCHERS = (
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+# Each says whether a mode, a transform, a tracer or the profiler is active.
+_OBSERVER_CHECKS = (
     torch._C._len_torch_dispatch_stack,
     torch._C._len_torch_function_stack,
     torch._C._are_functorch_transforms_active,
@@ -45,27 +46,26 @@ def operator(schema: str, calls_python: bool = False) -> Callable[[FunctionT], F
 
 
 def needs_dispatcher(*tensors: Tensor | None) -> bool:
-    """Whether anything would miss an operator's call. If not, its function can be called directly.
+    """Say whether anything must see an operator's call. If not, call its function directly.
 
     With the caches cold, as after any lookup, going through torch and back costs over 100 µs.
     """
-    if torch.compiler.is_compiling() or any(watches() for watches in _WATCHERS):
+    if torch.compiler.is_compiling() or any(is_active() for is_active in _OBSERVER_CHECKS):
         return True
     recording = torch.is_grad_enabled()
-    for one in tensors:
-        if one is not None and (
-            type(one) not in _PLAIN
-            or one.is_meta
-            or one.is_neg()
-            or (recording and one.requires_grad)
-        ):
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if type(tensor) not in _PLAIN_TYPES or tensor.is_meta or tensor.is_neg():
+            return True
+        if recording and tensor.requires_grad:
             return True
     return False
 
 
 @functools.cache
 def choose(backend: str, device_type: str) -> ModuleType:
-    """`auto` may fall back to the torch form. A back end asked for by name never does."""
+    """Return a back end's package. Only `auto` may fall back to the torch forms."""
     if backend == "auto":
         return _best_for(device_type)
     if backend not in PACKAGES:
@@ -80,8 +80,9 @@ def choose(backend: str, device_type: str) -> ModuleType:
 
 
 def _best_for(device_type: str) -> ModuleType:
+    best = {"cpu": "native", "cuda": "triton"}.get(device_type, "torch")
     try:
-        return choose({"cpu": "native", "cuda": "triton"}.get(device_type, "torch"), device_type)
+        return choose(best, device_type)
     except (BuildError, ImportError) as error:
         warnings.warn(f"pt2bench_kernels is using its slower torch forms: {error}", stacklevel=2)
         return choose("torch", device_type)

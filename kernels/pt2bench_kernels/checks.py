@@ -51,7 +51,7 @@ def require_one_device(**tensors: Tensor | None) -> None:
 
 
 def require_no_tangent(*tensors: Tensor | None) -> None:
-    """torch would drop it at a custom operator, and the derivative would read as zero."""
+    """Refuse a tangent, which torch would drop at a custom operator, to give a zero derivative."""
     for tensor in tensors:
         if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
             raise NotImplementedError(
@@ -63,7 +63,8 @@ def require_no_tangent(*tensors: Tensor | None) -> None:
 def check_offsets(offsets: Tensor, total: int, items: str) -> None:
     if offsets[0] != 0:
         raise ValueError(f"offsets must start at 0, not {int(offsets[0])}")
-    if (at := _first(offsets[1:] < offsets[:-1])) is not None:
+    at = _first(offsets[1:] < offsets[:-1])
+    if at is not None:
         raise ValueError(
             f"offsets must not decrease, but offsets[{at + 1}] = {int(offsets[at + 1])} "
             f"follows {int(offsets[at])}"
@@ -77,26 +78,33 @@ def check_offsets(offsets: Tensor, total: int, items: str) -> None:
 def check_bags(bags: Bags) -> None:
     check_offsets(bags.offsets, bags.indices.numel(), "ids")
     for feature in bags.tables.features:
-        first, last = bags.offsets_of(feature)[[0, -1]].tolist()
-        check_ids(bags.indices[first:last], feature.table.rows, feature.table.number, first)
+        first, end = bags.offsets_of(feature)[[0, -1]].tolist()
+        table = feature.table
+        check_ids(bags.indices[first:end], rows=table.rows, table=table.number, first=first)
 
 
 def check_ids(ids: Tensor, rows: int, table: int = 0, first: int = 0) -> None:
-    if (at := _first((ids < 0) | (ids.long() >= rows))) is not None:
-        raise IndexError(
-            f"id {int(ids[at])} at indices[{first + at}] is {'negative, ' * int(ids[at] < 0)}"
-            f"out of range for table {table}, which has {rows} rows"
-        )
+    """Raise if an id is no row of the table. `first` is the position of `ids` in the batch."""
+    at = _first((ids < 0) | (ids.long() >= rows))
+    if at is None:
+        return
+    problem = "negative, out of range" if ids[at] < 0 else "out of range"
+    raise IndexError(
+        f"id {int(ids[at])} at indices[{first + at}] is {problem} for table {table}, "
+        f"which has {rows} rows"
+    )
 
 
 def check_groups(
     predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None
 ) -> None:
     samples = predictions.shape[-1]
-    if (at := _first(lengths < 0)) is not None:
+    at = _first(lengths < 0)
+    if at is not None:
         raise ValueError(f"lengths must not be negative, but lengths[{at}] = {int(lengths[at])}")
     # In Python, because huge lengths would wrap around in int64.
-    if (total := sum(lengths.tolist())) != samples:
+    total = sum(lengths.tolist())
+    if total != samples:
         raise ValueError(f"lengths must sum to the number of samples, {samples}, not to {total}")
     rules = [
         ("predictions must not be NaN", predictions, predictions.isnan()),
@@ -106,7 +114,8 @@ def check_groups(
         bad = ~weights.isfinite() | (weights < 0)
         rules.append(("weights must be finite and not negative", weights, bad))
     for rule, values, broken in rules:
-        if (at := _first(broken.flatten())) is not None:
+        at = _first(broken.flatten())
+        if at is not None:
             raise ValueError(f"{rule}, but sample {at % samples} has {values.flatten()[at].item()}")
 
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pt2bench_kernels.huge_pages import use_huge_pages
-from pt2bench_kernels.tables import Tables, tables_of
+from pt2bench_kernels.lookups import Lookup
+from pt2bench_kernels.tables import NO_PADDING, Tables, tables_of
 
 
 class FlatTables(nn.Module):
@@ -26,12 +27,19 @@ class FlatTables(nn.Module):
 
     @property
     def _layout(self) -> Tables:
-        return tables_of(self.rows, self.dims, "sum", self.bits)
+        return tables_of(self.rows, self.dims, bits=self.bits)
 
-    @property
-    def _settings(self) -> tuple[Any, ...]:
-        """The end of an operator's arguments."""
-        return self.rows, self.dims, "mean" if self.mean else "sum", -1, self.backend
+    def _lookup(self, indices: Tensor, offsets: Tensor, sample_weights: Tensor | None) -> Lookup:
+        return Lookup(
+            indices=indices,
+            offsets=offsets,
+            sample_weights=sample_weights,
+            rows=self.rows,
+            dims=self.dims,
+            routes="mean" if self.mean else "sum",
+            padding=NO_PADDING,
+            backend=self.backend,
+        )
 
     def _allocate(self, dtype: torch.dtype, device: Any, huge_pages: bool) -> Tensor:
         weights = torch.empty(self._layout.elements, dtype=dtype, device=device)
@@ -55,21 +63,36 @@ class FlatTables(nn.Module):
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination[prefix + "shapes"] = torch.tensor(self._shapes(), device="cpu")
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
-        """The oldest checkpoints have no shapes, so only their size can be checked."""
-        shapes = state.pop(prefix + "shapes", None)
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        # The oldest checkpoints have no shapes, so only their size can be checked.
+        shapes = state_dict.pop(prefix + "shapes", None)
         if shapes is not None and shapes.tolist() != self._shapes():
-            return rest[-1].append(
+            error_msgs.append(
                 f"the checkpoint of '{prefix}weights' has the tables "
                 f"{_described(shapes.tolist())}, but this module has {_described(self._shapes())}"
             )
-        self._take_from(state, prefix)
-        return super()._load_from_state_dict(state, prefix, *rest)
+            return
+        self._take_from(state_dict, prefix)
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
 
     def _take_from(self, state: dict[str, Any], prefix: str) -> None:
         """Remove what a subclass saved beside its tensors."""
 
 
 def _described(shapes: list[list[int]]) -> str:
-    bits = shapes[0][2]
-    return str([(rows, dim) for rows, dim, _ in shapes]) + f" in {bits} bits" * bool(bits)
+    text = str([(rows, dim) for rows, dim, _ in shapes])
+    _, _, bits = shapes[0]
+    if bits:
+        text += f" in {bits} bits"
+    return text

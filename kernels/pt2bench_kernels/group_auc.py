@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from pt2bench_kernels import checks
 from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 
+OPS = torch.ops.pt2bench
 WEIGHTINGS = ("equal", "impressions", "positives")
 # Added to a saved weighting's number, so that a loader that drops unknown keys is noticed.
 WITH_SAMPLES = 100
-_ADDING = threading.Lock()  # For all metrics, because one that held a lock could not be copied.
+_LOCK = threading.Lock()  # For all metrics, because one that held a lock could not be copied.
 
 
 def gauc(
@@ -27,13 +28,25 @@ def gauc(
     weighting: str = "equal",
     backend: str = "auto",
 ) -> Tensor:
-    """The mean AUC of groups, in float64: consecutive ones of `lengths`, or those of `group_ids`.
+    """Return the mean AUC, in float64, of the groups that `lengths` or `group_ids` gives.
 
-    Takes `[n]` or `[tasks, n]` and gives `[]` or `[tasks]`. Ties earn half credit. Groups with one
-    class are left out; with none left, the result is NaN. A sample of weight w counts as w samples.
+    Takes `[n]` or `[tasks, n]` and gives `[]` or `[tasks]`. Groups of `lengths` are consecutive.
+    Ties earn half credit. Groups with one class are left out; with none left, the result is NaN.
+    A sample of weight w counts as w samples.
     """
-    sums = _sums(predictions, labels, lengths, weights, group_ids, weighting, backend)
-    return torch.div(*(sums if predictions.dim() == 2 else sums[0]).unbind(-1))
+    sums = _sums(
+        predictions,
+        labels,
+        lengths=lengths,
+        weights=weights,
+        group_ids=group_ids,
+        weighting=weighting,
+        backend=backend,
+    )
+    if predictions.dim() != 2:
+        sums = sums[0]
+    weighted_auc, weight = sums.unbind(-1)
+    return weighted_auc / weight
 
 
 class _Kept:
@@ -85,9 +98,16 @@ class GAUC(nn.Module):
         tasks = predictions.shape[0] if predictions.dim() == 2 else 1
         if tasks != len(self.sums):
             raise ValueError(f"this metric has tasks={len(self.sums)}, but predictions has {tasks}")
-        samples = (predictions, labels, lengths, weights, group_ids)
-        batch = _sums(*samples, self.weighting, self.backend)
-        with contextlib.nullcontext() if torch.compiler.is_compiling() else _ADDING:
+        batch = _sums(
+            predictions,
+            labels,
+            lengths=lengths,
+            weights=weights,
+            group_ids=group_ids,
+            weighting=self.weighting,
+            backend=self.backend,
+        )
+        with _lock_unless_compiling():
             self.sums = self.sums.to(batch.device)
             if group_ids is None:
                 self.sums = self.sums + batch
@@ -97,20 +117,22 @@ class GAUC(nn.Module):
 
     def _kept_samples(self) -> list[tuple[Tensor, Tensor]]:
         """Return the ids and their `[3, tasks, n]` samples as one pair, if there are any."""
-        with _ADDING:
-            parts, link = [], self._kept
+        with _LOCK:
+            parts = []
+            link = self._kept
             while link is not None:
                 parts.append((link.ids, link.samples))
                 link = link.earlier
             if not parts:
                 return []
-            joined = _joined(parts[::-1], self.sums.device)
-            self._kept = _Kept(*joined)
-            return [joined]
+            ids, samples = _joined(parts[::-1], self.sums.device)
+            self._kept = _Kept(ids, samples)
+            return [(ids, samples)]
 
     def compute(self) -> Tensor:
-        """The value over all ranks; once `torch.distributed` is up, each of them must call it."""
-        sums, kept = self.sums.clone(), self._kept_samples()
+        """Return the value over all ranks. Once `torch.distributed` is up, each must call it."""
+        sums = self.sums.clone()
+        kept = self._kept_samples()
         if dist.is_available() and dist.is_initialized():
             dist.all_reduce(sums, group=self.process_group)
             by_rank: list[Any] = [None] * dist.get_world_size(self.process_group)
@@ -118,12 +140,21 @@ class GAUC(nn.Module):
             dist.all_gather_object(by_rank, own, group=self.process_group)
             kept = [pair for pairs in by_rank for pair in pairs]
         if kept:
-            ids, (predictions, labels, weights) = _joined(kept, sums.device)
-            sums += _sums(predictions, labels, None, weights, ids, self.weighting, self.backend)
+            ids, samples = _joined(kept, sums.device)
+            predictions, labels, weights = samples
+            sums += _sums(
+                predictions,
+                labels,
+                lengths=None,
+                weights=weights,
+                group_ids=ids,
+                weighting=self.weighting,
+                backend=self.backend,
+            )
         return (sums[:, 0] / sums[:, 1]).reshape(self.shape)
 
     def reset(self) -> None:
-        with contextlib.nullcontext() if torch.compiler.is_compiling() else _ADDING:
+        with _lock_unless_compiling():
             self.sums = torch.zeros_like(self.sums)
             self._kept = None
 
@@ -140,20 +171,32 @@ class GAUC(nn.Module):
             code += WITH_SAMPLES
         destination[prefix + "weighting"] = torch.tensor(code)
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *rest: Any) -> None:  # type: ignore[override]
-        """The oldest checkpoints hold nothing of a metric, and leave it as it is."""
-        if prefix + "sums" in state and prefix + "weighting" in state:
-            problem = self._take_from(state, prefix)
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        # The oldest checkpoints hold nothing of a metric, and leave it as it is.
+        if prefix + "sums" in state_dict and prefix + "weighting" in state_dict:
+            problem = self._take_from(state_dict, prefix)
             if problem:
-                rest[-1].append(f"the checkpoint of '{prefix}sums' {problem}")
-        super()._load_from_state_dict(state, prefix, *rest)
+                error_msgs.append(f"the checkpoint of '{prefix}sums' {problem}")
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
 
     def _take_from(self, state: dict[str, Any], prefix: str) -> str | None:
         """Return what is wrong with the state, if it cannot be loaded."""
         sums = state.pop(prefix + "sums")
         has_samples, code = divmod(int(state.pop(prefix + "weighting")), WITH_SAMPLES)
-        ids, samples = (state.pop(prefix + key, None) for key in ("group_ids", "samples"))
-        if (sums.shape, WEIGHTINGS[code]) != (self.sums.shape, self.weighting):
+        ids = state.pop(prefix + "group_ids", None)
+        samples = state.pop(prefix + "samples", None)
+        if sums.shape != self.sums.shape or WEIGHTINGS[code] != self.weighting:
             return (
                 f"has {len(sums)} task(s) and the weighting {WEIGHTINGS[code]}, "
                 f"but this metric has {len(self.sums)} and {self.weighting}"
@@ -166,13 +209,35 @@ class GAUC(nn.Module):
         return None
 
 
+def _lock_unless_compiling() -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if torch.compiler.is_compiling() else _LOCK
+
+
 def _stacked(predictions: Tensor, labels: Tensor, weights: Tensor | None) -> Tensor:
     """Return a copy as `[3, tasks, n]`, because the caller may reuse its buffers."""
     weights = torch.ones_like(predictions) if weights is None else weights
-    given = (predictions, labels, weights)
-    dtype = torch.float64 if any(one.dtype == torch.float64 for one in given) else torch.float32
+    dtype, shape = _dtype_and_shape(predictions, labels, weights)
+    return torch.stack(
+        [one.detach().to(dtype).expand(shape) for one in (predictions, labels, weights)]
+    )
+
+
+def _dtype_and_shape(
+    predictions: Tensor, labels: Tensor, weights: Tensor | None
+) -> tuple[torch.dtype, tuple[int, ...]]:
+    """Return what the back ends take all three in: one float type, and `[tasks, n]`."""
+    dtype = torch.float32
+    for tensor in (predictions, labels, weights):
+        if tensor is not None and tensor.dtype == torch.float64:
+            dtype = torch.float64
     shape = predictions.shape if predictions.dim() == 2 else (1, len(predictions))
-    return torch.stack([one.detach().to(dtype).expand(shape) for one in given])
+    return dtype, shape
+
+
+def _converted(tensor: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
+    if tensor.shape != shape:
+        tensor = tensor.expand(shape)
+    return tensor.to(dtype=dtype).contiguous()
 
 
 def _joined(parts: list[tuple[Tensor, Tensor]], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -189,6 +254,7 @@ def _require_weighting(weighting: str) -> None:
 def _sums(
     predictions: Tensor,
     labels: Tensor,
+    *,
     lengths: Tensor | None,
     weights: Tensor | None,
     group_ids: Tensor | None,
@@ -197,21 +263,21 @@ def _sums(
 ) -> Tensor:
     if (lengths is None) == (group_ids is None):
         raise ValueError("give the groups either by lengths or by group_ids")
-    groups = lengths if group_ids is None else group_ids
-    samples: tuple[Any, Any, Any, Any] = (
-        _detached(predictions),
-        _detached(labels),
-        groups,
-        _detached(weights),
-    )
-    if group_ids is not None:
-        return torch.ops.pt2bench.gauc_sums_by_id.default(*samples, weighting, backend)
-    run = torch.ops.pt2bench.gauc_sums.default if needs_dispatcher(*samples) else _gauc_sums
-    return run(*samples, weighting, backend)
+    predictions = _detached(predictions)
+    labels = _detached(labels)
+    if weights is not None:
+        weights = _detached(weights)
+    if lengths is None:
+        return OPS.gauc_sums_by_id.default(
+            predictions, labels, group_ids, weights, weighting, backend
+        )
+    if needs_dispatcher(predictions, labels, lengths, weights):
+        return OPS.gauc_sums.default(predictions, labels, lengths, weights, weighting, backend)
+    return _gauc_sums(predictions, labels, lengths, weights, weighting, backend)
 
 
-def _detached(tensor: Tensor | None) -> Tensor | None:
-    return tensor.detach() if tensor is not None and tensor.requires_grad else tensor
+def _detached(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor
 
 
 @operator(
@@ -226,19 +292,17 @@ def _gauc_sums(
     weighting: str,
     backend: str,
 ) -> Tensor:
-    """`[tasks, 2]`: the sums over groups of weight × AUC, and of weight."""
+    """Return `[tasks, 2]`: the sums over groups of weight × AUC, and of weight."""
     _require_weighting(weighting)
     _require_samples(predictions, labels, lengths, weights)
     checks.require_index_vector("lengths", lengths)
-    given = [predictions, labels] + ([] if weights is None else [weights])
-    dtype = torch.float64 if any(one.dtype == torch.float64 for one in given) else torch.float32
-    shape = predictions.shape if predictions.dim() == 2 else (1, len(predictions))
-    predictions, labels, *rest = (
-        (one if one.shape == shape else one.expand(shape)).to(dtype=dtype).contiguous()
-        for one in given
-    )
+    dtype, shape = _dtype_and_shape(predictions, labels, weights)
     return choose(backend, predictions.device.type).gauc_sums(
-        predictions, labels, lengths.long().contiguous(), rest[0] if rest else None, weighting
+        predictions=_converted(predictions, dtype, shape),
+        labels=_converted(labels, dtype, shape),
+        lengths=lengths.long().contiguous(),
+        weights=None if weights is None else _converted(weights, dtype, shape),
+        weighting=weighting,
     )
 
 
@@ -247,20 +311,31 @@ def _gauc_sums(
     "str weighting, str backend) -> Tensor"
 )
 def _gauc_sums_by_id(
-    predictions: Tensor, labels: Tensor, ids: Tensor, weights: Tensor | None, *rest: str
+    predictions: Tensor,
+    labels: Tensor,
+    ids: Tensor,
+    weights: Tensor | None,
+    weighting: str,
+    backend: str,
 ) -> Tensor:
     _require_samples(predictions, labels, ids, weights)
     checks.require_index_vector("group_ids", ids)
     checks.require_shape("group_ids", ids, tuple(predictions.shape[-1:]))
     ids, order = ids.sort(stable=True)
     if ids.is_cpu:
-        lengths = ids.unique_consecutive(return_counts=True)[1]
+        _, lengths = ids.unique_consecutive(return_counts=True)
     else:  # Counting the groups would wait for the device, so empty ones fill the gaps.
         starts = torch.searchsorted(ids, ids)
         lengths = torch.zeros_like(starts).index_add_(0, starts, torch.ones_like(starts))
-    own = None if weights is None else weights[..., order]
     try:
-        return _gauc_sums(predictions[..., order], labels[..., order], lengths, own, *rest)
+        return _gauc_sums(
+            predictions=predictions[..., order],
+            labels=labels[..., order],
+            lengths=lengths,
+            weights=None if weights is None else weights[..., order],
+            weighting=weighting,
+            backend=backend,
+        )
     except ValueError as error:
         failure = error
     checks.check_groups(predictions, labels, lengths, weights)  # Names the caller's position.

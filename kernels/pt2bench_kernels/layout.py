@@ -7,7 +7,9 @@ from torch import Tensor
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.backends import choose, needs_dispatcher, operator
+from pt2bench_kernels.lookups import Lookup
 from pt2bench_kernels.summing import OPS
+from pt2bench_kernels.tables import NO_PADDING
 
 
 def jagged_to_padded(
@@ -18,7 +20,7 @@ def jagged_to_padded(
     *,
     backend: str = "auto",
 ) -> Tensor:
-    """`[total, ...]` to `[bags, max_length, ...]`. Longer bags are cut, and shorter ones padded."""
+    """Turn `[total, ...]` into `[bags, max_length, ...]`, cutting long bags and padding others."""
     checks.require_no_tangent(values)
     run = OPS.jagged_to_padded.default if needs_dispatcher(values, offsets) else _to_padded
     return run(values, offsets, max_length, padding_value, backend)
@@ -27,7 +29,7 @@ def jagged_to_padded(
 def padded_to_jagged(
     padded: Tensor, offsets: Tensor, total: int | None = None, *, backend: str = "auto"
 ) -> Tensor:
-    """`[bags, max_length, ...]` to `[total, ...]`. Rows beyond `max_length` come back as zeros.
+    """Turn `[bags, max_length, ...]` into `[total, ...]`. Rows beyond `max_length` are zeros.
 
     `total` is `offsets[-1]`; passing it spares a host sync.
     """
@@ -42,10 +44,10 @@ def padded_to_jagged(
 def embedding_sequence(
     weight: Tensor, indices: Tensor, offsets: Tensor, max_length: int, *, backend: str = "auto"
 ) -> Tensor:
-    """Each bag's rows of `weight` in order, padded with zeros: `[bags, max_length, dim]`."""
+    """Return each bag's rows of `weight` in order, padded with zeros: `[bags, max_length, dim]`."""
     checks.require_no_tangent(weight)
-    watched = needs_dispatcher(weight, indices, offsets)
-    run = OPS.padded_lookup.default if watched else _padded_lookup
+    dispatches = needs_dispatcher(weight, indices, offsets)
+    run = OPS.padded_lookup.default if dispatches else _padded_lookup
     return run(weight, indices, offsets, max_length, backend)
 
 
@@ -56,7 +58,7 @@ def embedding_sequence(
 def _to_padded(
     values: Tensor, offsets: Tensor, length: int, padding: float, backend: str
 ) -> Tensor:
-    _require_block(offsets, length)
+    _require_offsets_and_length(offsets, length)
     if values.dim() < 1:
         raise ValueError("values must be [total, ...], but has no dimensions")
     padded = _empty_padded(values, offsets, length)
@@ -88,7 +90,7 @@ def _to_jagged(padded: Tensor, offsets: Tensor, total: int, backend: str) -> Ten
 def _padded_lookup(
     weight: Tensor, indices: Tensor, offsets: Tensor, length: int, backend: str
 ) -> Tensor:
-    _require_block(offsets, length)
+    _require_offsets_and_length(offsets, length)
     checks.require_table(weight)
     checks.require_dtype("weight", weight, checks.TABLE_DTYPES)
     checks.require_index_vector("indices", indices)
@@ -99,7 +101,7 @@ def _padded_lookup(
     return padded
 
 
-def _require_block(offsets: Tensor, length: int) -> None:
+def _require_offsets_and_length(offsets: Tensor, length: int) -> None:
     checks.require_offsets(offsets)
     if length < 0:
         raise ValueError(f"max_length must not be negative, but is {length}")
@@ -122,44 +124,66 @@ def _empty_jagged(padded: Tensor, offsets: Tensor, total: int, *_: Any) -> Tenso
     return padded.new_empty(total, *padded.shape[2:])
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.shape, ctx.backend = inputs[0].shape, inputs[-1]
+def _save_for_to_padded(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    values, offsets, _max_length, _padding_value, backend = inputs
+    ctx.save_for_backward(offsets)
+    ctx.total = values.shape[0]
+    ctx.backend = backend
 
 
-def _padded_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _to_padded_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     (offsets,) = ctx.saved_tensors
-    return padded_to_jagged(gradient, offsets, ctx.shape[0], backend=ctx.backend), *[None] * 4
+    of_values = padded_to_jagged(gradient, offsets, total=ctx.total, backend=ctx.backend)
+    return of_values, None, None, None, None
 
 
-def _jagged_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _save_for_to_jagged(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    padded, offsets, _total, backend = inputs
+    ctx.save_for_backward(offsets)
+    ctx.max_length = padded.shape[1]
+    ctx.backend = backend
+
+
+def _to_jagged_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     (offsets,) = ctx.saved_tensors
-    return jagged_to_padded(gradient, offsets, ctx.shape[1], backend=ctx.backend), *[None] * 3
+    of_padded = jagged_to_padded(gradient, offsets, max_length=ctx.max_length, backend=ctx.backend)
+    return of_padded, None, None, None
 
 
-def _remember_lookup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.backend = inputs[-1]
+def _save_for_padded_lookup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    weight, indices, offsets, _max_length, backend = inputs
+    ctx.save_for_backward(weight, indices, offsets)
+    ctx.backend = backend
 
 
-def _lookup_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _padded_lookup_backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     weight, indices, offsets = ctx.saved_tensors
-    (rows, dim), count = weight.shape, indices.shape[0]
-    of_ids = padded_to_jagged(gradient, offsets, count, backend=ctx.backend).float()
-    one_id_each = torch.arange(count + 1, dtype=indices.dtype, device=indices.device)
-    lookup = (indices, one_id_each, None, [rows], [dim], "sum", -1, ctx.backend)
-    return *OPS.table_gradients.default([weight], of_ids, *lookup), *[None] * 4
+    rows, dim = weight.shape
+    id_count = indices.shape[0]
+    of_ids = padded_to_jagged(gradient, offsets, total=id_count, backend=ctx.backend).float()
+    one_id_per_bag = Lookup(
+        indices=indices,
+        offsets=torch.arange(id_count + 1, dtype=indices.dtype, device=indices.device),
+        sample_weights=None,
+        rows=[rows],
+        dims=[dim],
+        routes="sum",
+        padding=NO_PADDING,
+        backend=ctx.backend,
+    )
+    (of_weight,) = OPS.table_gradients.default([weight], of_ids, *one_id_per_bag)
+    return of_weight, None, None, None, None
 
 
-torch.library.register_fake("pt2bench::padded_lookup", _empty_sequences)
-torch.library.register_autograd(
-    "pt2bench::padded_lookup", _lookup_backward, setup_context=_remember_lookup
-)
 torch.library.register_fake("pt2bench::jagged_to_padded", _empty_padded)
 torch.library.register_fake("pt2bench::padded_to_jagged", _empty_jagged)
+torch.library.register_fake("pt2bench::padded_lookup", _empty_sequences)
 torch.library.register_autograd(
-    "pt2bench::jagged_to_padded", _padded_backward, setup_context=_remember
+    "pt2bench::jagged_to_padded", _to_padded_backward, setup_context=_save_for_to_padded
 )
 torch.library.register_autograd(
-    "pt2bench::padded_to_jagged", _jagged_backward, setup_context=_remember
+    "pt2bench::padded_to_jagged", _to_jagged_backward, setup_context=_save_for_to_jagged
+)
+torch.library.register_autograd(
+    "pt2bench::padded_lookup", _padded_lookup_backward, setup_context=_save_for_padded_lookup
 )

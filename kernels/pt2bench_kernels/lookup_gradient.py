@@ -37,7 +37,7 @@ class LookupGradient:
         backend.pooled_update(weights, self.pooled.contiguous(), self.bags, rule)
 
     def require_finite(self, weights: Sequence[Tensor]) -> None:
-        """On a GPU, reading this would wait for the device, so the kernel's assertion serves."""
+        """Raise if the gradient is not finite. A GPU's kernel asserts it instead, with no wait."""
         if self.pooled.device.type != "cpu":
             return
         total = self.pooled.sum()
@@ -66,8 +66,8 @@ class LookupGradient:
         tables = self.bags.tables
         # At a rate of 0, Adagrad only notes the mean square of each row's gradient.
         means = self.pooled.new_zeros(tables.rows)
-        zero, one = self.pooled.new_zeros(()), self.pooled.new_ones(())
-        self.apply(weights, Rule(rate=zero, momentum=means, eps=one))
+        rule = Rule(rate=self.pooled.new_zeros(()), momentum=means, eps=self.pooled.new_ones(()))
+        self.apply(weights, rule)
         by_table = zip(means.split(list(tables.row_counts)), tables.dims, strict=True)
         return torch.stack([own.sum() * dim for own, dim in by_table]).sum().sqrt()
 
@@ -91,7 +91,7 @@ class LookupGradient:
         routes = str(tables.keys)
         for feature in tables.features:
             number = feature.table.number
-            routes += route(number, feature.key, _mode(feature), number in numbers)
+            routes += route(number, feature.key, _mode(feature), trains=number in numbers)
         frozen = tables_of(tables.row_counts, tables.dims, routes)
         return replace(self, bags=replace(self.bags, tables=frozen))
 
@@ -102,7 +102,7 @@ class LookupGradient:
         features = [feature for feature in tables.features if feature.table is table]
         routes = str(tables.keys)
         for feature in features:
-            routes += route(0, feature.key, _mode(feature), feature.trains)
+            routes += route(table=0, key=feature.key, mode=_mode(feature), trains=feature.trains)
         alone = tables_of((table.rows,), (table.dim,), routes)
         pooled = self.pooled.narrow(1, features[0].column, alone.width)
         return replace(self, pooled=pooled, bags=replace(self.bags, tables=alone))

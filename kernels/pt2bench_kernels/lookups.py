@@ -1,7 +1,7 @@
 """The arguments that all operators on bags share, and their checks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,25 +9,48 @@ from torch import Tensor
 from pt2bench_kernels import checks
 from pt2bench_kernels.tables import Bags, Tables, tables_of
 
-# They follow `Tensor[] weights`: one flat tensor of all tables, or a tensor for each.
-LOOKUP = (
+# In an operator's schema, they follow `Tensor[] weights`: one flat tensor, or one for each table.
+LOOKUP_SCHEMA = (
     "Tensor indices, Tensor offsets, Tensor? per_sample_weights, SymInt[] rows, SymInt[] dims, "
     "str routes, SymInt padding, str backend"
 )
 
 
-def checked(
-    weights: Sequence[Tensor],
-    indices: Tensor,
-    offsets: Tensor,
-    sample_weights: Tensor | None,
-    rows: Sequence[int],
-    dims: Sequence[int],
-    routes: str,
-    padding: int,
-    bits: int = 0,
-) -> Bags:
-    tables = tables_of(tuple(rows), tuple(dims), routes, bits)
+class Lookup(NamedTuple):
+    """The arguments of `LOOKUP_SCHEMA`, in its order, not yet checked.
+
+    An operator cannot take an object, so it is called with `*lookup`, and builds this again.
+    """
+
+    indices: Tensor
+    offsets: Tensor
+    sample_weights: Tensor | None
+    rows: Sequence[int]
+    dims: Sequence[int]
+    routes: str
+    """Which key is looked up in which table; see `Tables`."""
+    padding: int
+    """An id that adds nothing, or `NO_PADDING`."""
+    backend: str
+
+
+def settings_of(lookup: Lookup) -> dict[str, Any]:
+    """Return the fields that are not tensors, which a backward pass keeps apart from the rest."""
+    return {
+        "rows": lookup.rows,
+        "dims": lookup.dims,
+        "routes": lookup.routes,
+        "padding": lookup.padding,
+        "backend": lookup.backend,
+    }
+
+
+def checked_bags(weights: Sequence[Tensor], lookup: Lookup, bits: int = 0) -> Bags:
+    """Check the shapes and types, and return the bags as the back ends take them."""
+    indices = lookup.indices
+    offsets = lookup.offsets
+    sample_weights = lookup.sample_weights
+    tables = tables_of(tuple(lookup.rows), tuple(lookup.dims), lookup.routes, bits)
     require_tables(weights, tables)
     checks.require_one_device(
         weight=weights[0], indices=indices, offsets=offsets, per_sample_weights=sample_weights
@@ -47,7 +70,7 @@ def checked(
         checks.require_dtype("per_sample_weights", sample_weights, allowed)
         checks.require_shape("per_sample_weights", sample_weights, tuple(indices.shape))
         sample_weights = sample_weights.float().contiguous()
-    return Bags(tables, indices.contiguous(), offsets.contiguous(), sample_weights, padding)
+    return Bags(tables, indices.contiguous(), offsets.contiguous(), sample_weights, lookup.padding)
 
 
 def require_tables(weights: Sequence[Tensor], tables: Tables) -> None:
@@ -57,7 +80,8 @@ def require_tables(weights: Sequence[Tensor], tables: Tables) -> None:
     first = weights[0]
     checks.require_dtype("weight", first, [torch.uint8] if tables.bits else checks.TABLE_DTYPES)
     if flat:
-        return checks.require_shape("the flat weights", first, (tables.elements,))
+        checks.require_shape("the flat weights", first, (tables.elements,))
+        return
     for weight, table in zip(weights, tables.each, strict=True):
         checks.require_shape("a table's weight", weight, (table.rows, table.row_size))
         if weight.dtype != first.dtype or weight.device != first.device:
@@ -65,7 +89,6 @@ def require_tables(weights: Sequence[Tensor], tables: Tables) -> None:
                 f"all tables need one dtype and one device, but table {table.number} is "
                 f"{weight.dtype} on {weight.device}, and table 0 is {first.dtype} on {first.device}"
             )
-    return None
 
 
 def checked_gradient(gradient: Tensor, bags: Bags) -> Tensor:
@@ -79,21 +102,17 @@ def contiguous(weights: Sequence[Tensor]) -> list[Tensor]:
     return [weight.contiguous() for weight in weights]
 
 
-def fake_pooled(
-    weights: Sequence[Tensor],
-    indices: Tensor,
-    offsets: Tensor,
-    sample_weights: Tensor | None,
-    rows: Sequence[int],
-    dims: Sequence[int],
-    routes: str,
-    *_: Any,
-) -> Tensor:
+def empty_pooled(weights: Sequence[Tensor], lookup: Lookup) -> Tensor:
+    """Return a tensor in the shape of the lookup's output. It takes fake tensors too."""
     # One meta tensor among real ones also leads here.
     checks.require_one_device(
-        weight=weights[0], indices=indices, offsets=offsets, per_sample_weights=sample_weights
+        weight=weights[0],
+        indices=lookup.indices,
+        offsets=lookup.offsets,
+        per_sample_weights=lookup.sample_weights,
     )
-    ones = (1,) * len(dims)  # The sizes may be symbols, which the routes do not depend on.
-    routed = tables_of(ones, ones, routes)
-    width = sum(dims[feature.table.number] for feature in routed.features)
-    return weights[0].new_empty((offsets.numel() - 1) // routed.keys, width, dtype=torch.float32)
+    ones = (1,) * len(lookup.dims)  # The sizes may be symbols, which the routes do not depend on.
+    routed = tables_of(rows=ones, dims=ones, routes=lookup.routes)
+    batch = (lookup.offsets.numel() - 1) // routed.keys
+    width = sum(lookup.dims[feature.table.number] for feature in routed.features)
+    return weights[0].new_empty(batch, width, dtype=torch.float32)

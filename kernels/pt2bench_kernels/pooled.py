@@ -8,8 +8,9 @@ from torch import Tensor
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.backends import choose, operator
-from pt2bench_kernels.lookups import LOOKUP, checked, contiguous, fake_pooled
-from pt2bench_kernels.summing import sum_bags
+from pt2bench_kernels.lookups import LOOKUP_SCHEMA, Lookup, checked_bags, contiguous, empty_pooled
+from pt2bench_kernels.summing import OPS, sum_bags
+from pt2bench_kernels.tables import NO_PADDING
 
 
 def embedding_bag(
@@ -35,39 +36,53 @@ def embedding_bag(
     rows, dim = weight.shape
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise IndexError(f"padding_idx {padding_idx} is out of range for a table of {rows} rows")
-    padding = -1 if padding_idx is None else padding_idx % rows
-    routes = "mean" if mode == "mean" and padding_idx is None else "sum"
-    lookup = (indices, offsets, per_sample_weights, [rows], [dim], routes, padding, backend)
-    pooled = _maxima(weight, *lookup) if mode == "max" else sum_bags([weight], *lookup)
-    if mode == "mean" and padding_idx is not None:
-        counted = F.pad((indices != padding).cumsum(0), (1, 0))[offsets].diff()
-        pooled = pooled / counted.clamp(min=1)[:, None]
+    padding = NO_PADDING if padding_idx is None else padding_idx % rows
+    # The kernels' mean counts padding, so with a padding id the division is done here.
+    divides_here = mode == "mean" and padding_idx is not None
+    lookup = Lookup(
+        indices=indices,
+        offsets=offsets,
+        sample_weights=per_sample_weights,
+        rows=[rows],
+        dims=[dim],
+        routes="mean" if mode == "mean" and not divides_here else "sum",
+        padding=padding,
+        backend=backend,
+    )
+    pooled = _maxima(weight, lookup) if mode == "max" else sum_bags([weight], lookup)
+    if divides_here:
+        counted_before = F.pad((indices != padding).cumsum(0), (1, 0))
+        counts = counted_before[offsets].diff()
+        pooled = pooled / counts.clamp(min=1)[:, None]
     return pooled if pooled.dtype == weight.dtype else pooled.to(weight.dtype)
 
 
-def _maxima(weight: Tensor, *lookup: Any) -> Tensor:
+def _maxima(weight: Tensor, lookup: Lookup) -> Tensor:
     checks.require_no_tangent(weight)
     differentiable = torch.is_grad_enabled() and weight.requires_grad and weight.shape[0] > 0
-    maxima, chosen = torch.ops.pt2bench.max_bags([weight.detach()], differentiable, *lookup)
+    maxima, chosen = OPS.max_bags([weight.detach()], differentiable, *lookup)
     if not differentiable:
         return maxima
     return torch.where(chosen >= 0, weight.gather(0, chosen.clamp(min=0)), 0)
 
 
-@operator(f"max_bags(Tensor[] weights, bool with_rows, {LOOKUP}) -> (Tensor, Tensor)")
-def _max_bags(weights: list[Tensor], with_rows: bool, *lookup: Any) -> tuple[Tensor, Tensor]:
-    """The maxima and, if asked for, the row that each came from, or -1."""
-    bags = checked(weights, *lookup[:-1])
-    maxima, chosen = _empty_maxima(weights, with_rows, *lookup)
-    choose(lookup[-1], maxima.device.type).max_lookup(
-        contiguous(weights), bags, maxima, chosen if with_rows else None
-    )
+@operator(f"max_bags(Tensor[] weights, bool with_rows, {LOOKUP_SCHEMA}) -> (Tensor, Tensor)")
+def _max_bags(weights: list[Tensor], with_rows: bool, *fields: Any) -> tuple[Tensor, Tensor]:
+    """Return the maxima and, if asked for, the row that each came from, or -1."""
+    lookup = Lookup(*fields)
+    bags = checked_bags(weights, lookup)
+    maxima, chosen = _empty_maxima(weights, with_rows, lookup)
+    backend = choose(lookup.backend, maxima.device.type)
+    backend.max_lookup(contiguous(weights), bags, maxima, chosen=chosen if with_rows else None)
     return maxima, chosen
 
 
-def _empty_maxima(weights: list[Tensor], with_rows: bool, *lookup: Any) -> tuple[Tensor, Tensor]:
-    maxima = fake_pooled(weights, *lookup)
-    return maxima, maxima.new_empty(maxima.shape if with_rows else (0,), dtype=torch.int64)
+@torch.library.register_fake("pt2bench::max_bags")
+def _fake_maxima(weights: list[Tensor], with_rows: bool, *fields: Any) -> tuple[Tensor, Tensor]:
+    return _empty_maxima(weights, with_rows, Lookup(*fields))
 
 
-torch.library.register_fake("pt2bench::max_bags", _empty_maxima)
+def _empty_maxima(weights: list[Tensor], with_rows: bool, lookup: Lookup) -> tuple[Tensor, Tensor]:
+    maxima = empty_pooled(weights, lookup)
+    chosen = maxima.new_empty(maxima.shape if with_rows else (0,), dtype=torch.int64)
+    return maxima, chosen

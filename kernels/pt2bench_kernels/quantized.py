@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import choose, needs_dispatcher, operator
+from pt2bench_kernels.backends import needs_dispatcher, operator
 from pt2bench_kernels.flat_tables import FlatTables
-from pt2bench_kernels.lookups import LOOKUP, checked, contiguous, fake_pooled
+from pt2bench_kernels.lookups import LOOKUP_SCHEMA, Lookup, empty_pooled
+from pt2bench_kernels.summing import OPS, run_lookup
 
 ROWS_AT_ONCE = 1 << 14
 
 
 class QuantizedTableBatchedEmbeddingBag(FlatTables):
-    """As `TableBatchedEmbeddingBag`, on tables of bytes that start as zeros and do not train."""
+    """A `TableBatchedEmbeddingBag` whose tables are bytes, start as zeros and do not train."""
 
     def __init__(
         self,
@@ -41,7 +42,7 @@ class QuantizedTableBatchedEmbeddingBag(FlatTables):
 
     @classmethod
     def from_float(cls, tables: Sequence[Tensor], **options: Any) -> Self:
-        """Each row's codes span its own least and greatest value."""
+        """Quantise the tables, so that each row's codes span its least and greatest value."""
         for table in tables:
             checks.require_table(table)
         options = {"device": tables[0].device if tables else None, "initialize": False, **options}
@@ -55,16 +56,18 @@ class QuantizedTableBatchedEmbeddingBag(FlatTables):
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        scales = per_sample_weights
-        checks.require_no_tangent(scales)
-        if scales is not None and scales.requires_grad and torch.is_grad_enabled():
+        checks.require_no_tangent(per_sample_weights)
+        wants_gradient = per_sample_weights is not None and per_sample_weights.requires_grad
+        if wants_gradient and torch.is_grad_enabled():
             raise RuntimeError(
                 "quantised tables give per_sample_weights no gradient; detach them, or call the "
                 "module under torch.no_grad()"
             )
-        watched = needs_dispatcher(self.weights, indices, offsets, scales)
-        run = torch.ops.pt2bench.sum_quantized_bags.default if watched else _sum_quantized_bags
-        return run([self.weights], indices, offsets, scales, *self._settings, self.bits)
+        weights = [self.weights]
+        lookup = self._lookup(indices, offsets, per_sample_weights)
+        if needs_dispatcher(*weights, indices, offsets, per_sample_weights):
+            return OPS.sum_quantized_bags.default(weights, *lookup, self.bits)
+        return run_lookup(weights, lookup, bits=self.bits)
 
     def extra_repr(self) -> str:
         return f"rows={self.rows}, dims={self.dims}, bits={self.bits}"
@@ -79,22 +82,25 @@ def _quantized(rows: Tensor, bits: int, table: int) -> Tensor:
     if not header.isfinite().all():
         raise ValueError(f"table {table} has NaN, or values beyond a float16 scale and bias")
     codes = ((rows - bias) / scale).nan_to_num(0).round().clamp(0, top).to(torch.uint8)
-    codes = codes if bits == 8 else codes[:, 0::2] | codes[:, 1::2] << 4
+    if bits == 4:
+        codes = codes[:, 0::2] | (codes[:, 1::2] << 4)
     return torch.cat([header.view(torch.uint8), codes], 1)
 
 
 def _half_towards(values: Tensor, end: float) -> Tensor:
-    """Rounded outwards, so that no value is clipped and each is within half a step."""
+    """Round towards `end`, so that no value is clipped and each is within half a step."""
     near = values.half()
     fell_short = near < values if end > 0 else near > values
     return torch.where(fell_short, near.nextafter(torch.full_like(near, end)), near)
 
 
-@operator(f"sum_quantized_bags(Tensor[] weights, {LOOKUP}, int bits) -> Tensor")
-def _sum_quantized_bags(weights: list[Tensor], *lookup: Any) -> Tensor:
-    *rest, backend, bits = lookup
-    bags = checked(weights, *rest, bits=bits)  # type: ignore[misc]
-    return choose(backend, weights[0].device.type).pooled_lookup(contiguous(weights), bags)
+@operator(f"sum_quantized_bags(Tensor[] weights, {LOOKUP_SCHEMA}, int bits) -> Tensor")
+def _sum_quantized_bags(weights: list[Tensor], *arguments: Any) -> Tensor:
+    *fields, bits = arguments
+    return run_lookup(weights, Lookup(*fields), bits=bits)
 
 
-torch.library.register_fake("pt2bench::sum_quantized_bags", fake_pooled)
+@torch.library.register_fake("pt2bench::sum_quantized_bags")
+def _fake_sums(weights: list[Tensor], *arguments: Any) -> Tensor:
+    *fields, _bits = arguments
+    return empty_pooled(weights, Lookup(*fields))

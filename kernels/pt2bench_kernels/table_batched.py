@@ -35,7 +35,13 @@ class TableBatchedEmbeddingBag(FlatTables, TrainedTables):
         seed: int | None = None,
     ) -> None:
         super().__init__(tables, mode, backend)
-        self._set_up_training(optimizer, learning_rate, eps, stochastic_rounding, seed)
+        self._set_up_training(
+            optimizer=optimizer,
+            learning_rate=learning_rate,
+            eps=eps,
+            stochastic_rounding=stochastic_rounding,
+            seed=seed,
+        )
         weights = self._allocate(dtype, device, huge_pages)
         checks.require_dtype("the tables", weights, checks.TABLE_DTYPES)
         if optimizer is None:
@@ -43,14 +49,15 @@ class TableBatchedEmbeddingBag(FlatTables, TrainedTables):
         else:
             self.register_buffer("weights", weights)
             self._add_anchor()
-        adagrad = optimizer == "adagrad"
-        momentum = weights.new_zeros(sum(self.rows), dtype=torch.float32) if adagrad else None
+        momentum = None
+        if optimizer == "adagrad":
+            momentum = weights.new_zeros(sum(self.rows), dtype=torch.float32)
         self.register_buffer("momentum", momentum)
         if initialize:
             self.reset_parameters()
 
     def _add_anchor(self) -> None:
-        """Freezing a model reaches only its parameters, so the tables follow an empty one."""
+        """Add an empty parameter that the tables follow, since freezing reaches no buffer."""
         self._anchor = nn.Parameter(self.weights.new_empty(0))
 
     def reset_parameters(self) -> None:
@@ -64,8 +71,8 @@ class TableBatchedEmbeddingBag(FlatTables, TrainedTables):
     def forward(
         self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        """Takes tables × batch + 1 offsets, table by table. Gives float32 `[batch, Σ dim]`."""
-        return self._pool(indices, offsets, per_sample_weights, *self._settings)
+        """Take tables × batch + 1 offsets, table by table. Return float32 `[batch, Σ dim]`."""
+        return self._pool(self._lookup(indices, offsets, per_sample_weights))
 
     def _weights(self) -> list[Tensor]:
         return [self.weights]
@@ -96,7 +103,11 @@ class TableBatchedEmbeddingBag(FlatTables, TrainedTables):
         super().__setstate__(state)
         if "eps" in state:  # Pickled whole, before the anchor was a parameter.
             del vars(self)["_anchor"]
-            self._set_up_training(self.optimizer, self.learning_rate, vars(self).pop("eps"))
+            self._set_up_training(
+                optimizer=self.optimizer,
+                learning_rate=self.learning_rate,
+                eps=vars(self).pop("eps"),
+            )
             if self.optimizer:
                 self._add_anchor()
 

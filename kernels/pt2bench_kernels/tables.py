@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,13 +13,14 @@ from torch import Tensor
 TABLE_ALIGNMENT = 32
 QUANTIZED_TABLE_ALIGNMENT = 128  # As fbgemm's.
 SCALE_AND_BIAS_BYTES = 4
+NO_PADDING = -1
 
 
 @dataclass(frozen=True)
 class Table:
     number: int
     start: int
-    """In one flat tensor of all the tables."""
+    """Its first element in one flat tensor of all the tables."""
     rows: int
     dim: int
     row_size: int
@@ -27,11 +29,11 @@ class Table:
     """Its first entry in the row-wise optimizer state."""
 
     def of(self, weights: Sequence[Tensor]) -> Tensor:
-        """`weights` is that flat tensor alone, or a `[rows, dim]` tensor for each table."""
+        """Return its rows, from the flat tensor or from a `[rows, dim]` tensor for each table."""
         if weights[0].dim() == 2:
             return weights[self.number]
-        own = weights[0][self.start : self.start + self.rows * self.row_size]
-        return own.view(self.rows, self.row_size)
+        end = self.start + self.rows * self.row_size
+        return weights[0][self.start : end].view(self.rows, self.row_size)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,19 @@ class Feature:
     key: int
     column: int
     """Its first column in the pooled output."""
+    mean: bool
+    trains: bool
+
+
+class FeatureFields(NamedTuple):
+    """A feature as the kernels read it. `Feature` in pooled.h and gpu/features.py mirror it."""
+
+    start: int
+    rows: int
+    dim: int
+    column: int
+    first_row: int
+    key: int
     mean: bool
     trains: bool
 
@@ -68,64 +83,97 @@ class Tables:
         if bits == 4 and any(dim % 2 for dim in dims):
             raise ValueError(f"4-bit tables need even dims, not {dims}")
         self.each: list[Table] = []
-        self.elements = self.rows = 0
+        self.elements = 0
+        self.rows = 0
         alignment = QUANTIZED_TABLE_ALIGNMENT if bits else TABLE_ALIGNMENT
         for number, (count, dim) in enumerate(zip(rows, dims, strict=True)):
-            start = -(-self.elements // alignment) * alignment
+            start = (self.elements + alignment - 1) // alignment * alignment
             row_size = SCALE_AND_BIAS_BYTES + dim * bits // 8 if bits else dim
-            self.each.append(Table(number, start, count, dim, row_size, self.rows))
+            table = Table(
+                number=number,
+                start=start,
+                rows=count,
+                dim=dim,
+                row_size=row_size,
+                first_row=self.rows,
+            )
+            self.each.append(table)
             self.elements = start + count * row_size
             self.rows += count
-        self.row_counts, self.dims, self.bits, self.widest = rows, dims, bits, max(dims)
-        self.keys, self.features = self._routed(routes)
+        self.row_counts = rows
+        self.dims = dims
+        self.bits = bits
+        self.widest = max(dims)
+        self.keys, self.features = self._read_routes(routes)
         self.width = sum(feature.table.dim for feature in self.features)
         self.has_mean = any(feature.mean for feature in self.features)
         self._flat_starts = tuple(table.start for table in self.each)
 
-    def _routed(self, routes: str) -> tuple[int, list[Feature]]:
+    def _read_routes(self, routes: str) -> tuple[int, list[Feature]]:
+        """Return the number of keys, and the features."""
         if routes in ("sum", "mean"):
-            count = len(self.each)
-            routes = str(count) + "".join(route(at, at, routes, True) for at in range(count))
+            mode = routes
+            routes = str(len(self.each))
+            for table in self.each:
+                routes += route(table.number, key=table.number, mode=mode, trains=True)
         if not re.fullmatch(r"\d+( \d+:\d+:(sum|mean):(trains|frozen))+", routes):
             raise ValueError(f"cannot read the routes '{routes}'")
-        keys, *words = routes.split()
-        features: list[Feature] = []
-        column = least = 0
-        for table, key, mode, state in (word.split(":") for word in words):
-            if not (least <= int(table) < len(self.each) and int(key) < int(keys)):
+        key_count, *words = routes.split()
+        features = []
+        column = 0
+        previous_number = 0
+        for word in words:
+            number, key, mode, state = word.split(":")
+            is_in_order = previous_number <= int(number) < len(self.each)
+            if not is_in_order or int(key) >= int(key_count):
                 raise ValueError(f"routes must take existing keys to the tables in turn: {routes}")
-            own = self.each[least := int(table)]
-            features.append(Feature(own, int(key), column, mode == "mean", state == "trains"))
-            column += own.dim
-        return int(keys), features
+            table = self.each[int(number)]
+            feature = Feature(
+                table=table,
+                key=int(key),
+                column=column,
+                mean=mode == "mean",
+                trains=state == "trains",
+            )
+            features.append(feature)
+            column += table.dim
+            previous_number = table.number
+        return int(key_count), features
 
     def starts_in(self, weights: Sequence[Tensor]) -> tuple[int, ...]:
-        """In elements from the first tensor, whose address alone a kernel is given."""
+        """Return each table's start, in elements from the one address that a kernel is given."""
         if weights[0].dim() == 1:
             return self._flat_starts
-        first, size = weights[0].data_ptr(), weights[0].element_size()
-        return tuple((table.data_ptr() - first) // size for table in weights)
+        first_address = weights[0].data_ptr()
+        element_bytes = weights[0].element_size()
+        return tuple((table.data_ptr() - first_address) // element_bytes for table in weights)
 
-    def feature_fields(self, weights: Sequence[Tensor]) -> Tensor:
-        return _fields(self, self.starts_in(weights))
+    def fields_tensor(self, weights: Sequence[Tensor]) -> Tensor:
+        """Return `feature_fields` as a CPU tensor, with a row for each feature."""
+        return _fields_tensor(self, self.starts_in(weights))
 
-    def field_rows(self, starts: Sequence[int]) -> list[list[int]]:
-        """A row for each feature, with the fields of `Feature` in pooled.h."""
-
-        def row(feature: Feature) -> list[int]:
-            table = feature.table
-            place = [starts[table.number], table.rows, table.dim, feature.column, table.first_row]
-            return [*place, feature.key, feature.mean, feature.trains]
-
-        return list(map(row, self.features))
+    def feature_fields(self, starts: Sequence[int]) -> list[FeatureFields]:
+        return [
+            FeatureFields(
+                start=starts[feature.table.number],
+                rows=feature.table.rows,
+                dim=feature.table.dim,
+                column=feature.column,
+                first_row=feature.table.first_row,
+                key=feature.key,
+                mean=feature.mean,
+                trains=feature.trains,
+            )
+            for feature in self.features
+        ]
 
 
 tables_of = functools.lru_cache(maxsize=1024)(Tables)
 
 
 @functools.lru_cache(maxsize=1024)
-def _fields(tables: Tables, starts: tuple[int, ...]) -> Tensor:
-    return torch.tensor(tables.field_rows(starts), dtype=torch.int64, device="cpu")
+def _fields_tensor(tables: Tables, starts: tuple[int, ...]) -> Tensor:
+    return torch.tensor(tables.feature_fields(starts), dtype=torch.int64, device="cpu")
 
 
 @dataclass(slots=True)
@@ -136,7 +184,7 @@ class Bags:
     indices: Tensor
     offsets: Tensor
     sample_weights: Tensor | None = None
-    padding: int = -1
+    padding: int = NO_PADDING
     """An id that adds nothing and gets no gradient, though a mean counts it."""
 
     @property

@@ -17,7 +17,14 @@ from torch.nn.parallel import DistributedDataParallel
 from pt2bench_kernels import checks
 from pt2bench_kernels.backends import needs_dispatcher, operator
 from pt2bench_kernels.lookup_gradient import LookupGradient
-from pt2bench_kernels.lookups import LOOKUP, checked, checked_gradient, fake_pooled
+from pt2bench_kernels.lookups import (
+    LOOKUP_SCHEMA,
+    Lookup,
+    checked_bags,
+    checked_gradient,
+    empty_pooled,
+    settings_of,
+)
 from pt2bench_kernels.summing import OPS, run_lookup
 
 
@@ -39,36 +46,33 @@ def new_key(owner: Owner) -> Tensor:
     return torch.tensor(key, device="cpu")
 
 
-def look_up(
-    key: Tensor,
-    weights: list[Tensor],
-    leaves: Sequence[Tensor],
-    indices: Tensor,
-    offsets: Tensor,
-    scales: Tensor | None,
-    *settings: Any,
-) -> Tensor:
+def look_up(key: Tensor, weights: list[Tensor], leaves: Sequence[Tensor], lookup: Lookup) -> Tensor:
     """Sum the bags. Autograd calls a backward only on the way to a leaf, so it needs `leaves`."""
-    checks.require_no_tangent(*weights, scales)
+    checks.require_no_tangent(*weights, lookup.sample_weights)
     if not leaves:
-        pooled, _ = _run(weights, key, False, indices, offsets, scales, *settings)
+        pooled, _ = _forward(weights, key, lookup, trains=False)
         return pooled
-    return _Lookup.apply(scales, key, indices, offsets, settings, weights, *leaves)
+    return _TrainedLookup.apply(
+        lookup.sample_weights,
+        lookup.indices,
+        lookup.offsets,
+        settings_of(lookup),
+        key,
+        weights,
+        *leaves,
+    )
 
 
-def _run(weights: list[Tensor], key: Tensor, trains: bool, *lookup: Any) -> tuple[Tensor, Tensor]:
-    indices, offsets, scales, *_ = lookup
-    if needs_dispatcher(*weights, indices, offsets, scales):
+def _forward(
+    weights: list[Tensor], key: Tensor, lookup: Lookup, trains: bool
+) -> tuple[Tensor, Tensor]:
+    if needs_dispatcher(*weights, lookup.indices, lookup.offsets, lookup.sample_weights):
         return OPS.sum_trained_bags.default(weights, key, trains, *lookup)
-    return _sum_trained_bags(weights, key, trains, *lookup)
+    return _sum_trained_bags(weights, key, lookup, trains)
 
 
-@operator(
-    f"sum_trained_bags(Tensor[] weights, Tensor key, bool trains, {LOOKUP}) -> (Tensor, Tensor)",
-    calls_python=True,
-)
 def _sum_trained_bags(
-    weights: list[Tensor], key: Tensor, trains: bool, *lookup: Any
+    weights: list[Tensor], key: Tensor, lookup: Lookup, trains: bool
 ) -> tuple[Tensor, Tensor]:
     """Return the sums, and the address of the weights that gave them."""
     if trains:
@@ -77,18 +81,13 @@ def _sum_trained_bags(
     if owner is not None:  # An exported graph can outlive its module.
         owner._note_lookup()
     address = torch.tensor(weights[0].data_ptr(), device="cpu")
-    return run_lookup(weights, *lookup), address
+    return run_lookup(weights, lookup), address
 
 
-# The key is declared as changed, so that the compiler keeps a call that returns nothing.
-@operator(
-    f"hand_over_gradient_(Tensor(a!) key, Tensor address, Tensor gradient, {LOOKUP}) -> ()",
-    calls_python=True,
-)
 def _hand_over_gradient(
-    key: Tensor, address: Tensor, gradient: Tensor, *lookup: Any, borrowed: bool = True
+    key: Tensor, address: Tensor, gradient: Tensor, lookup: Lookup, borrowed: bool
 ) -> None:
-    """Compiled code only lends its tensors: it may reuse their memory once this returns."""
+    """Give the gradient to the module. If `borrowed`, the memory may be reused on return."""
     owner = _owners.get(int(key))
     if owner is None:  # The module is gone, so there is nothing to train.
         return
@@ -99,19 +98,44 @@ def _hand_over_gradient(
             "functional_call or DataParallel. Build the tables with optimizer=None, and use a "
             "torch optimizer"
         )
-    bags = checked(weights, *lookup[:-1])
+    bags = checked_bags(weights, lookup)
     pooled = checked_gradient(gradient, bags)
-    owner._take_gradient(LookupGradient(pooled, bags, backend=lookup[-1]), borrowed)
+    owner._take_gradient(LookupGradient(pooled=pooled, bags=bags, backend=lookup.backend), borrowed)
 
 
-def _fake_sums(
-    weights: list[Tensor], key: Tensor, trains: bool, *lookup: Any
+@operator(
+    f"sum_trained_bags(Tensor[] weights, Tensor key, bool trains, {LOOKUP_SCHEMA}) "
+    "-> (Tensor, Tensor)",
+    calls_python=True,
+)
+def _sum_trained_bags_operator(
+    weights: list[Tensor], key: Tensor, trains: bool, *fields: Any
 ) -> tuple[Tensor, Tensor]:
-    return fake_pooled(weights, *lookup), key.new_empty(())
+    return _sum_trained_bags(weights, key, Lookup(*fields), trains)
 
 
-torch.library.register_fake("pt2bench::sum_trained_bags", _fake_sums)
-torch.library.register_fake("pt2bench::hand_over_gradient_", lambda *_: None)
+# The key is declared as changed, so that the compiler keeps a call that returns nothing.
+@operator(
+    f"hand_over_gradient_(Tensor(a!) key, Tensor address, Tensor gradient, {LOOKUP_SCHEMA}) -> ()",
+    calls_python=True,
+)
+def _hand_over_gradient_operator(
+    key: Tensor, address: Tensor, gradient: Tensor, *fields: Any
+) -> None:
+    # Compiled code only lends its tensors.
+    _hand_over_gradient(key, address, gradient, Lookup(*fields), borrowed=True)
+
+
+@torch.library.register_fake("pt2bench::sum_trained_bags")
+def _fake_sums(
+    weights: list[Tensor], key: Tensor, trains: bool, *fields: Any
+) -> tuple[Tensor, Tensor]:
+    return empty_pooled(weights, Lookup(*fields)), key.new_empty(())
+
+
+@torch.library.register_fake("pt2bench::hand_over_gradient_")
+def _fake_hand_over(key: Tensor, address: Tensor, gradient: Tensor, *fields: Any) -> None:
+    return None
 
 
 def _refuse_replicas(weights: Sequence[Tensor]) -> None:
@@ -129,25 +153,28 @@ def _refuse_replicas(weights: Sequence[Tensor]) -> None:
         )
 
 
-class _Lookup(torch.autograd.Function):
+class _TrainedLookup(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        scales: Tensor | None,
-        key: Tensor,
+        sample_weights: Tensor | None,
         indices: Tensor,
         offsets: Tensor,
-        settings: tuple[Any, ...],
+        settings: dict[str, Any],
+        key: Tensor,
         weights: list[Tensor],
         *leaves: Tensor,
     ) -> Tensor:
-        # Only the scales' gradient reads the weights, and it must see them unchanged.
-        needed_weights = weights if scales is not None and scales.requires_grad else []
-        ctx.save_for_backward(indices, offsets, scales, *needed_weights)
+        # Only the sample weights' gradient reads the weights, and it must see them unchanged.
+        needed_weights = []
+        if sample_weights is not None and sample_weights.requires_grad:
+            needed_weights = weights
+        ctx.save_for_backward(indices, offsets, sample_weights, *needed_weights)
         ctx.key = key
         ctx.settings = settings
         ctx.leaf_count = len(leaves)
-        pooled, ctx.address = _run(weights, key, True, indices, offsets, scales, *settings)
+        lookup = Lookup(indices, offsets, sample_weights, **settings)
+        pooled, ctx.address = _forward(weights, key, lookup, trains=True)
         return pooled
 
     @staticmethod
@@ -159,13 +186,15 @@ class _Lookup(torch.autograd.Function):
                 "with optimizer=None, and use a torch optimizer"
             )
         checks.require_no_tangent(gradient)
-        indices, offsets, scales, *weights = ctx.saved_tensors
-        lookup = (indices, offsets, scales, *ctx.settings)
-        of_scales = None
+        indices, offsets, sample_weights, *weights = ctx.saved_tensors
+        lookup = Lookup(indices, offsets, sample_weights, **ctx.settings)
+        of_sample_weights = None
         if weights:
-            of_scales = OPS.sample_gradient.default(weights, gradient, *lookup).to(scales.dtype)
+            of_sample_weights = OPS.sample_gradient.default(weights, gradient, *lookup)
+            of_sample_weights = of_sample_weights.to(sample_weights.dtype)
         if needs_dispatcher(gradient):
             OPS.hand_over_gradient_.default(ctx.key, ctx.address, gradient, *lookup)
         else:
-            _hand_over_gradient(ctx.key, ctx.address, gradient, *lookup, borrowed=False)
-        return of_scales, *[None] * (5 + ctx.leaf_count)
+            _hand_over_gradient(ctx.key, ctx.address, gradient, lookup, borrowed=False)
+        # The indices, offsets, settings, key and weights get no gradient, and nor do the leaves.
+        return of_sample_weights, *[None] * (5 + ctx.leaf_count)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from pt2bench_kernels import backward_pass, fused, sparse_gradient, trained_lookup
 from pt2bench_kernels.lookup_gradient import LookupGradient
+from pt2bench_kernels.lookups import Lookup
 from pt2bench_kernels.rule import Rule
 from pt2bench_kernels.summing import sum_bags
 
@@ -36,6 +37,7 @@ class TrainedTables(nn.Module):
 
     def _set_up_training(
         self,
+        *,
         optimizer: str | None,
         learning_rate: float,
         eps: float,
@@ -52,9 +54,9 @@ class TrainedTables(nn.Module):
         self._rate = torch.tensor(learning_rate, dtype=torch.float32, device="cpu")
         self._eps = torch.tensor(eps, dtype=torch.float64, device="cpu")
         self._seed = _first_seed(seed)
-        self._introduce()
+        self._register()
 
-    def _introduce(self) -> None:
+    def _register(self) -> None:
         self._key = trained_lookup.new_key(self)
         if self.optimizer:
             backward_pass.watch_grad_scalers()
@@ -62,7 +64,7 @@ class TrainedTables(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy needs a key of its own, and a module pickled by an earlier release has no seed."""
         super().__setstate__({"_seed": _first_seed(None), **state})
-        self._introduce()
+        self._register()
 
     @property
     def learning_rate(self) -> float:
@@ -84,19 +86,19 @@ class TrainedTables(nn.Module):
     def _rounds_at_random(self) -> bool:
         return self.stochastic_rounding and self._weights()[0].dtype != torch.float32
 
-    def _pool(self, *lookup: Any) -> Tensor:
-        """Sum the bags. `lookup` is the operators' arguments that follow the weights."""
+    def _pool(self, lookup: Lookup) -> Tensor:
+        """Sum the bags, in the way that suits how the tables are trained."""
         weights = self._weights()
         if not self.optimizer and not self._sparse_gradients:
-            return sum_bags(weights, *lookup)
+            return sum_bags(weights, lookup)
         if torch.is_grad_enabled():
             leaves = [leaf for leaf in self._leaves() if leaf.requires_grad]
             if leaves:
-                return trained_lookup.look_up(self._key, weights, leaves, *lookup)
+                return trained_lookup.look_up(self._key, weights, leaves, lookup)
         elif self.optimizer and self.training:
             # A reentrant checkpoint's first pass has no gradients, and `_note_lookup` must see it.
-            return trained_lookup.look_up(self._key, weights, [], *lookup)
-        return sum_bags(weights, *lookup)
+            return trained_lookup.look_up(self._key, weights, leaves=[], lookup=lookup)
+        return sum_bags(weights, lookup)
 
     def _note_lookup(self) -> None:
         if not self.optimizer:
@@ -136,7 +138,13 @@ class TrainedTables(nn.Module):
         self._eps = self._eps.to(weights[0].device)
         self._seed = self._seed.to(weights[0].device)
         seed = self._seed if self._rounds_at_random else None
-        rule = Rule(self._rate, self.momentum, self._eps.float(), seed, only_finite=True)
+        rule = Rule(
+            rate=self._rate,
+            momentum=self.momentum,
+            eps=self._eps.float(),
+            seed=seed,
+            only_finite=True,
+        )
         lookup.require_finite(weights)
         lookup.apply(weights, rule)
         torch.autograd.graph.increment_version(weights)

@@ -47,10 +47,8 @@ def test_racing_builds_and_a_damaged_cache_with_the_narrowest_vectors(tmp_path):
     # Arm has 16-byte vectors too.
     portable = "-O1 -march=x86-64" if platform.machine() == "x86_64" else "-O1"
     environment = {"PT2BENCH_KERNELS_CACHE": str(tmp_path), "PT2BENCH_KERNELS_CXXFLAGS": portable}
-    assert [fallback_warnings(one) for one in [start(**environment), start(**environment)]] == [
-        0,
-        0,
-    ]
+    racing = [start(**environment), start(**environment)]
+    assert [fallback_warnings(process) for process in racing] == [0, 0]
     for library in tmp_path.glob("*/*.so"):
         library.write_bytes(library.read_bytes()[:5000])
     assert fallback_warnings(start(**environment)) == 0
@@ -81,7 +79,8 @@ def test_prefetching_can_be_pinned_and_changes_no_bit(settings, tmp_path, monkey
 
 
 def test_prefetching_is_timed_once_and_again_if_its_file_is_damaged(settings, tmp_path):
-    (cache := tmp_path / "timed").write_bytes(b"\xff")
+    cache = tmp_path / "timed"
+    cache.write_bytes(b"\xff")
     prefetch.configure(build.library(), cache)
     assert cache.read_text().strip().replace(",", ":") == ":".join(map(str, settings))
     cache.write_text("7:3\n")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kernel_support import BACKENDS, DTYPES, device_of, random_bags, rounding
 from pt2bench_kernels import TableBatchedEmbeddingBag, embedding_bag
 from pt2bench_kernels.lookup_gradient import LookupGradient
-from pt2bench_kernels.lookups import checked
+from pt2bench_kernels.lookups import checked_bags
 from pt2bench_kernels.rule import Rule
 
 DIMS = st.sampled_from([1, 3, 4, 8, 13, 16, 40, 128, 131, 300])
@@ -131,7 +131,8 @@ def test_adagrad_on_odd_dims_follows_its_definition(backend, dtype):
     exact = [table.double().requires_grad_() for table in module.tables()]
     ids, offsets = random_bags(0, [5, 7], 6, device=device)
     pooled = module(ids, offsets)
-    pooled.backward(gradient := torch.randn_like(pooled))
+    gradient = torch.randn_like(pooled)
+    pooled.backward(gradient)
     for number, part in enumerate(gradient.double().split([1, 19], 1)):
         own = offsets[6 * number : 6 * number + 7]
         aten(exact[number], ids[own[0] : own[-1]], own - own[0], "sum", None).backward(part)
@@ -172,7 +173,8 @@ def test_long_bags_and_runs_are_split_and_lose_nothing(backend, lengths, pooling
     options = {"mode": mode, "padding_idx": padding, "backend": backend}
     got = embedding_bag(weight, ids, offsets, per_sample_weights=scales, **options)
     want = aten(exact, ids, offsets, mode, None if scales is None else scales.double(), padding)
-    got.backward(gradient := torch.randn_like(got))
+    gradient = torch.randn_like(got)
+    got.backward(gradient)
     want.backward(gradient.double())
     torch.testing.assert_close(got.double(), want, rtol=1e-5, atol=1e-4)
     torch.testing.assert_close(weight.grad.double(), exact.grad, rtol=1e-5, atol=1e-4)
@@ -261,8 +263,8 @@ def test_bad_bags_are_named_and_change_nothing(backend, ids, offsets, cause):
     before, bags = module.weights.clone(), (torch.tensor(ids), torch.tensor(offsets))
     with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
         module(*bags)
-    lookup = checked([module.weights], *bags, None, module.rows, module.dims, "sum", -1)
-    gradient = LookupGradient(torch.ones(len(offsets) // 2, 8), lookup, backend)
+    checked = checked_bags([module.weights], module._lookup(*bags, sample_weights=None))
+    gradient = LookupGradient(torch.ones(len(offsets) // 2, 8), checked, backend)
     rule = Rule(rate=torch.tensor(1.0), momentum=module.momentum, eps=torch.tensor(1e-8))
     with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
         gradient.apply([module.weights], rule)

@@ -40,7 +40,8 @@ def test_a_frozen_table_stays_as_it_is_until_it_thaws(freeze, compiled):
     torch._dynamo.reset()
     tables = Tables(SHAPES, optimizer="adagrad")
     module = torch.compile(tables, backend="aot_eager", fullgraph=True) if compiled else tables
-    train(module, scales := torch.ones(4, requires_grad=True))
+    scales = torch.ones(4, requires_grad=True)
+    train(module, scales)
     before, scales.grad = copy.deepcopy(tables.state_dict()), None
     freeze(tables)
     train(module, scales)

@@ -22,7 +22,7 @@ def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def _strictly_below(
     weight: tl.tensor, starts_run: tl.tensor, seen: tl.tensor, carried: tl.tensor
 ) -> tl.tensor:
-    """The weight before each sample's run of ties. It never falls: a running maximum."""
+    """Return the weight before each sample's run of ties. It never falls, so a maximum finds it."""
     before = seen + tl.cumsum(weight, 0) - weight
     return tl.associative_scan(tl.where(starts_run, before, carried), 0, _larger)
 
@@ -39,35 +39,40 @@ def sweep_groups_kernel(
     groups: tl.int64,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Stores each group's positive weight, negative weight, and pairs won minus pairs lost."""
+    """Store each group's positive weight, negative weight, and pairs won minus pairs lost."""
     program = tl.program_id(0).to(tl.int64)
-    base = program // groups * samples
+    task_start = program // groups * samples
     first = tl.load(offsets + program % groups)
-    last = tl.load(offsets + program % groups + 1)
-    zero = tl.zeros((), tl.float64)
-    positives, negatives, positives_below, negatives_below, margin = zero, zero, zero, zero, zero
+    end = tl.load(offsets + program % groups + 1)
+    positives = tl.zeros((), tl.float64)
+    negatives = tl.zeros((), tl.float64)
+    positives_below = tl.zeros((), tl.float64)
+    negatives_below = tl.zeros((), tl.float64)
+    margin = tl.zeros((), tl.float64)
     done = first
-    while done < last:
+    while done < end:
         rank = done + tl.arange(0, BLOCK)
-        live = rank < last
+        live = rank < end
         follows = live & (rank > first)
-        at = base + tl.load(order + base + rank, mask=live, other=0)
-        previous = base + tl.load(order + base + rank - 1, mask=follows, other=0)
-        score = tl.load(scores + at, mask=live, other=0.0)
+        sample = task_start + tl.load(order + task_start + rank, mask=live, other=0)
+        previous = task_start + tl.load(order + task_start + rank - 1, mask=follows, other=0)
+        score = tl.load(scores + sample, mask=live, other=0.0)
         starts_run = follows & (score != tl.load(scores + previous, mask=follows, other=0.0))
-        label = tl.load(labels + at, mask=live, other=0.0).to(tl.float64)
+        label = tl.load(labels + sample, mask=live, other=0.0).to(tl.float64)
         weight = live.to(tl.float64)
         if weights is not None:
-            weight = tl.load(weights + at, mask=live, other=0.0).to(tl.float64)
+            weight = tl.load(weights + sample, mask=live, other=0.0).to(tl.float64)
             fine = (weight >= 0) & (weight < float("inf"))
             require_none(~fine, "weights must be finite and not negative")
         require_none(score != score, "predictions must not be NaN")
         require_none((label != 0) & (label != 1), "labels must be 0 or 1")
-        positive, negative = weight * label, weight * (1 - label)
-        beaten = _strictly_below(negative, starts_run, negatives, negatives_below)
-        lost_to = _strictly_below(positive, starts_run, positives, positives_below)
+        positive = weight * label
+        negative = weight * (1 - label)
+        beaten = _strictly_below(negative, starts_run, seen=negatives, carried=negatives_below)
+        lost_to = _strictly_below(positive, starts_run, seen=positives, carried=positives_below)
         margin += tl.sum(positive * beaten - negative * lost_to)
-        negatives_below, positives_below = tl.max(beaten), tl.max(lost_to)
+        negatives_below = tl.max(beaten)
+        positives_below = tl.max(lost_to)
         positives += tl.sum(positive)
         negatives += tl.sum(negative)
         done += BLOCK

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pt2bench_kernels.gpu.launch import Kernel, blocks
 
-OFFSETS_A_PROGRAM = tl.constexpr(256)
+OFFSETS_PER_PROGRAM = tl.constexpr(256)
 BAD_OFFSETS = tl.constexpr(
     "offsets must start at 0, not decrease, and end at the number of ids or rows"
 )
@@ -25,16 +25,18 @@ def require_none(bad: tl.tensor, CAUSE: tl.constexpr) -> None:
 def require_offsets(
     offsets: tl.tensor, bag_count: tl.tensor, total: tl.tensor, CAUSE: tl.constexpr
 ) -> None:
-    """This program's share of them. The grid's first side must be at least `checkers` long."""
-    bag = tl.program_id(0).to(tl.int64) * OFFSETS_A_PROGRAM + tl.arange(0, OFFSETS_A_PROGRAM)
+    """Check this program's share. The grid's first side must be `programs_to_check` or more."""
+    bag = tl.program_id(0).to(tl.int64) * OFFSETS_PER_PROGRAM + tl.arange(0, OFFSETS_PER_PROGRAM)
     first = tl.load(offsets + bag, mask=bag <= bag_count, other=0)
-    last = tl.load(offsets + bag + 1, mask=bag < bag_count, other=0)
-    bad = ((bag < bag_count) & (last < first)) | ((bag == 0) & (first != 0))
-    require_none(bad | ((bag == bag_count) & (first != total)), CAUSE)
+    end = tl.load(offsets + bag + 1, mask=bag < bag_count, other=0)
+    decreases = (bag < bag_count) & (end < first)
+    bad_start = (bag == 0) & (first != 0)
+    bad_end = (bag == bag_count) & (first != total)
+    require_none(decreases | bad_start | bad_end, CAUSE)
 
 
-def checkers(bag_count: int) -> int:
-    return blocks(bag_count + 1, OFFSETS_A_PROGRAM.value)
+def programs_to_check(bag_count: int) -> int:
+    return blocks(bag_count + 1, OFFSETS_PER_PROGRAM.value)
 
 
 @Kernel
@@ -46,5 +48,5 @@ def check_offsets_kernel(
 
 def check_offsets(offsets: Tensor, total: int, cause: str = BAD_OFFSETS.value) -> None:
     count = offsets.numel() - 1
-    grid = (checkers(count), 1, 1)
+    grid = (programs_to_check(count), 1, 1)
     check_offsets_kernel(grid, offsets=offsets, bag_count=count, total=total, CAUSE=cause)

@@ -19,7 +19,7 @@ from triton.runtime.errors import InterpreterError
 OPTIONS = {"debug": True, "sanitize_overflow": False}
 # With no stated limit, ptxas spills a register or two to reach a round number.
 NVIDIA_OPTIONS = {"maxnreg": 255}
-_OWN_OPTIONS = OPTIONS | ({} if torch.version.hip else NVIDIA_OPTIONS)
+_LAUNCH_OPTIONS = OPTIONS if torch.version.hip else OPTIONS | NVIDIA_OPTIONS
 TUNE_VARIABLE = "PT2BENCH_KERNELS_TUNE"
 WIDEST_LOAD = 8  # Elements: 16 bytes of a 16-bit table.
 
@@ -57,7 +57,7 @@ def recorded() -> Iterator[list[Launch]]:
 
 
 class Kernel:
-    """In place of `triton.jit`, whose search for the compiled form costs more than the launch.
+    """A stand-in for `triton.jit`, whose search for the compiled form costs more than the launch.
 
     A parameter is a `tl.tensor`, which may be None, a `tl.constexpr`, or a number of a stated
     type. Nothing is compiled for a number's value, so a new size needs no new form.
@@ -65,13 +65,19 @@ class Kernel:
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        kinds = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
+        parameters = inspect.signature(function).parameters
         self.name = function.__name__
-        pointers = [name for name, kind in kinds.items() if kind is tl.tensor]
-        constants = [name for name, kind in kinds.items() if kind is tl.constexpr]
-        numbers = [name for name in kinds if name not in (*pointers, *constants)]
-        self._pointers, self._constants = pointers, [*constants, "num_warps"]
-        self._in_order = operator.itemgetter(*kinds)
+        self._pointers = []
+        self._constants = ["num_warps"]
+        numbers = []
+        for name, parameter in parameters.items():
+            if parameter.annotation is tl.tensor:
+                self._pointers.append(name)
+            elif parameter.annotation is tl.constexpr:
+                self._constants.append(name)
+            else:
+                numbers.append(name)
+        self._in_order = operator.itemgetter(*parameters)
         self.jitted = triton.jit(function, do_not_specialize=numbers)
         self._interpreted = not isinstance(self.jitted, triton.JITFunction)
         self._compiled: dict[tuple[Any, ...], tuple[Any, Arguments]] = {}
@@ -83,18 +89,20 @@ class Kernel:
         /,
         **given: Any,
     ) -> None:
-        if (launches := _recording.get()) is not None:
-            choices = tuning.choices if tuning else ({},)
-            launches.append(Launch(self, [{**given, **choice} for choice in choices]))
-        elif self._interpreted:
-            self._interpret(grid, {**given, **(tuning.choices[0] if tuning else {})})
-        elif (
-            gpu := given[self._pointers[0]].get_device()
-        ) < 0 or gpu == torch.cuda.current_device():
+        launches = _recording.get()
+        if launches is not None:
+            forms = [{**given, **choice} for choice in _choices(tuning)]
+            launches.append(Launch(kernel=self, forms=forms))
+            return
+        if self._interpreted:
+            self._interpret(grid, {**given, **_choices(tuning)[0]})
+            return
+        gpu = given[self._pointers[0]].get_device()
+        if gpu < 0 or gpu == torch.cuda.current_device():
             self._launch(grid, tuning, given, gpu)
-        else:
-            with torch.cuda.device(gpu):
-                self._launch(grid, tuning, given, gpu)
+            return
+        with torch.cuda.device(gpu):
+            self._launch(grid, tuning, given, gpu)
 
     def _interpret(self, grid: Any, arguments: Arguments) -> None:
         try:
@@ -103,47 +111,68 @@ class Kernel:
             raise RuntimeError(str(error)) from error
 
     def _launch(self, grid: Any, tuning: Tuning | None, given: dict[str, Any], gpu: int) -> None:
+        # The form is all that the compiled code depends on. It is built inline, for speed.
         tensors = map(given.__getitem__, self._pointers)
-        form = (
-            gpu,
-            tuning and (tuning, given[tuning.key]),
-            *map(given.get, self._constants),
-            *[x is not None and (x.dtype, not x.data_ptr() & 15) for x in tensors],
-        )
-        if (known := self._compiled.get(form)) is None:
-            if math.prod(grid(tuning.choices[0]) if tuning else grid):  # Or it could not be tuned.
+        dtypes_and_alignments = [
+            None if tensor is None else (tensor.dtype, tensor.data_ptr() % 16 == 0)
+            for tensor in tensors
+        ]
+        constants = map(given.get, self._constants)
+        tuned_for = None if tuning is None else given[tuning.key]
+        form = (gpu, tuning, tuned_for, *constants, *dtypes_and_alignments)
+        known = self._compiled.get(form)
+        if known is None:
+            first_sides = grid if tuning is None else grid(tuning.choices[0])
+            if math.prod(first_sides) > 0:  # An empty launch could not be tuned.
                 self._compiled[form] = self._launch_first(grid, tuning, given)
             return
+
         compiled, choice = known
         given.update(choice)
-        sides, hook = grid(choice) if tuning else grid, triton.knobs.runtime.launch_enter_hook
-        # On AMD, Triton also compiles for a tensor's size. A hook is a profiler's.
-        if torch.version.hip or getattr(hook, "calls", hook):
-            self.jitted[sides](**given, **_OWN_OPTIONS)
-        else:
-            stream = triton.runtime.driver.active.get_current_stream(gpu)
-            kernel = (compiled.function, compiled.packed_metadata, None, None, None)
-            compiled.run(*sides, stream, *kernel, *self._in_order(given))
+        sides = grid if tuning is None else grid(choice)
+        hook = triton.knobs.runtime.launch_enter_hook
+        is_profiled = getattr(hook, "calls", hook)
+        if torch.version.hip or is_profiled:  # On AMD, Triton also compiles for a tensor's size.
+            self.jitted[sides](**given, **_LAUNCH_OPTIONS)
+            return
+        compiled.run(
+            *sides,
+            triton.runtime.driver.active.get_current_stream(gpu),
+            compiled.function,
+            compiled.packed_metadata,
+            None,  # The launch's metadata, which only hooks read.
+            None,  # The hook on entry.
+            None,  # The hook on exit.
+            *self._in_order(given),
+        )
 
     def _launch_first(
         self, grid: Any, tuning: Tuning | None, given: Arguments
     ) -> tuple[Any, Arguments]:
+        """Launch through Triton, and return the compiled kernel and the tuning's choice."""
         if tuning is None or os.getenv(TUNE_VARIABLE) == "0":
-            choice = tuning.choices[0] if tuning else {}
-            return self.jitted[grid](**given, **choice, **_OWN_OPTIONS), choice
-        configs = {
-            triton.Config({k: v for k, v in one.items() if k != "num_warps"}, one["num_warps"]): one
-            for one in tuning.choices
-        }
-        tuner = triton.autotune(list(configs), key=[])(self.jitted)
-        return tuner[grid](**given, **_OWN_OPTIONS), configs[tuner.best_config]
+            choice = _choices(tuning)[0]
+            compiled = self.jitted[grid](**given, **choice, **_LAUNCH_OPTIONS)
+            return compiled, choice
+        choices_by_config = {}
+        for choice in tuning.choices:
+            block_sizes = dict(choice)
+            num_warps = block_sizes.pop("num_warps")
+            choices_by_config[triton.Config(block_sizes, num_warps=num_warps)] = choice
+        tuner = triton.autotune(list(choices_by_config), key=[])(self.jitted)
+        compiled = tuner[grid](**given, **_LAUNCH_OPTIONS)
+        return compiled, choices_by_config[tuner.best_config]
+
+
+def _choices(tuning: Tuning | None) -> tuple[Arguments, ...]:
+    return ({},) if tuning is None else tuning.choices
 
 
 def blocks(size: int, block: int) -> int:
-    """`triton.cdiv` takes microseconds, because it can also be called in a kernel."""
-    return -(-size // block)
+    """Divide, rounding up. `triton.cdiv` takes microseconds, because kernels can call it too."""
+    return (size + block - 1) // block
 
 
 def alignment(*sizes: int) -> int:
-    """The elements, a power of two, that rows of these sizes can be loaded in at once."""
+    """Return how many elements, a power of two, rows of these sizes can be loaded in at once."""
     return math.gcd(WIDEST_LOAD, *sizes)

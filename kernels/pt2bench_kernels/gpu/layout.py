@@ -19,7 +19,7 @@ TUNING = Tuning(
     {"BLOCK": 4096, "num_warps": 8},
 )
 # Values are only moved, so integers of the same size stand for every dtype.
-BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+INTEGERS_BY_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @Kernel
@@ -33,36 +33,39 @@ def copy_bags_kernel(
     ALIGN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Fills `padded` when there is a `padding`, and `values` otherwise."""
-    row = (tl.zeros((), tl.int64) + row_size) // ALIGN * ALIGN
-    per_bag = tl.cdiv(length * row, BLOCK)
-    bag = tl.program_id(0) // per_bag
-    element = tl.program_id(0) % per_bag * BLOCK + tl.arange(0, BLOCK)
+    """Fill `padded` when there is a `padding`, and `values` otherwise."""
+    # Rounding to ALIGN changes nothing, but tells Triton that it may use wide loads.
+    row_elements = (tl.zeros((), tl.int64) + row_size) // ALIGN * ALIGN
+    programs_per_bag = tl.cdiv(length * row_elements, BLOCK)
+    bag = tl.program_id(0) // programs_per_bag
+    element = tl.program_id(0) % programs_per_bag * BLOCK + tl.arange(0, BLOCK)
     first = tl.load(offsets + bag).to(tl.int64)
     rows = tl.load(offsets + bag + 1) - first
-    in_padded = element < length * row
-    in_both = in_padded & (element < rows * row)
-    in_values, slot = values + first * row + element, padded + bag * length * row + element
+    in_padded = element < length * row_elements
+    in_both = in_padded & (element < rows * row_elements)
+    jagged_place = values + first * row_elements + element
+    padded_place = padded + bag * length * row_elements + element
     if padding is not None:
-        kept = load_rows(in_values, in_both)
-        tl.store(slot, tl.where(in_both, kept, tl.load(padding)), mask=in_padded)
+        kept = load_rows(jagged_place, in_both)
+        tl.store(padded_place, tl.where(in_both, kept, tl.load(padding)), mask=in_padded)
     else:
-        tl.store(in_values, load_rows(slot, in_both), mask=in_both)
+        tl.store(jagged_place, load_rows(padded_place, in_both), mask=in_both)
 
 
 def _copy(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor | None) -> None:
-    if values.element_size() not in BITS:
+    if values.element_size() not in INTEGERS_BY_SIZE:
         raise TypeError(f"the triton back end cannot move dtype {values.dtype}")
     check_offsets(offsets, len(values))
-    bits = BITS[values.element_size()]
-    bags, length, row_size = *padded.shape[:2], math.prod(values.shape[1:])
+    integers = INTEGERS_BY_SIZE[values.element_size()]
+    bags, length = padded.shape[:2]
+    row_size = math.prod(values.shape[1:])
     copy_bags_kernel(
         lambda choice: (bags * blocks(length * row_size, choice["BLOCK"]), 1, 1),
         TUNING,
-        values=values.view(bits),
-        padded=padded.view(bits),
+        values=values.view(integers),
+        padded=padded.view(integers),
         offsets=offsets,
-        padding=None if padding is None else padding.view(bits),
+        padding=None if padding is None else padding.view(integers),
         length=length,
         row_size=row_size,
         ALIGN=alignment(row_size),
@@ -74,10 +77,12 @@ def to_padded(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor) 
 
 
 def to_jagged(padded: Tensor, offsets: Tensor, values: Tensor) -> None:
-    _copy(values.zero_(), offsets, padded, None)
+    values.zero_()
+    _copy(values, offsets, padded, padding=None)
 
 
 def padded_lookup(weight: Tensor, indices: Tensor, offsets: Tensor, padded: Tensor) -> None:
     one_id_each = torch.arange(len(indices) + 1, dtype=indices.dtype, device=indices.device)
-    bags = Bags(tables_of((weight.shape[0],), (weight.shape[1],)), indices, one_id_each)
-    to_padded(pooled_lookup([weight], bags).to(weight.dtype), offsets, padded, weight.new_zeros(()))
+    tables = tables_of(rows=(weight.shape[0],), dims=(weight.shape[1],))
+    rows = pooled_lookup([weight], Bags(tables, indices, offsets=one_id_each)).to(weight.dtype)
+    to_padded(rows, offsets, padded, padding=weight.new_zeros(()))

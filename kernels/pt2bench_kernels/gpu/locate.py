@@ -6,8 +6,21 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.features import Placement, feature_fields, is_mean, trains
-from pt2bench_kernels.gpu.guards import BAD_ID, BAD_OFFSETS, checkers, require_none, require_offsets
+from pt2bench_kernels.gpu.features import (
+    Placement,
+    column_of,
+    first_row_of,
+    is_mean,
+    row_count_of,
+    trains,
+)
+from pt2bench_kernels.gpu.guards import (
+    BAD_ID,
+    BAD_OFFSETS,
+    programs_to_check,
+    require_none,
+    require_offsets,
+)
 from pt2bench_kernels.gpu.launch import Kernel, blocks
 from pt2bench_kernels.tables import Bags
 
@@ -16,13 +29,15 @@ BLOCK = 256
 
 @dataclass(frozen=True)
 class Located:
-    """An entry for each id in each round."""
+    """An entry for each id in each pass."""
 
-    keys: Tensor
-    """-1 for padding, and for an id that no feature reads in that round."""
+    rows: Tensor
+    """Its row among all tables; -1 for padding, and if no feature reads the id in that pass."""
     features: Tensor
     sources: Tensor
+    """Where its bag's gradient starts in the pooled gradient."""
     scales: Tensor | None
+    """Its sample weight, or the factor of its bag's mean."""
 
 
 @Kernel
@@ -32,7 +47,7 @@ def locate_kernel(
     indices: tl.tensor,
     offsets: tl.tensor,
     sample_weights: tl.tensor,
-    keys: tl.tensor,
+    row_of: tl.tensor,
     feature_of: tl.tensor,
     sources: tl.tensor,
     scales: tl.tensor,
@@ -54,15 +69,19 @@ def locate_kernel(
             half = remaining // 2
             bag = tl.where(tl.load(offsets + bag + half) <= position, bag + half, bag)
             remaining -= half
-        reader = tl.load(readers + tl.program_id(1) * (bag_count // batch) + bag // batch)
+        pass_number = tl.program_id(1)
+        key_count = bag_count // batch
+        reader = tl.load(readers + pass_number * key_count + bag // batch)
         feature = tl.maximum(reader, 0)
-        _, rows, _, column, first_row = feature_fields(features, feature, 1)
+        row_count = row_count_of(features, feature)
+        column = column_of(features, feature, ALIGN=1)
+        first_row = first_row_of(features, feature)
         row = tl.load(indices + position, mask=live, other=0).to(tl.int64)
-        counts = (reader >= 0) & (row != padding)
+        is_used = (reader >= 0) & (row != padding)
         if TRAINED_ONLY:
-            counts &= trains(features, feature)
-        entry = tl.program_id(1).to(tl.int64) * id_count + position
-        tl.store(keys + entry, tl.where(counts, first_row + row, -1), mask=live)
+            is_used &= trains(features, feature)
+        entry = pass_number.to(tl.int64) * id_count + position
+        tl.store(row_of + entry, tl.where(is_used, first_row + row, -1), mask=live)
         tl.store(feature_of + entry, feature, mask=live)
         tl.store(sources + entry, (bag % batch).to(tl.int64) * width + column, mask=live)
         if sample_weights is not None:
@@ -71,39 +90,41 @@ def locate_kernel(
             length = tl.load(offsets + bag + 1) - tl.load(offsets + bag)
             divisor = tl.maximum(length * is_mean(features, feature), 1).to(tl.float32)
             tl.store(scales + entry, 1.0 / divisor, mask=live)
-        require_none(live & (reader >= 0) & ((row < 0) | (row >= rows)), BAD_ID)
+        require_none(live & (reader >= 0) & ((row < 0) | (row >= row_count)), BAD_ID)
 
 
 def locate(place: Placement, bags: Bags, trained_only: bool) -> Located:
-    tables, count, bag_count = bags.tables, bags.indices.numel(), bags.offsets.numel() - 1
+    tables = bags.tables
+    id_count = bags.indices.numel()
+    bag_count = bags.offsets.numel() - 1
 
     def entries(dtype: torch.dtype) -> Tensor:
-        return bags.indices.new_empty(place.rounds * count, dtype=dtype)
+        return bags.indices.new_empty(place.passes * id_count, dtype=dtype)
 
     scaled = tables.has_mean or bags.sample_weights is not None
-    ids = Located(
-        keys=entries(torch.int32 if tables.rows < 2**31 else torch.int64),  # Half of the sort.
+    located = Located(
+        rows=entries(torch.int32 if tables.rows < 2**31 else torch.int64),  # int32 sorts faster.
         features=entries(torch.int32),
         sources=entries(torch.int64),
         scales=entries(torch.float32) if scaled else None,
     )
     locate_kernel(
-        (max(blocks(count, BLOCK), checkers(bag_count)), place.rounds, 1),
+        (max(blocks(id_count, BLOCK), programs_to_check(bag_count)), place.passes, 1),
         features=place.features,
         readers=place.readers,
         indices=bags.indices,
         offsets=bags.offsets,
         sample_weights=bags.sample_weights,
-        keys=ids.keys,
-        feature_of=ids.features,
-        sources=ids.sources,
-        scales=ids.scales,
+        row_of=located.rows,
+        feature_of=located.features,
+        sources=located.sources,
+        scales=located.scales,
         batch=bags.batch,
         bag_count=bag_count,
-        id_count=count,
+        id_count=id_count,
         width=tables.width,
         padding=bags.padding,
         TRAINED_ONLY=trained_only,
         BLOCK=BLOCK,
     )
-    return ids
+    return located

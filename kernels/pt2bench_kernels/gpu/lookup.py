@@ -13,26 +13,43 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.features import bag_ends, feature_fields, is_mean, placement, round_of
-from pt2bench_kernels.gpu.guards import BAD_ID, BAD_OFFSETS, checkers, require_none, require_offsets
+from pt2bench_kernels.gpu.features import (
+    bag_range,
+    column_of,
+    dim_of,
+    is_mean,
+    pass_of,
+    placement,
+    row_count_of,
+    start_of,
+)
+from pt2bench_kernels.gpu.guards import (
+    BAD_ID,
+    BAD_OFFSETS,
+    programs_to_check,
+    require_none,
+    require_offsets,
+)
 from pt2bench_kernels.gpu.launch import Kernel, Tuning, blocks
 from pt2bench_kernels.gpu.rows import load_rows
-from pt2bench_kernels.tables import Bags
+from pt2bench_kernels.tables import SCALE_AND_BIAS_BYTES, Bags
 
 SPAN = tl.constexpr(128)
 PROBES = tl.constexpr(32)
+IDS_CHECKED_AT_ONCE = tl.constexpr(32)
+HEADER_BYTES = tl.constexpr(SCALE_AND_BIAS_BYTES)
 SUMS_AT_ONCE = tl.constexpr(4)
-SPAN_TILE = 1024
+SPAN_TILE = 1024  # The elements that a program loads at once while it sums a span.
 WIDEST_BLOCK = 256
 WIDEST_WARP = 64  # AMD's. With fewer elements than lanes can take, loads get narrower.
 
 
 @triton.jit
 def _half_at(place: tl.tensor, mask: tl.tensor) -> tl.tensor:
-    """By bytes, because a row of an odd size leaves the next one unaligned."""
+    """Load a float16 by bytes, because a row of an odd size leaves the next one unaligned."""
     low = tl.load(place, mask=mask, other=0).to(tl.uint16)
     high = tl.load(place + 1, mask=mask, other=0).to(tl.uint16)
-    return (low | high << 8).to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
+    return (low | (high << 8)).to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32)
 
 
 @triton.jit
@@ -47,32 +64,38 @@ def _scaled_rows(
     padding: tl.tensor,
     BITS: tl.constexpr,
 ) -> tl.tensor:
-    """Those of the ids at these positions."""
+    """Return the float32 rows of the ids at these positions, each times its scale."""
     row = tl.load(indices + position, mask=active, other=0).to(tl.int64)
-    counts = active & (row != padding)
+    is_used = active & (row != padding)
     if BITS:
-        place = table + row * (4 + dim * BITS // 8)
-        codes = load_rows(place + 4 + columns * BITS // 8, counts & (columns < dim)).to(tl.int32)
-        codes = codes >> (columns * BITS % 8) & ((1 << BITS) - 1)
-        values = _half_at(place, counts) * codes.to(tl.float32) + _half_at(place + 2, counts)
+        header = table + row * (HEADER_BYTES + dim * BITS // 8)
+        code_places = header + HEADER_BYTES + columns * BITS // 8
+        code_bytes = load_rows(code_places, is_used & (columns < dim)).to(tl.int32)
+        codes = (code_bytes >> (columns * BITS % 8)) & ((1 << BITS) - 1)
+        scaled_codes = _half_at(header, is_used) * codes.to(tl.float32)
+        bias = _half_at(header + 2, is_used)
+        values = scaled_codes + bias
     else:
-        values = load_rows(table + row * dim + columns, counts & (columns < dim)).to(tl.float32)
+        values = load_rows(table + row * dim + columns, is_used & (columns < dim)).to(tl.float32)
     if scales is not None:
-        values *= tl.load(scales + position, mask=counts, other=0.0)
+        values *= tl.load(scales + position, mask=is_used, other=0.0)
     return values
 
 
 @triton.jit
-def _beyond(
-    indices: tl.tensor, rows: tl.tensor, position: tl.tensor, active: tl.tensor
+def _out_of_range(
+    indices: tl.tensor, row_count: tl.tensor, position: tl.tensor, active: tl.tensor
 ) -> tl.tensor:
     row = tl.load(indices + position, mask=active, other=0)
-    return active & ((row < 0) | (row >= rows))
+    return active & ((row < 0) | (row >= row_count))
 
 
 @triton.jit
 def _bag_at(offsets: tl.tensor, bag_count: tl.tensor, position: tl.tensor) -> tl.tensor:
-    """Each step waits for memory, so it takes many probes. Bad offsets keep it in bounds too."""
+    """Find the bag that holds a position. It stays in bounds whatever the offsets hold.
+
+    Each step waits for memory, so it takes many probes at once.
+    """
     bag = tl.zeros((), tl.int64)
     stride = bag + bag_count
     while stride > 1:
@@ -102,25 +125,41 @@ def bag_spans_kernel(
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """Checks the offsets, and fills `sums[round, span, column]` where a span is within one bag."""
+    """Check the offsets, and fill `sums[pass, span, column]` where a span is within one bag."""
     require_offsets(offsets, bag_count, id_count, BAD_OFFSETS)
-    span, turn = tl.program_id(0).to(tl.int64), tl.program_id(2)
+    span = tl.program_id(0).to(tl.int64)
+    pass_number = tl.program_id(2)
     if (span < span_count) & (bag_count > 0):
-        bag = _bag_at(offsets, bag_count, span * SPAN).to(tl.int32)
-        feature = tl.load(readers + turn * (bag_count // batch) + bag // batch)
-        if (feature >= 0) & (tl.load(offsets + bag + 1) >= span * SPAN + SPAN):
-            start, rows, dim, _, _ = feature_fields(features, feature, ALIGN)
+        first = span * SPAN
+        bag = _bag_at(offsets, bag_count, first).to(tl.int32)
+        key_count = bag_count // batch
+        feature = tl.load(readers + pass_number * key_count + bag // batch)
+        bag_end = tl.load(offsets + bag + 1)
+        if (feature >= 0) & (bag_end >= first + SPAN):
+            start = start_of(features, feature, ALIGN)
+            row_count = row_count_of(features, feature)
+            dim = dim_of(features, feature, ALIGN)
             columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-            at = span * SPAN + tl.arange(0, SPAN)
-            require_none(_beyond(indices, rows, at, at >= 0), BAD_ID)
+            whole_span = first + tl.arange(0, SPAN)
+            require_none(
+                _out_of_range(indices, row_count, whole_span, active=whole_span >= 0), BAD_ID
+            )
             total = tl.zeros((ROWS, COLUMNS), tl.float32)
             for done in range(0, SPAN, ROWS):
-                part = span * SPAN + done + tl.arange(0, ROWS)[:, None]
+                position = first + done + tl.arange(0, ROWS)[:, None]
                 total += _scaled_rows(
-                    weights + start, dim, columns, indices, scales, part, part >= 0, padding, BITS
+                    table=weights + start,
+                    dim=dim,
+                    columns=columns,
+                    indices=indices,
+                    scales=scales,
+                    position=position,
+                    active=position >= 0,
+                    padding=padding,
+                    BITS=BITS,
                 )
-            own = sums + (turn * span_count + span) * tl.num_programs(1) * COLUMNS
-            tl.store(own + columns, tl.sum(total, 0, keep_dims=True))
+            span_sum = sums + (pass_number * span_count + span) * tl.num_programs(1) * COLUMNS
+            tl.store(span_sum + columns, tl.sum(total, 0, keep_dims=True))
 
 
 @Kernel
@@ -143,41 +182,63 @@ def pooled_lookup_kernel(
     BAGS: tl.constexpr,
     UNROLL: tl.constexpr,
 ) -> None:
-    per_feature = tl.cdiv(batch, BAGS)
-    feature = tl.program_id(0) // per_feature
-    bag = tl.program_id(0) % per_feature * BAGS + tl.arange(0, BAGS)[:, None]
-    start, rows, dim, column, _ = feature_fields(features, feature, ALIGN)
+    """Pool each bag from its loose ids, which lie outside its whole spans, and the spans' sums."""
+    programs_per_feature = tl.cdiv(batch, BAGS)
+    feature = tl.program_id(0) // programs_per_feature
+    bag = tl.program_id(0) % programs_per_feature * BAGS + tl.arange(0, BAGS)[:, None]
+    start = start_of(features, feature, ALIGN)
+    row_count = row_count_of(features, feature)
+    dim = dim_of(features, feature, ALIGN)
+    column = column_of(features, feature, ALIGN)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    first, end = bag_ends(features, feature, offsets, bag, batch)
+    first, end = bag_range(features, feature, offsets, bag, batch)
     first_span = tl.cdiv(first, SPAN)
     spans = tl.maximum(end // SPAN - first_span, 0)
-    before_spans = (first_span * SPAN - first).to(tl.int32)
-    loose = (end - first - spans * SPAN).to(tl.int32)
-    skipped, most = spans * SPAN, tl.where(tl.program_id(1) * COLUMNS < dim, tl.max(loose), 0)
+    ids_before_spans = (first_span * SPAN - first).to(tl.int32)
+    loose_ids = (end - first - spans * SPAN).to(tl.int32)
+    ids_in_spans = spans * SPAN
+    has_columns = tl.program_id(1) * COLUMNS < dim
+    most_loose_ids = tl.where(has_columns, tl.max(loose_ids), 0)
+
     # Checking the ids also brings them into the cache, many at a time.
-    checked, bad = 0, tl.zeros((BAGS, PROBES), tl.int1)
-    while checked < most:
-        some = checked + tl.arange(0, PROBES)[None, :]
-        places = first + some + tl.where(some < before_spans, 0, skipped)
-        bad |= _beyond(indices, rows, places, some < loose)
-        checked += PROBES
+    checked = 0
+    bad = tl.zeros((BAGS, IDS_CHECKED_AT_ONCE), tl.int1)
+    while checked < most_loose_ids:
+        numbers = checked + tl.arange(0, IDS_CHECKED_AT_ONCE)[None, :]
+        positions = first + numbers + tl.where(numbers < ids_before_spans, 0, ids_in_spans)
+        bad |= _out_of_range(indices, row_count, positions, active=numbers < loose_ids)
+        checked += IDS_CHECKED_AT_ONCE
     require_none(bad, BAD_ID)
-    done, total = 0, tl.zeros((BAGS, COLUMNS), tl.float32)
-    while done < most:
+
+    done = 0
+    total = tl.zeros((BAGS, COLUMNS), tl.float32)
+    while done < most_loose_ids:
         for step in tl.static_range(UNROLL):  # Several rows in flight hide the memory's latency.
-            nth = done + step
-            at = first + nth + tl.where(nth < before_spans, 0, skipped)
+            number = done + step
+            position = first + number + tl.where(number < ids_before_spans, 0, ids_in_spans)
             total += _scaled_rows(
-                weights + start, dim, columns, indices, scales, at, nth < loose, padding, BITS
+                table=weights + start,
+                dim=dim,
+                columns=columns,
+                indices=indices,
+                scales=scales,
+                position=position,
+                active=number < loose_ids,
+                padding=padding,
+                BITS=BITS,
             )
         done += UNROLL
-    size = tl.num_programs(1) * COLUMNS
-    own = sums + (round_of(features, feature) * span_count + first_span) * size + columns
-    summed, most_spans = tl.zeros((), tl.int64), tl.max(spans)
+
+    sum_size = tl.num_programs(1) * COLUMNS
+    first_sum = sums + (pass_of(features, feature) * span_count + first_span) * sum_size + columns
+    summed = tl.zeros((), tl.int64)
+    most_spans = tl.max(spans)
     while summed < most_spans:
         for step in tl.static_range(SUMS_AT_ONCE):
-            total += tl.load(own + (summed + step) * size, mask=summed + step < spans, other=0.0)
+            span = summed + step
+            total += tl.load(first_sum + span * sum_size, mask=span < spans, other=0.0)
         summed += SUMS_AT_ONCE
+
     if MEAN:
         total /= tl.maximum((end - first) * is_mean(features, feature), 1).to(tl.float32)
     target = pooled + bag.to(tl.int64) * (width // ALIGN * ALIGN) + column + columns
@@ -185,32 +246,33 @@ def pooled_lookup_kernel(
 
 
 @functools.cache
-def _tuning(columns: int, per_load: int) -> Tuning:
-    per_warp = max(1, WIDEST_WARP * per_load // columns)
-    forms = ((4, 4), (4, 2), (2, 4), (1, 4), (1, 6))
-    return Tuning(
-        "width",
-        *({"BAGS": per_warp * warps, "UNROLL": rows, "num_warps": warps} for warps, rows in forms),
-    )
+def _tuning(columns: int, elements_per_load: int) -> Tuning:
+    bags_per_warp = max(1, WIDEST_WARP * elements_per_load // columns)
+    choices = [
+        {"BAGS": bags_per_warp * warps, "UNROLL": unroll, "num_warps": warps}
+        for warps, unroll in ((4, 4), (4, 2), (2, 4), (1, 4), (1, 6))
+    ]
+    return Tuning("width", *choices)
 
 
 def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
-    tables, batch, id_count, first = bags.tables, bags.batch, bags.indices.numel(), weights[0]
-    place, span_count, bag_count = (
-        placement(tables, weights),
-        id_count // SPAN.value,
-        batch * tables.keys,
-    )
+    tables = bags.tables
+    place = placement(tables, weights)
+    batch = bags.batch
+    bag_count = batch * tables.keys
+    id_count = bags.indices.numel()
+    span_count = id_count // SPAN.value
     columns = min(place.columns, WIDEST_BLOCK)
-    across = blocks(tables.widest, columns)
-    pooled = first.new_empty(batch, tables.width, dtype=torch.float32)
+    column_blocks = blocks(tables.widest, columns)
+    elements_per_load = min(place.align, 16 // weights[0].element_size())
+    pooled = weights[0].new_empty(batch, tables.width, dtype=torch.float32)
     shared = {
-        "weights": first,
+        "weights": weights[0],
         "features": place.features,
         "indices": bags.indices,
         "offsets": bags.offsets,
         "scales": bags.sample_weights,
-        "sums": pooled.new_empty(place.rounds * span_count * across * columns),
+        "sums": pooled.new_empty(place.passes * span_count * column_blocks * columns),
         "batch": batch,
         "span_count": span_count,
         "padding": bags.padding,
@@ -219,7 +281,7 @@ def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
         "COLUMNS": columns,
     }
     bag_spans_kernel(
-        (max(span_count, checkers(bag_count)), across, place.rounds),
+        (max(span_count, programs_to_check(bag_count)), column_blocks, place.passes),
         **shared,
         readers=place.readers,
         bag_count=bag_count,
@@ -228,8 +290,8 @@ def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
         num_warps=1,
     )
     pooled_lookup_kernel(
-        lambda choice: (len(tables.features) * blocks(batch, choice["BAGS"]), across, 1),
-        _tuning(columns, min(place.align, 16 // first.element_size())),
+        lambda choice: (len(tables.features) * blocks(batch, choice["BAGS"]), column_blocks, 1),
+        _tuning(columns, elements_per_load),
         **shared,
         pooled=pooled,
         width=tables.width,

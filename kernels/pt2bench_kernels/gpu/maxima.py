@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.features import bag_ends, feature_fields, placement
+from pt2bench_kernels.gpu.features import (
+    bag_range,
+    column_of,
+    dim_of,
+    placement,
+    row_count_of,
+    start_of,
+)
 from pt2bench_kernels.gpu.guards import BAD_ID, check_offsets
 from pt2bench_kernels.gpu.launch import Kernel, blocks
 from pt2bench_kernels.gpu.rows import load_rows
@@ -28,22 +35,27 @@ def max_lookup_kernel(
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    feature, bag = tl.program_id(0) // batch, (tl.program_id(0) % batch).to(tl.int64)
-    start, rows, dim, column, _ = feature_fields(features, feature, ALIGN)
+    feature = tl.program_id(0) // batch
+    bag = (tl.program_id(0) % batch).to(tl.int64)
+    start = start_of(features, feature, ALIGN)
+    row_count = row_count_of(features, feature)
+    dim = dim_of(features, feature, ALIGN)
+    column = column_of(features, feature, ALIGN)
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
-    at, end = bag_ends(features, feature, offsets, bag, batch)
+    position, end = bag_range(features, feature, offsets, bag, batch)
     best = tl.zeros((COLUMNS,), tl.float32)
     best_row = tl.full((COLUMNS,), -1, tl.int64)
-    all_inside = at >= 0
-    while at < end:
-        row = tl.load(indices + at).to(tl.int64)
-        inside = (row >= 0) & (row < rows)
+    all_inside = position >= 0  # True, as a value that the loop can carry.
+    while position < end:
+        row = tl.load(indices + position).to(tl.int64)
+        inside = (row >= 0) & (row < row_count)
         all_inside &= inside
         mask = inside & (row != padding) & (columns < dim)
         values = load_rows(weights + start + row * dim + columns, mask).to(tl.float32)
         better = mask & ((best_row < 0) | (values > best))
-        best, best_row = tl.where(better, values, best), tl.where(better, row, best_row)
-        at += 1
+        best = tl.where(better, values, best)
+        best_row = tl.where(better, row, best_row)
+        position += 1
     target = bag * (width // ALIGN * ALIGN) + column + columns
     tl.store(pooled + target, best, mask=columns < dim)
     if chosen is not None:
@@ -54,7 +66,8 @@ def max_lookup_kernel(
 def max_lookup(
     weights: Sequence[Tensor], bags: Bags, maxima: Tensor, chosen: Tensor | None
 ) -> None:
-    tables, place = bags.tables, placement(bags.tables, weights)
+    tables = bags.tables
+    place = placement(tables, weights)
     columns = min(place.columns, WIDEST_BLOCK)
     check_offsets(bags.offsets, len(bags.indices))
     max_lookup_kernel(

@@ -26,31 +26,35 @@ AMD_LOAD_BYTES = {"ubyte": 1, "sbyte": 1, "ushort": 2, "sshort": 2, "short": 2, 
 @dataclass(frozen=True)
 class Build:
     target: str
-    """As the binary's own assembly names it."""
+    """The GPU, as the binary's own assembly names it."""
     registers: int
     spill_bytes: int
     shared_bytes: int
     load_bytes: int | None
     """The narrowest load of a row; None if the kernel loads no rows."""
     barriers: int
-    """Inside loops, where all of a program's warps would wait for each other in every turn."""
+    """The barriers inside loops, where a program's warps would wait for each other every time."""
 
 
 def build(kernel: Kernel, arguments: Arguments, target: str) -> Build:
     amd = TARGETS[target].backend == "hip"
     options = OPTIONS | {"num_warps": arguments.get("num_warps", 4)}
-    options |= {} if amd else NVIDIA_OPTIONS
+    if not amd:
+        options |= NVIDIA_OPTIONS
     compiled = triton.compile(_source(kernel, arguments), target=TARGETS[target], options=options)
     return _read_amd(compiled) if amd else _read_nvidia(compiled)
 
 
 def _source(kernel: Kernel, arguments: Arguments) -> ASTSource:
-    """Specialised as a real launch is: on None, and on addresses that are multiples of 16."""
-    signature, constants, attributes = {}, {}, {}
+    """Specialise as a real launch does: on None, and on addresses that are multiples of 16."""
+    signature = {}
+    constants = {}
+    attributes = {}
     for position, parameter in enumerate(kernel.jitted.params):
         value = arguments[parameter.name]
         if parameter.is_constexpr or value is None:
-            signature[parameter.name], constants[parameter.name] = "constexpr", value
+            signature[parameter.name] = "constexpr"
+            constants[parameter.name] = value
             continue
         signature[parameter.name] = parameter.annotation_type or mangle_type(value)
         if isinstance(value, Tensor) and value.data_ptr() % 16 == 0:
@@ -91,36 +95,49 @@ def _read_amd(compiled: Any) -> Build:
 
 
 def _in_loops(pattern: str, jump: str, assembly: str) -> int:
-    """The matches in those blocks of code that can be reached from themselves."""
-    _, *parts = re.split(r"^([$.]L\w+):", assembly, flags=re.MULTILINE)
-    code = dict(zip(parts[::2], parts[1::2], strict=True))
-    leads_to = {label: set(re.findall(rf"{jump}\s+([$.]L\w+)", own)) for label, own in code.items()}
-    for label, following in itertools.pairwise(code):
-        if not re.search(r"^\s*(bra\S*|s_branch|ret|s_endpgm)\b", code[label], re.MULTILINE):
+    """Count the matches in those blocks of code that can be reached from themselves."""
+    _, *labels_and_code = re.split(r"^([$.]L\w+):", assembly, flags=re.MULTILINE)
+    blocks = dict(zip(labels_and_code[::2], labels_and_code[1::2], strict=True))
+    leads_to = {}
+    for label, code in blocks.items():
+        leads_to[label] = set(re.findall(rf"{jump}\s+([$.]L\w+)", code))
+    for label, following in itertools.pairwise(blocks):
+        always_leaves = re.search(
+            r"^\s*(bra\S*|s_branch|ret|s_endpgm)\b", blocks[label], re.MULTILINE
+        )
+        if not always_leaves:
             leads_to[label].add(following)
+    count = 0
+    for label, code in blocks.items():
+        if label in _reachable(label, leads_to):
+            count += len(re.findall(pattern, code))
+    return count
 
-    def repeats(label: str) -> bool:
-        reached: set[str] = set()
-        new = leads_to[label]
-        while new:
-            reached |= new
-            new = set().union(*(leads_to[one] for one in new)) - reached
-        return label in reached
 
-    return sum(len(re.findall(pattern, own)) for label, own in code.items() if repeats(label))
+def _reachable(start: str, leads_to: dict[str, set[str]]) -> set[str]:
+    reached = set()
+    waiting = list(leads_to[start])
+    while waiting:
+        label = waiting.pop()
+        if label not in reached:
+            reached.add(label)
+            waiting.extend(leads_to[label])
+    return reached
 
 
 def _row_loads(pattern: str, assembly: str) -> list[tuple[str, str]]:
-    """Matches among the instructions whose source location is in rows.py."""
-    files = re.findall(r'\.file\s+(\d+)\s.*[/"]rows\.py"', assembly)
-    stretches = re.split(r"\.loc\s+(\d+)\s", assembly)
-    own = (
-        code for file, code in zip(stretches[1::2], stretches[2::2], strict=True) if file in files
-    )
-    return re.findall(pattern, "".join(own))
+    """Return the matches among the instructions whose source location is in rows.py."""
+    numbers_of_rows_py = re.findall(r'\.file\s+(\d+)\s.*[/"]rows\.py"', assembly)
+    _, *files_and_code = re.split(r"\.loc\s+(\d+)\s", assembly)
+    from_rows_py = []
+    for file_number, code in zip(files_and_code[::2], files_and_code[1::2], strict=True):
+        if file_number in numbers_of_rows_py:
+            from_rows_py.append(code)
+    return re.findall(pattern, "".join(from_rows_py))
 
 
 def _find(pattern: str, text: str) -> str:
-    if found := re.search(pattern, text):
-        return found[1]
-    raise RuntimeError(f"Triton's output has no match for {pattern}")
+    found = re.search(pattern, text)
+    if found is None:
+        raise RuntimeError(f"Triton's output has no match for {pattern}")
+    return found[1]

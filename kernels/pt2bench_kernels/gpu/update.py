@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pt2bench_kernels.gpu.features import Placement, feature_fields, placement
+from pt2bench_kernels.gpu.features import Placement, dim_of, first_row_of, placement, start_of
 from pt2bench_kernels.gpu.guards import require_none
 from pt2bench_kernels.gpu.launch import Kernel, blocks
 from pt2bench_kernels.gpu.locate import Located, locate
@@ -27,7 +27,7 @@ from pt2bench_kernels.rule import OVERFLOW, Rule
 from pt2bench_kernels.tables import Bags
 
 PARTS = tl.constexpr(32)
-"""Of a span: the entries of a short one, and the short spans of a long one."""
+"""The entries in a short span, and the short spans in a long one."""
 WARP_ELEMENTS = 512  # Enough that each of AMD's 64 lanes has 16 bytes of weights to load.
 MOST_WARPS = 8
 OVERFLOWED = tl.constexpr(OVERFLOW)
@@ -44,6 +44,7 @@ def _gradients(
     dim: tl.tensor,
     ALIGN: tl.constexpr,
 ) -> tl.tensor:
+    """Return the gradient of the id at each position: its bag's, times its scale."""
     source = tl.load(sources + position, mask=active, other=0) // ALIGN * ALIGN
     values = load_rows(gradient + source + columns, active & (columns < dim))
     if scales is not None:
@@ -55,64 +56,91 @@ def _gradients(
 def span_sums_kernel(
     gradient: tl.tensor,
     features: tl.tensor,
-    keys: tl.tensor,
+    sorted_rows: tl.tensor,
     order: tl.tensor,
     feature_of: tl.tensor,
     sources: tl.tensor,
     scales: tl.tensor,
     sums: tl.tensor,
     id_count: tl.int64,
-    PART: tl.constexpr,
+    PART_ENTRIES: tl.constexpr,
     ALIGN: tl.constexpr,
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """`sums` has a row for each short span, and then one for each long span."""
+    """Sum the part of each span that goes on with the run before it.
+
+    `sums` has a row for each short span, and then one for each long span. A short span's parts are
+    single entries, and a long one's are short spans.
+    """
     span = tl.program_id(0).to(tl.int64)
-    first = span * PARTS * PART
-    key = tl.load(keys + first)
-    if (key >= 0) & (key == tl.load(keys + first - 1, mask=first > 0, other=-1)):
-        starts = first + tl.arange(0, PARTS) * PART
-        parts = tl.sum((tl.load(keys + starts, starts < id_count, -1) == key).to(tl.int32))
+    first = span * PARTS * PART_ENTRIES
+    row = tl.load(sorted_rows + first)
+    previous_row = tl.load(sorted_rows + first - 1, mask=first > 0, other=-1)
+    if (row >= 0) & (row == previous_row):
+        starts = first + tl.arange(0, PARTS) * PART_ENTRIES
+        rows_at_starts = tl.load(sorted_rows + starts, mask=starts < id_count, other=-1)
+        parts_in_run = tl.sum((rows_at_starts == row).to(tl.int32))
         feature = tl.load(feature_of + tl.load(order + first))
-        _, _, dim, _, _ = feature_fields(features, feature, ALIGN)
+        dim = dim_of(features, feature, ALIGN)
         columns = tl.arange(0, COLUMNS)[None, :]
         total = tl.zeros((ROWS, COLUMNS), tl.float32)
         done = 0
-        while done < parts:
+        while done < parts_in_run:
             part = done + tl.arange(0, ROWS)[:, None]
-            if PART == 1:
-                position = tl.load(order + first + part, mask=part < parts, other=0)
+            in_run = part < parts_in_run
+            if PART_ENTRIES == 1:
+                position = tl.load(order + first + part, mask=in_run, other=0)
                 total += _gradients(
-                    gradient, sources, scales, position, part < parts, columns, dim, ALIGN
+                    gradient=gradient,
+                    sources=sources,
+                    scales=scales,
+                    position=position,
+                    active=in_run,
+                    columns=columns,
+                    dim=dim,
+                    ALIGN=ALIGN,
                 )
             else:
-                total += load_rows(sums + (span * PARTS + part) * COLUMNS + columns, part < parts)
+                total += load_rows(sums + (span * PARTS + part) * COLUMNS + columns, in_run)
             done += ROWS
-        slot = span if PART == 1 else tl.cdiv(id_count, PARTS) + span
+        slot = span if PART_ENTRIES == 1 else tl.cdiv(id_count, PARTS) + span
         tl.store(sums + slot * COLUMNS + columns, tl.sum(total, 0, keep_dims=True))
 
 
 @triton.jit
-def _next_part(
-    keys: tl.tensor,
-    key: tl.tensor,
-    head: tl.tensor,
-    heads_run: tl.tensor,
-    turn: tl.tensor,
-    id_count: tl.tensor,
-) -> tuple[tl.tensor, tl.tensor]:
-    """Where a run goes on in this turn, and whether it does: by entries, short spans and long ones.
+def _entry_at_step(head: tl.tensor, step: tl.tensor) -> tl.tensor:
+    """Return where a run that starts at `head` would go on after this many steps.
 
-    It is worked out anew, because Triton moves what a loop carries through shared memory.
+    It goes by entries up to the next short span, by short spans up to the next long one, and then
+    by long ones. It is worked out anew in each step, because Triton moves what a loop carries
+    through shared memory.
     """
-    short = head // PARTS + 1
-    long = tl.cdiv(short, PARTS)
-    in_short = turn - (short * PARTS - head - 1)
-    in_long = in_short - (long * PARTS - short)
-    spans = tl.where(in_long < 0, short + in_short, (long + in_long) * PARTS)
-    entry = tl.where(in_short < 0, head + 1 + turn, spans * PARTS)
-    return entry, heads_run & (key == tl.load(keys + entry, heads_run & (entry < id_count), -1))
+    first_short_span = head // PARTS + 1
+    first_long_span = tl.cdiv(first_short_span, PARTS)
+    short_steps = step - (first_short_span * PARTS - head - 1)
+    long_steps = short_steps - (first_long_span * PARTS - first_short_span)
+    short_span = tl.where(
+        long_steps < 0, first_short_span + short_steps, (first_long_span + long_steps) * PARTS
+    )
+    return tl.where(short_steps < 0, head + 1 + step, short_span * PARTS)
+
+
+@triton.jit
+def _run_reaches(
+    entry: tl.tensor,
+    sorted_rows: tl.tensor,
+    row: tl.tensor,
+    starts_run: tl.tensor,
+    id_count: tl.tensor,
+) -> tl.tensor:
+    row_there = tl.load(sorted_rows + entry, mask=starts_run & (entry < id_count), other=-1)
+    return starts_run & (row == row_there)
+
+
+@triton.jit
+def _any(flags: tl.tensor) -> tl.tensor:
+    return tl.max(flags.to(tl.int32)) > 0
 
 
 @Kernel
@@ -121,7 +149,7 @@ def update_rows_kernel(
     momentum: tl.tensor,
     gradient: tl.tensor,
     features: tl.tensor,
-    keys: tl.tensor,
+    sorted_rows: tl.tensor,
     order: tl.tensor,
     feature_of: tl.tensor,
     sources: tl.tensor,
@@ -137,43 +165,73 @@ def update_rows_kernel(
     COLUMNS: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """The rule's numbers are read on the device, so that a CUDA graph's replay sees new ones."""
+    """Update the row of each entry that starts a run.
+
+    The rule's numbers are read on the device, so that a CUDA graph's replay sees new ones.
+    """
     head = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    key = tl.load(keys + head, mask=head < id_count, other=-1)
-    heads_run = (key >= 0) & (key != tl.load(keys + head - 1, (key >= 0) & (head > 0), -1))
-    position = tl.load(order + head, mask=heads_run, other=0)
-    feature = tl.load(feature_of + position, mask=heads_run, other=0)
-    start, _, dim, _, first_row = feature_fields(features, feature, ALIGN)
+    row = tl.load(sorted_rows + head, mask=head < id_count, other=-1)
+    previous_row = tl.load(sorted_rows + head - 1, mask=(row >= 0) & (head > 0), other=-1)
+    starts_run = (row >= 0) & (row != previous_row)
+    head_position = tl.load(order + head, mask=starts_run, other=0)
+    feature = tl.load(feature_of + head_position, mask=starts_run, other=0)
+    start = start_of(features, feature, ALIGN)
+    dim = dim_of(features, feature, ALIGN)
+    first_row = first_row_of(features, feature)
     columns = tl.arange(0, COLUMNS)[None, :]
-    row, mask = weights + start + (key - first_row) * dim + columns, heads_run & (columns < dim)
-    old = load_rows(row, mask)  # Now, so that it arrives while the gradient is summed.
-    total = _gradients(gradient, sources, scales, position, heads_run, columns, dim, ALIGN)
-    turn = 0
-    while tl.max(_next_part(keys, key, head, heads_run, turn, id_count)[1].to(tl.int32)) > 0:
-        entry, goes_on = _next_part(keys, key, head, heads_run, turn, id_count)
-        at_span, at_long = entry % PARTS == 0, entry % (PARTS * PARTS) == 0
-        slot = tl.where(at_long, tl.cdiv(id_count, PARTS) + entry // PARTS // PARTS, entry // PARTS)
+    places = weights + start + (row - first_row) * dim + columns
+    mask = starts_run & (columns < dim)
+    old = load_rows(places, mask)  # Now, so that it arrives while the gradient is summed.
+
+    total = _gradients(
+        gradient=gradient,
+        sources=sources,
+        scales=scales,
+        position=head_position,
+        active=starts_run,
+        columns=columns,
+        dim=dim,
+        ALIGN=ALIGN,
+    )
+    step = 0
+    while _any(_run_reaches(_entry_at_step(head, step), sorted_rows, row, starts_run, id_count)):
+        entry = _entry_at_step(head, step)
+        goes_on = _run_reaches(entry, sorted_rows, row, starts_run, id_count)
+        at_span = entry % PARTS == 0
+        at_long_span = entry % (PARTS * PARTS) == 0
+        long_slot = tl.cdiv(id_count, PARTS) + entry // PARTS // PARTS
+        slot = tl.where(at_long_span, long_slot, entry // PARTS)
         total += tl.load(sums + slot * COLUMNS + columns, mask=goes_on & at_span, other=0.0)
-        single = goes_on & ~at_span
-        at = tl.load(order + entry, mask=single, other=0)
-        total += _gradients(gradient, sources, scales, at, single, columns, dim, ALIGN)
-        turn += 1
+        is_single = goes_on & ~at_span
+        position = tl.load(order + entry, mask=is_single, other=0)
+        total += _gradients(
+            gradient=gradient,
+            sources=sources,
+            scales=scales,
+            position=position,
+            active=is_single,
+            columns=columns,
+            dim=dim,
+            ALIGN=ALIGN,
+        )
+        step += 1
+
     if momentum is not None:
-        squares = tl.load(momentum + key, mask=heads_run, other=0.0)
+        squares = tl.load(momentum + row, mask=starts_run, other=0.0)
         squares += tl.sum(total * total, 1, keep_dims=True) / dim.to(tl.float32)
         if ONLY_FINITE:
             require_none(~(squares < float("inf")), OVERFLOWED)
         tl.debug_barrier()  # Every thread of a row must have read the old value.
-        tl.store(momentum + key, squares, mask=heads_run)
+        tl.store(momentum + row, squares, mask=starts_run)
         total /= tl.sqrt(squares) + tl.load(eps)
-    step = tl.load(rate)
-    moved = old.to(tl.float32) - step * total
+    learning_rate = tl.load(rate)
+    moved = old.to(tl.float32) - learning_rate * total
     if ONLY_FINITE:
         require_none(mask & ~(tl.abs(moved) <= LARGEST), OVERFLOWED)
     if seed is not None:
-        moved = round_at_random(moved, weights.dtype.element_ty, tl.load(seed), key, columns)
-    if step != 0:
-        tl.store(row, moved.to(weights.dtype.element_ty), mask=mask)
+        moved = round_at_random(moved, weights.dtype.element_ty, tl.load(seed), row, columns)
+    if learning_rate != 0:
+        tl.store(places, moved.to(weights.dtype.element_ty), mask=mask)
 
 
 @Kernel
@@ -181,7 +239,7 @@ def sample_gradient_kernel(
     weights: tl.tensor,
     gradient: tl.tensor,
     features: tl.tensor,
-    keys: tl.tensor,
+    row_of: tl.tensor,
     feature_of: tl.tensor,
     sources: tl.tensor,
     result: tl.tensor,
@@ -191,24 +249,37 @@ def sample_gradient_kernel(
     ROWS: tl.constexpr,
 ) -> None:
     position = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    key = tl.load(keys + position, mask=position < id_count, other=-1)
-    feature = tl.load(feature_of + position, mask=key >= 0, other=0)
-    start, _, dim, _, first_row = feature_fields(features, feature, ALIGN)
+    row = tl.load(row_of + position, mask=position < id_count, other=-1)
+    is_used = row >= 0
+    feature = tl.load(feature_of + position, mask=is_used, other=0)
+    start = start_of(features, feature, ALIGN)
+    dim = dim_of(features, feature, ALIGN)
+    first_row = first_row_of(features, feature)
     columns = tl.arange(0, COLUMNS)[None, :]
-    row = weights + start + (key - first_row) * dim + columns
-    values = load_rows(row, (key >= 0) & (columns < dim)).to(tl.float32)
-    of_bag = _gradients(gradient, sources, None, position, key >= 0, columns, dim, ALIGN)
-    tl.store(result + position, tl.sum(values * of_bag, 1, keep_dims=True), position < id_count)
+    places = weights + start + (row - first_row) * dim + columns
+    values = load_rows(places, is_used & (columns < dim)).to(tl.float32)
+    of_bag = _gradients(
+        gradient=gradient,
+        sources=sources,
+        scales=None,
+        position=position,
+        active=is_used,
+        columns=columns,
+        dim=dim,
+        ALIGN=ALIGN,
+    )
+    products = tl.sum(values * of_bag, 1, keep_dims=True)
+    tl.store(result + position, products, mask=position < id_count)
 
 
-def _shared(place: Placement, gradient: Tensor, ids: Located) -> dict[str, Any]:
-    """The arguments that the kernels here have in common."""
+def _shared_arguments(place: Placement, gradient: Tensor, located: Located) -> dict[str, Any]:
+    """Return the arguments that the kernels here have in common."""
     return {
         "gradient": gradient,
         "features": place.features,
-        "feature_of": ids.features,
-        "sources": ids.sources,
-        "id_count": ids.keys.numel(),
+        "feature_of": located.features,
+        "sources": located.sources,
+        "id_count": located.rows.numel(),
         "ALIGN": place.align,
         "COLUMNS": place.columns,
         "ROWS": min(blocks(WARP_ELEMENTS, place.columns), 16),
@@ -218,17 +289,20 @@ def _shared(place: Placement, gradient: Tensor, ids: Located) -> dict[str, Any]:
 
 def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule: Rule) -> None:
     place = placement(bags.tables, weights)
-    ids = locate(place, bags, trained_only=True)
-    keys, order = ids.keys.sort(stable=True)
-    count, parts = keys.numel(), PARTS.value
-    short_spans, long_spans = blocks(count, parts), blocks(count, parts * parts)
-    shared = _shared(place, gradient, ids)
-    shared |= {"keys": keys, "order": order, "scales": ids.scales}
+    located = locate(place, bags, trained_only=True)
+    sorted_rows, order = located.rows.sort(stable=True)
+    entry_count = sorted_rows.numel()
+    short_spans = blocks(entry_count, PARTS.value)
+    long_spans = blocks(short_spans, PARTS.value)
+    shared = _shared_arguments(place, gradient, located)
+    shared["sorted_rows"] = sorted_rows
+    shared["order"] = order
+    shared["scales"] = located.scales
     shared["sums"] = gradient.new_empty(short_spans + long_spans, place.columns)
-    span_sums_kernel((short_spans, 1, 1), **shared, PART=1)
-    span_sums_kernel((long_spans, 1, 1), **shared, PART=parts)
+    span_sums_kernel((short_spans, 1, 1), **shared, PART_ENTRIES=1)
+    span_sums_kernel((long_spans, 1, 1), **shared, PART_ENTRIES=PARTS.value)
     update_rows_kernel(
-        (blocks(count, shared["ROWS"]), 1, 1),
+        (blocks(entry_count, shared["ROWS"]), 1, 1),
         **shared,
         weights=weights[0].detach(),
         momentum=rule.momentum,
@@ -242,8 +316,11 @@ def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule:
 
 def sample_gradient(weights: Sequence[Tensor], gradient: Tensor, bags: Bags) -> Tensor:
     place = placement(bags.tables, weights)
-    ids = locate(place, bags, trained_only=False)
-    shared, result = _shared(place, gradient, ids), gradient.new_empty(ids.keys.shape)
+    located = locate(place, bags, trained_only=False)
+    shared = _shared_arguments(place, gradient, located)
+    result = gradient.new_empty(located.rows.shape)
     grid = (blocks(len(result), shared["ROWS"]), 1, 1)
-    sample_gradient_kernel(grid, **shared, weights=weights[0], keys=ids.keys, result=result)
-    return result if place.rounds == 1 else result.view(place.rounds, len(bags.indices)).sum(0)
+    sample_gradient_kernel(grid, **shared, weights=weights[0], row_of=located.rows, result=result)
+    if place.passes == 1:
+        return result
+    return result.view(place.passes, len(bags.indices)).sum(0)

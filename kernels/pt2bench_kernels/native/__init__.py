@@ -29,7 +29,7 @@ def _integers(tensor: Tensor) -> interface.Integers:
 
 def _lookup(weights: Sequence[Tensor], bags: Bags) -> interface.Lookup:
     tables = bags.tables
-    features = tables.feature_fields(weights)
+    features = tables.fields_tensor(weights)
     lookup = interface.Lookup(
         weights=weights[0].data_ptr(),
         features=features.data_ptr(),

@@ -25,26 +25,36 @@ class BuildError(RuntimeError):
 @functools.cache
 def library() -> ctypes.CDLL:
     compiler = shlex.split(os.environ.get("CXX") or "g++")
+    flags = _flags()
+    command = [*compiler, *flags]
+    # The predefined macros name the compiler's version, the CPU and every feature that it may use.
+    macros = sorted(_run([*command, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
+    files = sorted([*SOURCES.glob("*.cpp"), *SOURCES.glob("*.h")])
+    sources = [file.read_text() for file in files]
+    folder = _cache_folder() / _key(*macros, *flags, *sources)
+    # Not by source, so that two commits under comparison prefetch alike.
+    prefetch_file = _cache_folder() / f"prefetch-{_key(*macros)}.txt"
+    # A read-only or full cache costs a build for each process, and no more.
+    with contextlib.suppress(OSError):
+        return _load_and_configure(folder, command, prefetch_file)
+    try:
+        with tempfile.TemporaryDirectory() as temporary:
+            return _load_and_configure(Path(temporary), command, prefetch_file)
+    except OSError as error:
+        raise BuildError(f"cannot load the C++ kernels: {error}") from error
+
+
+def _flags() -> list[str]:
     this_cpu = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-O3", "-std=c++17", "-shared", "-fPIC", "-fopenmp", "-fno-math-errno", this_cpu]
-    flags += ["-fno-unswitch-loops"]  # It would double the time to build, and gain nothing.
-    flags += shlex.split(os.environ.get("PT2BENCH_KERNELS_CXXFLAGS", ""))
-    # The predefined macros name the compiler's version, the CPU and every feature that it may use.
-    target = sorted(_run([*compiler, *flags, "-dM", "-E", "-x", "c++", os.devnull]).splitlines())
-    sources = sorted([*SOURCES.glob("*.cpp"), *SOURCES.glob("*.h")])
-    key = _key(*target, *flags, *(file.read_text() for file in sources))
-    command = [*compiler, *flags]
-    # Not by source, so that two commits under comparison prefetch alike.
-    timings = _cache_folder() / f"prefetch-{_key(*target)}.txt"
-    try:
-        prefetch.configure(built := _cached(_cache_folder() / key, command), timings)
-    except OSError:  # A read-only or full cache costs a build for each process, and no more.
-        try:
-            with tempfile.TemporaryDirectory() as folder:
-                prefetch.configure(built := _cached(Path(folder), command), timings)
-        except OSError as error:
-            raise BuildError(f"cannot load the C++ kernels: {error}") from error
-    return built
+    flags.append("-fno-unswitch-loops")  # It would double the time to build, and gain nothing.
+    return flags + shlex.split(os.environ.get("PT2BENCH_KERNELS_CXXFLAGS", ""))
+
+
+def _load_and_configure(folder: Path, command: list[str], prefetch_file: Path) -> ctypes.CDLL:
+    loaded = _load_or_build(folder, command)
+    prefetch.configure(loaded, prefetch_file)
+    return loaded
 
 
 def _key(*parts: str) -> str:
@@ -52,12 +62,13 @@ def _key(*parts: str) -> str:
 
 
 def _cache_folder() -> Path:
-    if chosen := os.environ.get(CACHE_VARIABLE):
+    chosen = os.environ.get(CACHE_VARIABLE)
+    if chosen:
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pt2bench_kernels"
 
 
-def _cached(folder: Path, command: list[str]) -> ctypes.CDLL:
+def _load_or_build(folder: Path, command: list[str]) -> ctypes.CDLL:
     # A library is named by its own digest, because loading a cut-off one crashes the process.
     for file in folder.glob("*.so"):
         with contextlib.suppress(OSError):
@@ -66,12 +77,22 @@ def _cached(folder: Path, command: list[str]) -> ctypes.CDLL:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Racing builders each rename a whole file into place, so no lock can go stale.
     with tempfile.TemporaryDirectory(dir=folder) as private:
-        built = Path(private) / "kernels"
-        objects = {f"{private}/{file.stem}.o": str(file) for file in SOURCES.glob("*.cpp")}
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(_run, ([*command, "-c", objects[to], "-o", to] for to in objects)))
-        _run([*command, *sorted(objects), "-o", str(built)])
-        return ctypes.CDLL(str(built.replace(folder / f"{_digest(built)}.so")))
+        built = _build(Path(private), command)
+        in_place = built.replace(folder / f"{_digest(built)}.so")
+        return ctypes.CDLL(str(in_place))
+
+
+def _build(folder: Path, command: list[str]) -> Path:
+    def compile_one(source: Path) -> str:
+        object_file = str(folder / f"{source.stem}.o")
+        _run([*command, "-c", str(source), "-o", object_file])
+        return object_file
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        object_files = sorted(pool.map(compile_one, SOURCES.glob("*.cpp")))
+    built = folder / "kernels"
+    _run([*command, *object_files, "-o", str(built)])
+    return built
 
 
 def _digest(file: Path) -> str:

@@ -25,7 +25,7 @@ __all__ = [
 
 
 def _kept(offsets: Tensor, total: int, length: int) -> tuple[Tensor, Tensor]:
-    """Which padded slots hold a row, and which rows those are."""
+    """Return which padded slots hold a row, and which rows those are."""
     checks.check_offsets(offsets, total, "rows")
     rows = offsets[:-1, None] + torch.arange(length, device=offsets.device)
     filled = rows < offsets[1:, None]
@@ -34,12 +34,14 @@ def _kept(offsets: Tensor, total: int, length: int) -> tuple[Tensor, Tensor]:
 
 def to_padded(values: Tensor, offsets: Tensor, padded: Tensor, padding: Tensor) -> None:
     filled, rows = _kept(offsets, len(values), padded.shape[1])
-    padded.fill_(padding)[filled] = values[rows]
+    padded.fill_(padding)
+    padded[filled] = values[rows]
 
 
 def to_jagged(padded: Tensor, offsets: Tensor, values: Tensor) -> None:
     filled, rows = _kept(offsets, len(values), padded.shape[1])
-    values.zero_()[rows] = padded[filled]
+    values.zero_()
+    values[rows] = padded[filled]
 
 
 def padded_lookup(weight: Tensor, indices: Tensor, offsets: Tensor, padded: Tensor) -> None:

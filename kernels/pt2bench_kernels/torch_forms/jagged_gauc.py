@@ -10,7 +10,7 @@ from pt2bench_kernels.backends import operator
 
 @operator("order_in_groups(Tensor scores, Tensor group) -> Tensor")
 def order_in_groups(scores: Tensor, group: Tensor) -> Tensor:
-    """For `[tasks, n]` scores: the order that sorts by `group`, and by score within one.
+    """Return the order that sorts `[tasks, n]` scores by `group`, and by score within one.
 
     An operator, because inductor calls ATen's sort anyway but recompiles at 32,767 elements.
     """
@@ -30,13 +30,13 @@ def _fake_order(scores: Tensor, *_: Any) -> Tensor:
 
 
 def group_of_samples(ends: Tensor, samples: int) -> Tensor:
-    """Each sample's group, from the running sum of the lengths."""
+    """Return each sample's group, from the running sum of the lengths."""
     boundaries = ends.new_zeros(samples + 1).scatter_add(0, ends, torch.ones_like(ends))
     return boundaries.cumsum(0)[:samples]
 
 
 def group_weights(positive: Tensor, negative: Tensor, weighting: str) -> Tensor:
-    """What each group counts for, from its two classes' weights; 0 if it lacks a class."""
+    """Return what each group counts for, from its two classes' weights; 0 if it lacks a class."""
     both = (positive > 0) & (negative > 0)
     if weighting == "equal":
         return both.to(positive.dtype)
@@ -46,22 +46,25 @@ def group_weights(positive: Tensor, negative: Tensor, weighting: str) -> Tensor:
 def jagged_gauc_sums(
     predictions: Tensor, labels: Tensor, lengths: Tensor, weights: Tensor | None, weighting: str
 ) -> Tensor:
-    """`[tasks, 2]`: the sums over groups of weight × AUC, and of weight. It validates nothing."""
+    """Return `[tasks, 2]`: the sums over groups of weight × AUC, and of weight, unchecked."""
     tasks, samples = predictions.shape
     ends = lengths.cumsum(0)
     group = group_of_samples(ends, samples)
     order = torch.ops.pt2bench.order_in_groups(predictions, group)
-    scores, positive = predictions.gather(1, order), labels.gather(1, order).double()
+    scores = predictions.gather(1, order)
+    positive = labels.gather(1, order).double()
     negative = 1 - positive
     if weights is not None:
         weights = weights.gather(1, order)
-        positive, negative = positive * weights, negative * weights
+        positive = positive * weights
+        negative = negative * weights
     groups = group.expand(tasks, samples)
 
     def group_sums(values: Tensor) -> Tensor:
         return values.new_zeros(tasks, lengths.shape[0]).scatter_add(1, groups, values)
 
-    positive_sum, negative_sum = group_sums(positive), group_sums(negative)
+    positive_sum = group_sums(positive)
+    negative_sum = group_sums(negative)
     # Each group's negatives sum to 1, so huge weights cannot drown a later group's tiny ones.
     negative = negative / negative_sum.where(negative_sum > 0, 1.0).gather(1, groups)
     # Tied samples form a run. Runs are numbered from 1, and `through[r]` sums runs 1 to r.

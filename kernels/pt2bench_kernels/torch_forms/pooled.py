@@ -15,7 +15,7 @@ from pt2bench_kernels.torch_forms.rounding import round_at_random
 
 @dataclass(frozen=True)
 class _Ids:
-    """Those of one feature, without its padding."""
+    """The ids of one feature, without its padding. Each tensor has an entry for each id."""
 
     feature: Feature
     position: Tensor
@@ -32,22 +32,36 @@ class _Ids:
             return rows.float()
         header = rows[:, :SCALE_AND_BIAS_BYTES].flatten().clone().view(torch.float16).float()
         codes = rows[:, SCALE_AND_BIAS_BYTES:]
-        codes = codes if bits == 8 else torch.stack([codes & 15, codes >> 4], 2).flatten(1)
-        return header[0::2, None] * codes + header[1::2, None]
+        if bits == 4:
+            codes = torch.stack([codes & 15, codes >> 4], 2).flatten(1)
+        scale = header[0::2, None]
+        bias = header[1::2, None]
+        return scale * codes + bias
 
 
 def _by_feature(bags: Bags) -> Iterator[_Ids]:
     checks.check_bags(bags)
     for feature in bags.tables.features:
         offsets = bags.offsets_of(feature).long()
-        first, lengths = int(offsets[0]), offsets.diff()
-        kept = (bags.indices[first : int(offsets[-1])] != bags.padding).nonzero()[:, 0]
-        position, bag = first + kept, torch.repeat_interleave(lengths)[kept]
+        first = int(offsets[0])
+        end = int(offsets[-1])
+        lengths = offsets.diff()
+        kept = (bags.indices[first:end] != bags.padding).nonzero()[:, 0]
+        position = first + kept
+        bag = torch.repeat_interleave(lengths)[kept]
         if bags.sample_weights is not None:
             scale = bags.sample_weights[position]
+        elif feature.mean:
+            scale = lengths[bag].float().reciprocal()
         else:
-            scale = (lengths[bag] if feature.mean else torch.ones_like(bag)).float().reciprocal()
-        yield _Ids(feature, position, bags.indices[position].long(), bag, scale[:, None])
+            scale = torch.ones_like(bag, dtype=torch.float32)
+        yield _Ids(
+            feature=feature,
+            position=position,
+            id=bags.indices[position].long(),
+            bag=bag,
+            scale=scale[:, None],
+        )
 
 
 def pooled_lookup(weights: Sequence[Tensor], bags: Bags) -> Tensor:
@@ -61,35 +75,43 @@ def max_lookup(
     weights: Sequence[Tensor], bags: Bags, maxima: Tensor, chosen: Tensor | None
 ) -> None:
     for ids in _by_feature(bags):
-        rows, count = ids.rows(weights), len(ids.id)
-        bag = ids.bag[:, None].expand_as(rows)
-        # As in ATen, the first of equal values wins, and a NaN only if it comes first.
-        leads = ids.bag.diff(prepend=ids.bag.new_full((1,), -1)) > 0
-        ranks = rows.where(~rows.isnan(), torch.where(leads, torch.inf, -torch.inf)[:, None])
-        best = torch.full_like(ids.columns(maxima), -torch.inf).scatter_reduce(
-            0, bag, ranks, "amax"
-        )
-        places = torch.arange(count, device=rows.device)[:, None].where(
-            ranks == best[ids.bag], count
-        )
-        first = torch.full_like(best, count, dtype=torch.int64).scatter_reduce(
-            0, bag, places, "amin"
-        )
-        ids.columns(maxima).copy_(
-            torch.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, first)
-        )
+        rows = ids.rows(weights)
+        winners = _places_of_maxima(rows, ids.bag, bags.batch)
+        # An empty bag's winner is the place after the last, which gets a zero row and the id -1.
+        rows = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])
+        ids.columns(maxima).copy_(rows.gather(0, winners))
         if chosen is not None:
-            ids.columns(chosen).copy_(torch.cat([ids.id, ids.id.new_full((1,), -1)])[first])
+            row_numbers = torch.cat([ids.id, ids.id.new_full((1,), -1)])
+            ids.columns(chosen).copy_(row_numbers[winners])
+
+
+def _places_of_maxima(rows: Tensor, bag: Tensor, batch: int) -> Tensor:
+    """Return `[batch, dim]` places in `rows`, with `len(rows)` for an empty bag.
+
+    As in ATen, the first of equal values wins, and a NaN only if it comes first.
+    """
+    count, dim = rows.shape
+    bag_of_value = bag[:, None].expand_as(rows)
+    is_first_in_bag = bag.diff(prepend=bag.new_full((1,), -1)) > 0
+    in_place_of_nan = torch.where(is_first_in_bag, torch.inf, -torch.inf)[:, None]
+    values = rows.where(~rows.isnan(), in_place_of_nan)
+    best = rows.new_full((batch, dim), -torch.inf).scatter_reduce(0, bag_of_value, values, "amax")
+    places = torch.arange(count, device=rows.device)[:, None]
+    best_places = places.where(values == best[bag], count)
+    no_place = torch.full_like(best, count, dtype=torch.int64)
+    return no_place.scatter_reduce(0, bag_of_value, best_places, "amin")
 
 
 def pooled_update(weights: Sequence[Tensor], gradient: Tensor, bags: Bags, rule: Rule) -> None:
     trained = (ids for ids in _by_feature(bags) if ids.feature.trains)
     all_fit = True
     for table, group in itertools.groupby(trained, lambda ids: ids.feature.table):
-        own = list(group)
-        rows, slot = torch.cat([ids.id for ids in own]).unique(return_inverse=True)
+        features = list(group)
+        all_ids = torch.cat([ids.id for ids in features])
+        of_each_id = torch.cat([ids.columns(gradient)[ids.bag] * ids.scale for ids in features])
+        rows, slot = all_ids.unique(return_inverse=True)
         change = gradient.new_zeros(len(rows), table.dim)
-        change.index_add_(0, slot, torch.cat([x.columns(gradient)[x.bag] * x.scale for x in own]))
+        change.index_add_(0, slot, of_each_id)
         all_fit &= _move_rows(table.of(weights).detach(), rows, table.first_row, change, rule)
     if not all_fit:
         raise FloatingPointError(OVERFLOW)

@@ -13,7 +13,8 @@ from torchrec.sparse.tensor_dict import maybe_td_to_kjt
 
 from pt2bench_kernels.huge_pages import use_huge_pages
 from pt2bench_kernels.lookup_gradient import LookupGradient
-from pt2bench_kernels.tables import route
+from pt2bench_kernels.lookups import Lookup
+from pt2bench_kernels.tables import NO_PADDING, route
 from pt2bench_kernels.torchrec import variable_batch
 from pt2bench_kernels.torchrec.identity import StandIn
 from pt2bench_kernels.torchrec.internals import has_optimizer_in_backward
@@ -56,8 +57,15 @@ class EmbeddingBagCollection(
         _check_tables(self._configs, is_weighted)
         # On the meta device, because huge pages must be asked for before a table is filled.
         super().__init__(self._configs, is_weighted, torch.device("meta"))
-        self._set_up_training(optimizer, learning_rate, eps, stochastic_rounding, seed)
-        self._is_weighted, self.backend = is_weighted, backend
+        self._set_up_training(
+            optimizer=optimizer,
+            learning_rate=learning_rate,
+            eps=eps,
+            stochastic_rounding=stochastic_rounding,
+            seed=seed,
+        )
+        self._is_weighted = is_weighted
+        self.backend = backend
         for config in self._configs:
             shape = (config.num_embeddings, config.embedding_dim)
             weight = torch.empty(shape, dtype=dtype, device=device)
@@ -75,8 +83,9 @@ class EmbeddingBagCollection(
         ]
         self._names = [name for own in get_embedding_names_by_table(self._configs) for name in own]
         self._widths = [self._dims[number] for number, _, _ in self._features]
-        adagrad = optimizer == "adagrad"
-        momentum = weight.new_empty(sum(self._rows), dtype=torch.float32) if adagrad else None
+        momentum = None
+        if optimizer == "adagrad":
+            momentum = weight.new_empty(sum(self._rows), dtype=torch.float32)
         self.register_buffer("momentum", momentum, persistent=False)
         self.reset_parameters()
 
@@ -101,12 +110,21 @@ class EmbeddingBagCollection(
         ids = features.values()
         varies = features.variable_stride_per_key()
         offsets = variable_batch.even_offsets(features) if varies else features.offsets()
-        scales = features.weights().float() if self._is_weighted else None
+        sample_weights = features.weights().float() if self._is_weighted else None
         routes = self._routes(features.keys())
         if self.optimizer and torch.is_grad_enabled():
             self.require_one_optimizer()
-        settings = (self._rows, self._dims, routes, -1, self.backend)
-        pooled = self._pool(ids, offsets.to(ids.dtype), scales, *settings)
+        lookup = Lookup(
+            indices=ids,
+            offsets=offsets.to(ids.dtype),
+            sample_weights=sample_weights,
+            rows=self._rows,
+            dims=self._dims,
+            routes=routes,
+            padding=NO_PADDING,
+            backend=self.backend,
+        )
+        pooled = self._pool(lookup)
         if features.inverse_indices_or_none() is not None:
             names = [name for _, name, _ in self._features]
             pooled = variable_batch.whole_batch(pooled.split(self._widths, 1), names, features)

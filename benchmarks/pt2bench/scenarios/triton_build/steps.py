@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,46 +13,65 @@ from pt2bench.scenario import Observed, Step
 from pt2bench.scenarios.triton_build.case import KERNELS, Case
 from pt2bench_kernels import gpu
 from pt2bench_kernels.gpu import resources
-from pt2bench_kernels.gpu.launch import Arguments, recorded
+from pt2bench_kernels.gpu.launch import Arguments, Kernel, recorded
 from pt2bench_kernels.rule import Rule
 from pt2bench_kernels.tables import Bags, tables_of
 
+TABLE_ROWS = (64, 64)
+BATCH = 6
+BAG_LENGTH = 7
+PADDED_LENGTH = 9
+
+
+class Form(NamedTuple):
+    """A kernel with one set of arguments, which is one build."""
+
+    kernel: Kernel
+    arguments: Arguments
+
 
 def calls(case: Case) -> Iterator[tuple[str, Callable[[], object]]]:
-    """Each operation in each of its forms, the plainest first."""
+    """Yield each operation in each of its forms, the plainest first."""
     dtype = getattr(torch, case.dtype)
-    shapes = (64, 64), (case.dim, case.dim)
-    tables, weights = tables_of(*shapes), [torch.zeros(tables_of(*shapes).elements, dtype=dtype)]
-    offsets = torch.arange(0, 2 * 6 * 7 + 1, 7)
-    ids = torch.zeros(int(offsets[-1]), dtype=torch.int64)
-    gradient = torch.zeros(6, tables.width)
-    values, padded = weights[0].new_zeros(len(ids), case.dim), weights[0].new_zeros(12, 9, case.dim)
-    scores = torch.zeros(2, len(ids))
+    dims = (case.dim, case.dim)
+    tables = tables_of(TABLE_ROWS, dims)
+    weights = [torch.zeros(tables.elements, dtype=dtype)]
+    bag_count = tables.keys * BATCH
+    offsets = torch.arange(bag_count + 1) * BAG_LENGTH
+    ids = torch.zeros(bag_count * BAG_LENGTH, dtype=torch.int64)
+    plain_bags = Bags(tables, ids, offsets)
+    mean_bags = Bags(tables_of(TABLE_ROWS, dims, routes="mean"), ids, offsets)
+    weighted_bags = Bags(tables, ids, offsets, sample_weights=ids.float())
+    gradient = torch.zeros(BATCH, tables.width)
+
     seed = None if dtype == torch.float32 else torch.tensor(0)
     sgd = Rule(rate=torch.tensor(0.1), seed=seed, only_finite=True)
     adagrad = replace(sgd, momentum=torch.zeros(tables.rows), eps=torch.tensor(1e-8))
-    for sample_weights, mode in ((None, "sum"), (None, "mean"), (ids.float(), "sum")):
-        bags = Bags(tables_of(*shapes, mode), ids, offsets, sample_weights)
+    for bags in (plain_bags, mean_bags, weighted_bags):
         yield "lookup", partial(gpu.pooled_lookup, weights, bags)
         for rule in (sgd, adagrad):
             yield "update", partial(gpu.pooled_update, weights, gradient, bags, rule)
     dense_gradient = Rule(rate=torch.tensor(-1.0))
-    yield "update", partial(gpu.pooled_update, weights, gradient, bags, dense_gradient)
-    yield "sample gradient", partial(gpu.sample_gradient, weights, gradient, bags)
+    yield "update", partial(gpu.pooled_update, weights, gradient, weighted_bags, dense_gradient)
+    yield "sample gradient", partial(gpu.sample_gradient, weights, gradient, weighted_bags)
     for chosen in (None, gradient.long()):
-        yield "max", partial(gpu.max_lookup, weights, Bags(tables, ids, offsets), gradient, chosen)
-    for bits, sample_weights in ((8, None), (8 if case.dim % 2 else 4, ids.float())):
-        quantized = tables_of(*shapes, "sum", bits)
+        yield "max", partial(gpu.max_lookup, weights, plain_bags, maxima=gradient, chosen=chosen)
+
+    fewest_bits = 4 if case.dim % 2 == 0 else 8
+    for bits, bags in ((8, plain_bags), (fewest_bits, weighted_bags)):
+        quantized = tables_of(TABLE_ROWS, dims, bits=bits)
         codes = torch.zeros(quantized.elements, dtype=torch.uint8)
-        bags = Bags(quantized, ids, offsets, sample_weights)
-        yield "quantized", partial(gpu.pooled_lookup, [codes], bags)
-    yield "layout", partial(gpu.to_padded, values, offsets, padded, values.new_zeros(()))
+        yield "quantized", partial(gpu.pooled_lookup, [codes], replace(bags, tables=quantized))
+
+    values = torch.zeros(len(ids), case.dim, dtype=dtype)
+    padded = torch.zeros(bag_count, PADDED_LENGTH, case.dim, dtype=dtype)
+    yield "layout", partial(gpu.to_padded, values, offsets, padded, padding=values.new_zeros(()))
     yield "layout", partial(gpu.to_jagged, padded, offsets, values)
+
+    scores = torch.zeros(2, len(ids))
+    gauc = partial(gpu.gauc_sums, predictions=scores, labels=scores, lengths=offsets.diff())
     for sample_weights in (None, scores):
-        yield (
-            "gauc",
-            partial(gpu.gauc_sums, scores, scores, offsets.diff(), sample_weights, "equal"),
-        )
+        yield "gauc", partial(gauc, weights=sample_weights, weighting="equal")
 
 
 class TorchWork(DispatchMode):
@@ -68,29 +87,44 @@ class TorchWork(DispatchMode):
         return op(*args, **(kwargs or {}))
 
 
-def _form(arguments: Arguments) -> tuple[bool, ...]:
-    return tuple(value is None or value is False for _, value in sorted(arguments.items()))
+def _absent(form: Form) -> list[str]:
+    """Return the names of the optional arguments that a form goes without."""
+    return sorted(name for name, value in form.arguments.items() if value is None or value is False)
 
 
-def build(case: Case, kernel: str) -> Step:
-    """Builds the kernel's launches, and reports the worst of them in each figure."""
-    operation, name = KERNELS[kernel]
-    own, work = [], Counter[str]()
-    for call in [call for kind, call in calls(case) if kind == operation]:
+def _record(case: Case, kernel: str) -> tuple[list[Form], Counter[str]]:
+    """Return the kernel's forms, and the most launches and sorts that its operation makes."""
+    wanted_operation, kernel_name = KERNELS[kernel]
+    forms = []
+    work = Counter[str]()
+    for operation, call in calls(case):
+        if operation != wanted_operation:
+            continue
         with recorded() as launches, TorchWork() as torch_work:
             call()
         work |= torch_work.counts + Counter(launches=len(launches))
-        own += [
-            (one.kernel, form) for one in launches if one.kernel.name == name for form in one.forms
-        ]
+        for launch in launches:
+            if launch.kernel.name == kernel_name:
+                forms += [Form(launch.kernel, arguments) for arguments in launch.forms]
+    return forms, work
+
+
+def _plainest_and_fullest(forms: list[Form]) -> list[Form]:
+    """Return each tuning choice of the plainest form, and the first choice of the fullest."""
+    absent_from_plainest = _absent(forms[0])
+    fullest = min(forms, key=lambda form: len(_absent(form)))
+    return [form for form in forms if _absent(form) == absent_from_plainest or form is fullest]
+
+
+def build(case: Case, kernel: str) -> Step:
+    """Build the kernel's launches, and report the worst of them in each figure."""
+    forms, work = _record(case, kernel)
     if not case.every_form:
-        # Each tuning choice of the plainest form, and the first choice of the fullest.
-        fullest = min(own, key=lambda one: sum(_form(one[1])))
-        own = [one for one in own if _form(one[1]) == _form(own[0][1]) or one is fullest]
+        forms = _plainest_and_fullest(forms)
     builds: list[resources.Build] = []
 
     def build_all(_: object) -> list[str]:
-        builds[:] = [resources.build(*one, case.target) for one in own]
+        builds[:] = [resources.build(form.kernel, form.arguments, case.target) for form in forms]
         return sorted({one.target for one in builds})
 
     def figures(_: object) -> dict[str, Any]:
