@@ -10,10 +10,13 @@ from kernel_support import random_bags
 from pt2bench_kernels import TableBatchedEmbeddingBag, optim
 from pt2bench_kernels.torchrec import EmbeddingBagCollection
 
-ROWS, DIMS, NAMES = [9, 6], [3, 4], ["films", "genres"]
+ROWS = [9, 6]
+DIMS = [3, 4]
+NAMES = ["films", "genres"]
 KINDS = ["flat", "collection"]
 RULES = ["sgd", "adagrad"]
-RATE, EPS = 0.1, 1e-3
+RATE = 0.1
+EPS = 1e-3
 
 
 def batch(seed, size=4, **options):

@@ -50,8 +50,11 @@ def needs_dispatcher(*tensors: Tensor | None) -> bool:
 
     With the caches cold, as after any lookup, going through torch and back costs over 100 µs.
     """
-    if torch.compiler.is_compiling() or any(is_active() for is_active in _OBSERVER_CHECKS):
+    if torch.compiler.is_compiling():
         return True
+    for is_active in _OBSERVER_CHECKS:
+        if is_active():
+            return True
     recording = torch.is_grad_enabled()
     for tensor in tensors:
         if tensor is None:

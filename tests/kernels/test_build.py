@@ -63,7 +63,8 @@ def settings():
 
 
 def test_prefetching_can_be_pinned_and_changes_no_bit(settings, tmp_path, monkeypatch):
-    results, bags = [], random_bags(0, [9000, 5000], 200, longest=20)
+    results = []
+    bags = random_bags(0, [9000, 5000], 200, longest=20)
     for pinned in ("1:0", "999:999", "8:4,4:9,32:8,2:0"):
         monkeypatch.setenv(prefetch.VARIABLE, pinned)
         prefetch.configure(build.library(), tmp_path / "unused")

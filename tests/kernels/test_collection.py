@@ -72,7 +72,8 @@ def test_outputs_gradients_and_updates(backend, optimizer, weighted, variable):
     for seed in range(2):
         inputs = [batch(seed, weighted, variable, device=place) for place in ("cpu", device)]
         scales = [one.weights().requires_grad_() for one in inputs if weighted]
-        want, got = theirs(inputs[0]), ours(inputs[1])
+        want = theirs(inputs[0])
+        got = ours(inputs[1])
         assert (got.keys(), got.length_per_key()) == (want.keys(), want.length_per_key())
         torch.testing.assert_close(got.values().cpu(), want.values())
         for pooled in (got, want):
@@ -94,7 +95,9 @@ def dlrm_losses(make, optimizer=None, variable=False, wrap=lambda model: model):
         [8],
         [4, 1],
     )
-    dense, called, losses = their_optimizer(None, model.parameters()), wrap(model), []
+    dense = their_optimizer(None, model.parameters())
+    called = wrap(model)
+    losses = []
     for seed, size in ((0, 5), (2, 5), (4, 7), (6, 9)):
         loss = (
             (called(torch.randn(size, 3), batch(seed, False, variable, size)) - 3).square().mean()

@@ -62,7 +62,8 @@ def test_only_a_pass_that_is_for_the_tables_updates_them(kind, compiled):
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_lookups_under_checkpoints_give_the_dense_gradients_and_one_update(kind, reentrant, rule):
-    ours, dense = fused(kind, rule), Model("aten")
+    ours = fused(kind, rule)
+    dense = Model("aten")
     optimizer = table_optimizer(dense, rule)
     for _ in range(2):
         for model in (ours, dense):
@@ -93,7 +94,8 @@ def test_a_gradient_of_sample_weights_that_would_see_new_weights_is_refused():
 
 
 def test_a_failed_pass_leaves_nothing_for_the_next():
-    ours, unbroken = fused("flat"), fused("flat")
+    ours = fused("flat")
+    unbroken = fused("flat")
     scales = torch.ones(len(batch(1)[0]), requires_grad=True)
     scales.register_hook(lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError) as kept:
@@ -141,7 +143,8 @@ def test_a_dense_gradient_does_show_an_overflow(backend):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_job_resumes_from_its_state_dict_alone(kind, dtype):
-    unbroken, resumed = fused(kind), Model(kind, optimizer="adagrad", eps=EPS, seed=5)
+    unbroken = fused(kind)
+    resumed = Model(kind, optimizer="adagrad", eps=EPS, seed=5)
     for model in (unbroken, resumed):
         model.tables.to(dtype)
     unbroken(*batch(0)).backward()
@@ -156,11 +159,13 @@ def test_a_job_resumes_from_its_state_dict_alone(kind, dtype):
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_collection_whose_checkpoint_lost_the_adagrad_state_does_not_train_on(in_place):
-    unbroken, resumed = fused("collection"), fused("collection")
+    unbroken = fused("collection")
+    resumed = fused("collection")
     unbroken(*batch(0)).backward()
     state = dict(unbroken.state_dict())  # As safetensors keeps it.
     if in_place:  # As torch.distributed.checkpoint loads it.
-        saved, state = state, resumed.state_dict()
+        saved = state
+        state = resumed.state_dict()
         for name, tensor in state.items():
             tensor.copy_(saved[name])
     resumed.load_state_dict(state)

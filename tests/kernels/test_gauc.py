@@ -37,7 +37,8 @@ def roc_auc_score(*arguments, **options):
 
 def by_scikit_learn(scores, labels, lengths, weights, weighting):
     weights = torch.ones_like(scores) if weights is None else weights
-    aucs, shares = [], []
+    aucs = []
+    shares = []
     for s, y, w in zip(
         *(x.double().split(lengths) for x in (scores, labels, weights)), strict=True
     ):
@@ -64,7 +65,8 @@ def test_matches_scikit_learn(form, seed, lengths, weighted, weighting, dtype):
     torch.manual_seed(seed)
     lengths = [*lengths, 2]
     shape = (2, sum(lengths))
-    scores, labels = (torch.randn(shape) * 3).round().to(dtype), torch.randint(2, shape).to(dtype)
+    scores = (torch.randn(shape) * 3).round().to(dtype)
+    labels = torch.randint(2, shape).to(dtype)
     weights = torch.randint(4, shape).to(dtype) / 4 if weighted else None
     got = FORMS[form](scores, labels, torch.tensor(lengths), weights, weighting=weighting)
     for task in range(2):
@@ -146,7 +148,8 @@ def test_a_million_samples_in_one_group(backend):
 @pytest.mark.parametrize("form", BACKENDS)
 def test_infinities_signed_zeros_and_nothing(form):
     scores = torch.tensor([-torch.inf, -0.0, 0.0, torch.inf, torch.inf])
-    labels, lengths = torch.tensor([0, 1, 0, 1, 0]), torch.tensor([5])
+    labels = torch.tensor([0, 1, 0, 1, 0])
+    lengths = torch.tensor([5])
     assert FORMS[form](scores, labels, lengths, weighting="equal").item() == pytest.approx(4 / 6)
     assert FORMS[form](scores[:0], labels[:0], lengths[:0], weighting="equal").isnan()
 
@@ -174,7 +177,9 @@ def test_bad_input_is_named(backend, change, cause):
 
 
 def test_the_metric_accumulates_and_resets():
-    metric, labels, lengths = GAUC(), torch.tensor([0, 1]), torch.tensor([2])
+    metric = GAUC()
+    labels = torch.tensor([0, 1])
+    lengths = torch.tensor([2])
     for scores in ([0.1, 0.9], [0.9, 0.1], [0.2, 0.3], [0.5, 0.5]):
         metric.update(torch.tensor(scores), labels, lengths)
     assert metric.compute().item() == 2.5 / 4
@@ -185,9 +190,12 @@ def test_the_metric_accumulates_and_resets():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_group_ids_in_any_order(backend):
     torch.manual_seed(0)
-    lengths, device = [5, 1, 40, 9], device_of(backend)
+    lengths = [5, 1, 40, 9]
+    device = device_of(backend)
     ids = torch.tensor([2**62, -3, 7, 0]).repeat_interleave(torch.tensor(lengths))
-    scores, labels, weights = torch.rand(2, 55), torch.randint(2, (2, 55)), torch.rand(55)
+    scores = torch.rand(2, 55)
+    labels = torch.randint(2, (2, 55))
+    weights = torch.rand(55)
     order = torch.randperm(55)
     *samples, own, ids = (x[..., order].to(device) for x in (scores, labels, weights, ids))
     metric = GAUC(2, backend=backend)
@@ -198,7 +206,9 @@ def test_group_ids_in_any_order(backend):
 
 
 def test_bad_group_ids_are_named():
-    scores, labels, ids = torch.rand(3), torch.tensor([2, 0, 1]), torch.tensor([9, 1, 1])
+    scores = torch.rand(3)
+    labels = torch.tensor([2, 0, 1])
+    ids = torch.tensor([9, 1, 1])
     for groups, cause in [
         ({}, "either by lengths or by group_ids"),
         ({"group_ids": ids, "lengths": ids}, "either by lengths or by group_ids"),
@@ -216,10 +226,13 @@ def test_many_groups_on_both_sides_of_sorting_at_any_thread_count(dtype, weighte
     torch.manual_seed(0)
     lengths = [3, 0, 512, 513, 192, 193, 500, 500, 40, 5000, 2, 9000, 700, 17] * 2
     scores = torch.randn(sum(lengths)).mul(300).round().to(dtype)
-    scores[::97], scores[1::97] = -0.0, 1e30
-    labels, before = torch.randint(2, scores.shape), torch.get_num_threads()
+    scores[::97] = -0.0
+    scores[1::97] = 1e30
+    labels = torch.randint(2, scores.shape)
+    before = torch.get_num_threads()
     weights = (torch.rand(scores.shape, dtype=dtype) + 1) * torch.finfo(dtype).max ** 0.8
-    weights, values = weights if weighted else None, set()
+    weights = weights if weighted else None
+    values = set()
     for threads in (1, 2, 7):
         torch.set_num_threads(threads)
         values.add(gauc(scores, labels, torch.tensor(lengths), weights, backend="native").item())
@@ -231,13 +244,15 @@ def test_many_groups_on_both_sides_of_sorting_at_any_thread_count(dtype, weighte
 def stream_of_users(tasks=2):
     own = torch.Generator().manual_seed(0)
     ids = torch.randint(12, (300,), generator=own)
-    scores, weights = torch.rand(tasks, 300, generator=own), torch.rand(300, generator=own)
+    scores = torch.rand(tasks, 300, generator=own)
+    weights = torch.rand(300, generator=own)
     labels = torch.randint(2, (tasks, 300), generator=own)
     return scores.round(decimals=1), labels, weights, ids
 
 
 def over_the_whole_stream(scores, labels, weights, ids, weighting):
-    order, lengths = ids.argsort(), ids.bincount().tolist()
+    order = ids.argsort()
+    lengths = ids.bincount().tolist()
     return [
         by_scikit_learn(own[order], truth[order], lengths, weights[order], weighting)
         for own, truth in zip(scores, labels, strict=True)
@@ -247,7 +262,8 @@ def over_the_whole_stream(scores, labels, weights, ids, weighting):
 @pytest.mark.parametrize("weighting", ["equal", "impressions", "positives"])
 @pytest.mark.parametrize("carried_by", ["itself", "state_dict", "deepcopy"])
 def test_a_user_who_spans_batches_counts_once(weighting, carried_by):
-    stream, metric = stream_of_users(), GAUC(2, weighting=weighting)
+    stream = stream_of_users()
+    metric = GAUC(2, weighting=weighting)
     for start in range(0, 300, 7):
         scores, labels, weights, ids = (x[..., start : start + 7].clone() for x in stream)
         metric.update(scores, labels, weights=weights, group_ids=ids)
@@ -255,7 +271,8 @@ def test_a_user_who_spans_batches_counts_once(weighting, carried_by):
         if start == 140 and carried_by == "deepcopy":
             metric = copy.deepcopy(metric)
         if start == 140 and carried_by == "state_dict":
-            state, metric = metric.state_dict(), GAUC(2, weighting=weighting)
+            state = metric.state_dict()
+            metric = GAUC(2, weighting=weighting)
             metric.load_state_dict(state)
     want = over_the_whole_stream(*stream, weighting)
     assert metric.compute().tolist() == metric.compute().tolist() == pytest.approx(want, abs=1e-11)
@@ -265,7 +282,9 @@ def test_a_user_who_spans_batches_counts_once(weighting, carried_by):
 
 def test_a_compiled_update_by_ids_does_not_compile_for_each_batch():
     torch._dynamo.reset()
-    graphs, stream, metric = [], stream_of_users(), GAUC(2)
+    graphs = []
+    stream = stream_of_users()
+    metric = GAUC(2)
     update = torch.compile(
         metric.update, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
     )
@@ -276,7 +295,8 @@ def test_a_compiled_update_by_ids_does_not_compile_for_each_batch():
 
 
 def test_a_long_stream_can_be_copied_and_a_state_without_its_samples_is_refused():
-    metric, ids = GAUC(), torch.tensor([4, 4])
+    metric = GAUC()
+    ids = torch.tensor([4, 4])
     for _ in range(2000):
         metric.update(torch.tensor([0.1, 0.9]), torch.tensor([0, 1]), group_ids=ids)
     assert pickle.loads(pickle.dumps(metric)).compute() == 1

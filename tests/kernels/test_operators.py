@@ -17,13 +17,15 @@ from pt2bench_kernels.torch_forms import jagged_gauc  # noqa: F401  It registers
 def operator_inputs():
     ids, offsets = random_bags(0, [8, 8], 3)
     lookup = (ids, offsets, torch.rand(len(ids)), [8, 8], [4, 4])
-    scores, labels = torch.rand(2, len(ids)), torch.randint(2, (2, len(ids)))
+    scores = torch.rand(2, len(ids))
+    labels = torch.randint(2, (2, len(ids)))
 
     def leaf(*shape):
         return torch.randn(shape, requires_grad=True)
 
     routed = (*lookup, "2 0:1:sum:trains 1:1:sum:trains 1:0:sum:trains", 3, "auto")
-    tables, wide = [torch.randn(8, 4), torch.randn(8, 4)], torch.randn(3, 12)
+    tables = [torch.randn(8, 4), torch.randn(8, 4)]
+    wide = torch.randn(3, 12)
     codes = kernels.QuantizedTableBatchedEmbeddingBag.from_float(tables).weights
     return {
         "sum_bags": ([leaf(8, 4), leaf(8, 4)], ids, offsets, leaf(len(ids)), *routed[3:]),
@@ -44,7 +46,8 @@ def operator_inputs():
 
 @pytest.mark.parametrize("name", operator_inputs())
 def test_opcheck(name):
-    operator, options = getattr(torch.ops.pt2bench, name), {}
+    operator = getattr(torch.ops.pt2bench, name)
+    options = {}
     if name == "sum_trained_bags":  # It returns an address, which differs for a copy of its input.
         options["test_utils"] = ("test_schema", "test_autograd_registration", "test_faketensor")
     outcome = torch.library.opcheck(operator, operator_inputs()[name], **options)
@@ -52,7 +55,8 @@ def test_opcheck(name):
 
 
 def test_tracers_and_the_profiler_see_the_operator_that_a_plain_call_skips():
-    table, (ids, offsets) = torch.randn(8, 4), random_bags(0, [8], 3)
+    table = torch.randn(8, 4)
+    (ids, offsets) = random_bags(0, [8], 3)
 
     def lookup(table):
         return kernels.embedding_bag(table, ids, offsets)
@@ -98,7 +102,8 @@ def test_every_function_in_one_graph():
 @pytest.mark.parametrize(("optimizer", "backend"), [("sgd", "aot_eager"), ("adagrad", "inductor")])
 def test_the_fused_update_survives_compile_and_a_schedule(optimizer, backend):
     eager = kernels.TableBatchedEmbeddingBag([(9000, 8), (20, 4)], optimizer=optimizer)
-    module, start = copy.deepcopy(eager), eager.weights.clone()
+    module = copy.deepcopy(eager)
+    start = eager.weights.clone()
     compiled = one_graph(module, backend)
     for batch in (5, 9, 14):
         inputs = random_bags(batch, [9000, 20], batch)
@@ -116,7 +121,8 @@ def test_the_fused_update_survives_compile_and_a_schedule(optimizer, backend):
 def test_jagged_compiled_meets_no_size_guard():
     step = steps.jagged_compiled(Case())
     for lengths in ([5, 9, 3], [40_000, 7], [6], [2] * 5000):
-        scores, labels = torch.rand(1, sum(lengths)), torch.arange(sum(lengths))[None] % 2.0
+        scores = torch.rand(1, sum(lengths))
+        labels = torch.arange(sum(lengths))[None] % 2.0
         batch = (scores, labels, torch.tensor(lengths), None)
         torch.testing.assert_close(step(batch), kernels.gauc(*batch))
     assert torch_private.graph_count() == 1

@@ -113,7 +113,8 @@ def with_a_closure(model, optimizers):
 
 def with_nan_in_empty_bags(model, optimizers):
     scaler = torch.amp.GradScaler("cpu")
-    ids, offsets = torch.tensor([1, 2]), torch.tensor([0, 1, 1, 2, 2])
+    ids = torch.tensor([1, 2])
+    offsets = torch.tensor([0, 1, 1, 2, 2])
     model.pool(ids, offsets).square().sum(1).sqrt().sum().backward()
     step(optimizers[:1])
     scaler.scale(model.pool(ids, offsets).square().sum(1).sqrt().sum()).backward()
@@ -247,7 +248,8 @@ def test_float16_tables_train_under_a_scaler():
 
 
 def test_the_gradient_reads_as_the_dense_one():
-    ours, dense = Model("collection"), Model("aten")
+    ours = Model("collection")
+    dense = Model("aten")
     table_optimizer(ours, "sgd")
     for model in (ours, dense):
         model(*batch(0)).backward()

@@ -60,9 +60,12 @@ def test_every_width_of_the_native_kernels(dtype):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_maxima_of_ties_nans_infinities_and_padding_alone(backend):
-    nan, inf, device = torch.nan, torch.inf, device_of(backend)
+    nan = torch.nan
+    inf = torch.inf
+    device = device_of(backend)
     weight = torch.tensor([[1, nan, -inf, 2], [1, 5, -inf, nan], [9, 9, 9, 9]], requires_grad=True)
-    ids, offsets = torch.tensor([2, 0, 1, 2, 1, 0]), torch.tensor([0, 3, 4, 4, 6])
+    ids = torch.tensor([2, 0, 1, 2, 1, 0])
+    offsets = torch.tensor([0, 3, 4, 4, 6])
     want = aten(weight, ids, offsets, "max", None, 2)
     moved = [x.to(device) for x in (weight, ids, offsets)]
     for grad in (False, True):
@@ -75,9 +78,12 @@ def test_maxima_of_ties_nans_infinities_and_padding_alone(backend):
 
 
 def test_ids_too_wide_to_share_32_bits_with_their_bag():
-    rows, bags = 2**22, 2**10 + 1
-    ids, offsets = torch.randint(rows - 50, rows, (2 * bags,)), torch.arange(0, 2 * bags + 1, 2)
-    weight, gradient = torch.zeros(rows, 1, requires_grad=True), torch.randn(bags, 1)
+    rows = 2**22
+    bags = 2**10 + 1
+    ids = torch.randint(rows - 50, rows, (2 * bags,))
+    offsets = torch.arange(0, 2 * bags + 1, 2)
+    weight = torch.zeros(rows, 1, requires_grad=True)
+    gradient = torch.randn(bags, 1)
     for scales in (None, torch.rand(2 * bags)):
         got = embedding_bag(weight, ids, offsets, per_sample_weights=scales, backend="native")
         want = aten(weight, ids, offsets, "sum", scales)
@@ -100,7 +106,8 @@ def fbgemm_module(tables, mode, optimizer):
 @pytest.mark.parametrize("pooling", ["sum", "mean", "weighted"])
 def test_repeated_ids_update_as_fbgemm_does(backend, optimizer, pooling):
     pytest.importorskip("fbgemm_gpu")
-    tables, device = [(2, 8), (50, 36), (3000, 4)], device_of(backend)
+    tables = [(2, 8), (50, 36), (3000, 4)]
+    device = device_of(backend)
     mode = "mean" if pooling == "mean" else "sum"
     theirs = fbgemm_module(tables, mode, optimizer)
     ours = TableBatchedEmbeddingBag(
@@ -112,7 +119,8 @@ def test_repeated_ids_update_as_fbgemm_does(backend, optimizer, pooling):
         batch = 12 if backend == "triton" else 700
         inputs = random_bags(seed, [rows for rows, _ in tables], batch, longest=14)
         inputs += (torch.rand(len(inputs[0])),) if pooling == "weighted" else ()
-        got, want = ours(*(x.to(device) for x in inputs)), theirs(*inputs)
+        got = ours(*(x.to(device) for x in inputs))
+        want = theirs(*inputs)
         torch.testing.assert_close(got.cpu(), want, rtol=1e-4, atol=1e-3)
         gradient = torch.randn_like(want)
         got.backward(gradient.to(device))
@@ -124,7 +132,8 @@ def test_repeated_ids_update_as_fbgemm_does(backend, optimizer, pooling):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_adagrad_on_odd_dims_follows_its_definition(backend, dtype):
-    tables, device = [(5, 1), (7, 19)], device_of(backend)
+    tables = [(5, 1), (7, 19)]
+    device = device_of(backend)
     module = TableBatchedEmbeddingBag(
         tables, optimizer="adagrad", learning_rate=0.5, dtype=dtype, backend=backend, device=device
     )
@@ -169,7 +178,8 @@ def test_long_bags_and_runs_are_split_and_lose_nothing(backend, lengths, pooling
     ids = torch.randint(8, (sum(lengths),), device=device).clamp(max=2)  # Mostly one id.
     weight = torch.randn(3, dim, device=device, requires_grad=True)
     scales = torch.rand(len(ids), device=device) if pooling == "weighted" else None
-    mode, exact = pooling.replace("weighted", "sum"), weight.detach().double().requires_grad_()
+    mode = pooling.replace("weighted", "sum")
+    exact = weight.detach().double().requires_grad_()
     options = {"mode": mode, "padding_idx": padding, "backend": backend}
     got = embedding_bag(weight, ids, offsets, per_sample_weights=scales, **options)
     want = aten(exact, ids, offsets, mode, None if scales is None else scales.double(), padding)
@@ -190,7 +200,9 @@ def test_a_bad_id_is_found_anywhere_in_a_long_bag(backend, at):
 
 
 def test_the_update_is_bit_identical_at_any_thread_count():
-    inputs, results, before = random_bags(0, [9, 5000, 300], 2000), [], torch.get_num_threads()
+    inputs = random_bags(0, [9, 5000, 300], 2000)
+    results = []
+    before = torch.get_num_threads()
     for threads in (1, 2, 5):
         torch.manual_seed(0)
         module = TableBatchedEmbeddingBag([(9, 32), (5000, 32), (300, 32)], optimizer="adagrad")
@@ -223,7 +235,8 @@ def test_strided_inputs_empty_bags_and_an_empty_batch(backend):
 
 @pytest.mark.parametrize("backend", BACKENDS[:2])
 def test_the_last_row_of_a_table_beyond_two_to_the_31(backend):
-    rows, device = 2**24 + 3, device_of(backend)
+    rows = 2**24 + 3
+    device = device_of(backend)
     options = {"dtype": torch.float16, "initialize": False, "device": device}  # Never touched.
     module = TableBatchedEmbeddingBag(
         [(rows, 128)], optimizer="sgd", learning_rate=1, backend=backend, **options
@@ -239,7 +252,8 @@ def test_an_id_beyond_two_to_the_32(tmp_path):
     rows = 2**32 + 2
     table = torch.from_file(str(tmp_path / "sparse"), True, 2 * rows, dtype=torch.float16)
     table = table.view(rows, 2)
-    table[1], table[-1] = 1, torch.tensor([10, 20])
+    table[1] = 1
+    table[-1] = torch.tensor([10, 20])
     pooled = embedding_bag(table, torch.tensor([rows - 1, 1]), torch.tensor([0, 2]))
     assert pooled.tolist() == [[11, 21]]
 
@@ -260,7 +274,8 @@ BAD_BAGS = [
 @pytest.mark.parametrize(("ids", "offsets", "cause"), BAD_BAGS)
 def test_bad_bags_are_named_and_change_nothing(backend, ids, offsets, cause):
     module = TableBatchedEmbeddingBag([(9, 4), (4, 4)], optimizer="adagrad", backend=backend)
-    before, bags = module.weights.clone(), (torch.tensor(ids), torch.tensor(offsets))
+    before = module.weights.clone()
+    bags = (torch.tensor(ids), torch.tensor(offsets))
     with pytest.raises((ValueError, IndexError, RuntimeError), match=cause):
         module(*bags)
     checked = checked_bags([module.weights], module._lookup(*bags, sample_weights=None))

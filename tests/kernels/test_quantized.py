@@ -17,7 +17,8 @@ def dequantized(rows, bits):
 
 
 def assert_matches_float64(backend, seed, dims, bits, pooling):
-    device, mode = device_of(backend), "mean" if pooling == "mean" else "sum"
+    device = device_of(backend)
+    mode = "mean" if pooling == "mean" else "sum"
     ids, offsets = random_bags(seed, [7] * len(dims), 3)
     scales = torch.randn(len(ids)) if pooling == "weighted" else None
     floats = [torch.randn(7, dim, device=device) for dim in dims]
@@ -74,7 +75,8 @@ def test_each_value_is_within_half_a_step(bits):
 
 
 def test_what_cannot_work_is_named():
-    module, bag = Quantized([(4, 8)]), (torch.tensor([1]), torch.tensor([0, 1]))
+    module = Quantized([(4, 8)])
+    bag = (torch.tensor([1]), torch.tensor([0, 1]))
     assert not module(*bag).any()
     with pytest.raises(IndexError, match="out of range"):
         module(torch.tensor([4]), bag[1])

@@ -13,7 +13,8 @@ NARROW = [torch.float16, torch.bfloat16]
 
 def moved(start, change, dtype, backend="native", steps=1, fused=True, **options):
     """Subtract `change` from each element of `start` in each step, and return the table."""
-    device, rows = device_of(backend), len(start)
+    device = device_of(backend)
+    rows = len(start)
     options |= {"dtype": dtype, "backend": backend, "device": device, "learning_rate": 1}
     tables = TableBatchedEmbeddingBag([start.shape], optimizer="sgd" if fused else None, **options)
     tables.tables()[0].copy_(start)

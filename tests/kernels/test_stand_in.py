@@ -385,7 +385,8 @@ def test_position_weighted_tables_are_quantised_the_same():
 
 
 def test_bfloat16_tables_are_quantised_from_their_exact_values():
-    ours, theirs = build(Ours, "BF16"), build(Theirs)
+    ours = build(Ours, "BF16")
+    theirs = build(Theirs)
     theirs.load_state_dict(ours.state_dict())
     got, want = (inference.quantize_inference_model(nn.Sequential(x)) for x in (ours, theirs))
     assert torch.equal(pooled(got, 1), pooled(want, 1))

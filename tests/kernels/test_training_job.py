@@ -42,7 +42,8 @@ def test_a_frozen_table_stays_as_it_is_until_it_thaws(freeze, compiled):
     module = torch.compile(tables, backend="aot_eager", fullgraph=True) if compiled else tables
     scales = torch.ones(4, requires_grad=True)
     train(module, scales)
-    before, scales.grad = copy.deepcopy(tables.state_dict()), None
+    before = copy.deepcopy(tables.state_dict())
+    scales.grad = None
     freeze(tables)
     train(module, scales)
     torch.testing.assert_close(tables.state_dict(), before, rtol=0, atol=0)
@@ -77,7 +78,8 @@ def test_a_resumed_job_goes_on_as_an_unbroken_one(tmp_path, device):
 
 
 def test_fused_and_plain_tables_load_each_other():
-    plain, fused = Tables(SHAPES), Tables(SHAPES, optimizer="sgd", learning_rate=0.5)
+    plain = Tables(SHAPES)
+    fused = Tables(SHAPES, optimizer="sgd", learning_rate=0.5)
     plain.load_state_dict(fused.state_dict())
     fused.load_state_dict(plain.state_dict())
     assert torch.equal(plain.weights, fused.weights) and fused.learning_rate == 0.5
@@ -94,7 +96,8 @@ def test_checkpoints_of_each_version_train_on_as_they_did(whole, version, gauc):
         model = nn.ModuleDict({"tables": tables, "metric": GAUC()})
         model.load_state_dict(torch.load(folder / "state_dict.pt"))
     train(model["tables"])
-    want, got = torch.load(folder / "one_step_later.pt"), model.state_dict()
+    want = torch.load(folder / "one_step_later.pt")
+    got = model.state_dict()
     torch.testing.assert_close({key: got[key] for key in want}, want)
     assert float(model["metric"].compute()) == pytest.approx(gauc, nan_ok=True)
 
@@ -113,7 +116,8 @@ def test_reset_parameters_sets_everything_after_to_empty():
 def test_a_fused_table_called_twice_in_a_step(optimizer, in_one_graph):
     torch._dynamo.reset()
     eager = Tables(SHAPES, optimizer=optimizer, learning_rate=0.1)
-    module, start = copy.deepcopy(eager), eager.weights.clone()
+    module = copy.deepcopy(eager)
+    start = eager.weights.clone()
 
     def twice(tables, first, second):
         return (tables(*first) * tables(*second)).sum()
@@ -146,7 +150,8 @@ def test_forward_mode_is_refused(name):
 
 
 def pooled_by_indexing(weight, scales, mode, padding_idx):
-    ids, bags = BAGS[0], [slice(0, 3), slice(3, 4)]
+    ids = BAGS[0]
+    bags = [slice(0, 3), slice(3, 4)]
     rows = weight[ids] * (1 if scales is None else scales[:, None])
     reduce = {"sum": torch.sum, "mean": torch.mean, "max": lambda x, dim: x.max(dim).values}[mode]
     return torch.stack([reduce(rows[bag][ids[bag] != (padding_idx or -1)], 0) for bag in bags])
@@ -157,7 +162,8 @@ def pooled_by_indexing(weight, scales, mode, padding_idx):
 def test_third_derivatives_match_plain_indexing(pooling, padding_idx):
     torch.manual_seed(0)
     mode = pooling.replace("weighted", "sum")
-    weight, scales = torch.randn(5, 3), torch.randn(4) if pooling == "weighted" else None
+    weight = torch.randn(5, 3)
+    scales = torch.randn(4) if pooling == "weighted" else None
 
     def ours(weight, scales, **options):
         return kernels.embedding_bag(weight, *BAGS, per_sample_weights=scales, **options)
@@ -174,7 +180,8 @@ def test_third_derivatives_match_plain_indexing(pooling, padding_idx):
             )
             yield [one.float() for one in found]
 
-    got, want = derivatives(ours, torch.float32), derivatives(pooled_by_indexing, torch.float64)
+    got = derivatives(ours, torch.float32)
+    want = derivatives(pooled_by_indexing, torch.float64)
     torch.testing.assert_close(list(got), list(want), rtol=1e-3, atol=1e-4)
 
 
@@ -191,7 +198,8 @@ def test_second_derivatives_of_a_sequence():
 
 
 def test_a_fused_backward_refuses_to_be_differentiated():
-    module, scales = Tables(SHAPES, optimizer="sgd"), torch.ones(4, requires_grad=True)
+    module = Tables(SHAPES, optimizer="sgd")
+    scales = torch.ones(4, requires_grad=True)
     before = module.weights.clone()
     with pytest.raises(RuntimeError, match="optimizer=None"):
         torch.autograd.grad(module(*BAGS, scales).square().sum(), scales, create_graph=True)
@@ -202,7 +210,8 @@ GROUP = torch.tensor([0.1, 0.9]), torch.tensor([0, 1]), torch.tensor([2])
 
 
 def test_the_metric_is_saved_and_only_loads_into_its_like():
-    metric, resumed = GAUC(), GAUC()
+    metric = GAUC()
+    resumed = GAUC()
     metric.update(*GROUP)
     resumed.load_state_dict(metric.state_dict())
     resumed.update(1 - GROUP[0], *GROUP[1:])
@@ -213,7 +222,8 @@ def test_the_metric_is_saved_and_only_loads_into_its_like():
 
 
 def test_the_metric_loses_no_update_between_threads():
-    metric, interval = GAUC(), sys.getswitchinterval()
+    metric = GAUC()
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: metric.update(*GROUP), range(1000)))

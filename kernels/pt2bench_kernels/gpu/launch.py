@@ -5,7 +5,7 @@ import inspect
 import math
 import operator
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -38,7 +38,7 @@ class Tuning:
 @dataclass(frozen=True)
 class Launch:
     kernel: "Kernel"
-    forms: list[Arguments]
+    forms: Sequence[Arguments]
     """The arguments under each tuning choice."""
 
 

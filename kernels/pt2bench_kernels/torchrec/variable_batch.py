@@ -8,8 +8,9 @@ from torchrec.sparse.jagged_tensor import KeyedJaggedTensor
 
 
 def even_offsets(features: KeyedJaggedTensor) -> Tensor:
-    """With empty bags added, so that each key has as many as the longest."""
-    offsets, strides = features.offsets(), features.stride_per_key()
+    """Return the offsets with empty bags added, so that each key has as many as the longest."""
+    offsets = features.offsets()
+    strides = features.stride_per_key()
     if features.inverse_indices_or_none() is None and len(set(strides)) > 1:
         raise ValueError(f"keys with {strides} bags need inverse_indices to make one batch")
     longest = 0
@@ -23,7 +24,7 @@ def even_offsets(features: KeyedJaggedTensor) -> Tensor:
 def whole_batch(
     pooled: Sequence[Tensor], names: Sequence[str], features: KeyedJaggedTensor
 ) -> Tensor:
-    """Each feature's bags, repeated as the inverse indices say."""
+    """Return each feature's bags, repeated as the inverse indices say."""
     keys, inverse = features.inverse_indices()
     strides = dict(zip(features.keys(), features.stride_per_key(), strict=True))
     parts = (
