@@ -48,11 +48,10 @@ void radix_sort(Item*& items, Item*& spare, int64_t count, int key_bits, Key key
       items_before += items_with_digit;
     }
     for (int64_t i = 0; i < count; ++i) {
-      const Item item = input[i];
-      const uint64_t digit = digit_of(item);
+      const uint64_t digit = digit_of(input[i]);
       const int64_t place = counters[digit];
       counters[digit] = place + 1;
-      output[place] = item;
+      output[place] = input[i];
     }
     std::swap(items, spare);
   }
