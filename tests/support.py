@@ -26,6 +26,7 @@ from pt2bench.worker.check import Check, Expected
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests" / "planted"
+FIRST_ENVIRONMENT = dict(os.environ)
 BENCH = [sys.executable, "-m", "pt2bench"]
 # One thread, because two test processes share two cores.
 SMALL = ["--preset", "smoke", "--processes", "2", "--threads", "1"]
@@ -46,7 +47,9 @@ def bench(*arguments, cwd=None, env=None, status=0):
 
 @functools.cache
 def _pool(device, threads):
-    pool = WorkerPool(device, threads, cwd=ROOT)
+    # It outlives the test that first asks for it, so it must not take that one's variables.
+    with mock.patch.dict(os.environ, FIRST_ENVIRONMENT, clear=True):
+        pool = WorkerPool(device, threads, cwd=ROOT)
     atexit.register(pool.__exit__)
     return pool
 

@@ -21,8 +21,10 @@ def pools():
         yield base, head
 
 
-def compare(pools, held=False, budget=180, **of_head):
-    request = Request([str(PLANTED / "unlucky.py")], preset="smoke", flags={"held": held})
+def compare(pools, built_once=False, budget=180, **of_head):
+    request = Request(
+        [str(PLANTED / "unlucky.py")], preset="smoke", flags={"built_once": built_once}
+    )
     (planned,) = make_plan(request)
     changed = replace(planned.named, case=replace(planned.named.case, **of_head))
     with References(pools[0]) as old, References(pools[1]) as new:
@@ -32,9 +34,9 @@ def compare(pools, held=False, budget=180, **of_head):
     return {verdict.metric: verdict for verdict in found}
 
 
-@pytest.mark.parametrize("held", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_an_unlucky_server_or_page_or_compile_raises_no_alarm(pools, held):
-    found = compare(pools, held, at_first=0.005)
+@pytest.mark.parametrize("built_once", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_unlucky_server_or_page_or_compile_raises_no_alarm(pools, built_once):
+    found = compare(pools, built_once, at_first=0.005)
     assert found["status"].head == "ok" and found["recompiles"].verdict == "unchanged"
     assert found["latency_s"].verdict == "unchanged" and found["latency_s"].pairs > INTERIM_TESTS[0]
 

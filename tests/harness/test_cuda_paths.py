@@ -145,8 +145,8 @@ def test_each_stopped_variant_holds_its_own_tables_and_context():
 def test_running_out_of_gpu_memory_is_blamed_on_whoever_holds_it(own, is_crowded):
     fakes = {"mem_get_info": lambda: (GIB // 2, 80 * GIB), "memory_reserved": lambda: own}
     with mock.patch.multiple("torch.cuda", **fakes):
-        assert bool(Cuda().crowded_out(torch.OutOfMemoryError())) == is_crowded
-        assert Cuda().crowded_out(ValueError()) is None
+        assert bool(Cuda().explain_out_of_memory(torch.OutOfMemoryError())) == is_crowded
+        assert Cuda().explain_out_of_memory(ValueError()) is None
 
 
 @pytest.mark.slow

@@ -150,9 +150,9 @@ def test_missing_tools_make_only_their_rows_unsupported(tmp_path):
     environment = {"PYTHONPATH": str(tmp_path), "CXX": "no-such-compiler"}
     rows = by_variant(run_rows(tmp_path / "results", "jagged-embedding", env=environment))
     assert rows.pop("aten")["status"] == "ok"
-    mends = {"fbgemm": "fbgemm-gpu", "triton": "triton==", "compiled": "g++", "native": "g++"}
+    fixes = {"fbgemm": "fbgemm-gpu", "triton": "triton==", "compiled": "g++", "native": "g++"}
     for name, row in rows.items():
-        assert row["status"] == "unsupported" and mends[name] in row["reason"], row
+        assert row["status"] == "unsupported" and fixes[name] in row["reason"], row
     assert "pip install --no-deps 'torchrec==" in bench("doctor", env=environment).stdout
 
 

@@ -75,7 +75,7 @@ def test_the_environment_says_what_else_is_secret(monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     text = f"{WORD}/+ {WORD}%2F%2B reason /nfs/ann latency parallel 1"
-    assert make_row(reason=text).without_paths().reason == "*** *** *** *** latency parallel 1"
+    assert make_row(reason=text).redacted().reason == "*** *** *** *** latency parallel 1"
 
 
 def test_data_is_masked_by_its_keys_and_loses_no_entry():
@@ -137,7 +137,7 @@ def test_a_run_of_an_earlier_release_is_redacted_as_it_is_read(tmp_path):
     urls = (URL, URL.replace(WORD, WORD + "2"))
     rows = [make_row(case=f"url={url}", params={"url": url}, reason=url) for url in urls]
     old = store_run(results, rows, request={"flags": {"url": list(urls)}})
-    store_run(results, [rows[0].without_paths()], day=1, sources={})
+    store_run(results, [rows[0].redacted()], day=1, sources={})
     assert [len(series.rows) for series in series_of(read_runs(results))] == [2, 1]
 
     bench_here("report", old.id, "--results", results, "-o", out / "report.html")

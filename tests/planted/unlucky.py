@@ -18,13 +18,13 @@ class Case:
     at_first: float = 0.002
     later: float = 0.002
     wrong_later: bool = False
-    held: bool = False
+    built_once: bool = False
     backend: str = "eager"
 
 
 scenario = Scenario("unlucky", Case)
 scenario.batches(lambda case: [torch.ones(3)])
-scenario.built_once(lambda case: case.held)
+scenario.built_once(lambda case: case.built_once)
 scenario.reference(lambda case: lambda x: x + 1)
 
 

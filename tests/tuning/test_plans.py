@@ -167,10 +167,10 @@ def test_packed_weights_count_as_memory():
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_of_a_held_step_gets_pages_of_its_own():
     weights = torch.ones(16 << 20, dtype=torch.uint8)
-    held = BuiltStep()
+    built = BuiltStep()
     if not (child := os.fork()):
         before = psutil.Process().memory_full_info().uss
-        held.memory = {weights.data_ptr(): held.memory[weights.data_ptr()]}
-        held.take_over()
+        built.memory = {weights.data_ptr(): built.memory[weights.data_ptr()]}
+        built.take_over()
         os._exit(psutil.Process().memory_full_info().uss - before < len(weights))
     assert os.waitpid(child, 0)[1] == 0

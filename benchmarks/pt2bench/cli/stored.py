@@ -18,9 +18,9 @@ from pt2bench.report.table import against, render_run
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.results.asv_export import export_asv
 from pt2bench.results.baselines import accept_known_change
-from pt2bench.results.earlier import redacted_row_names
+from pt2bench.results.external_series import read_series
 from pt2bench.results.merge import merge_shards
-from pt2bench.results.outside import read_series
+from pt2bench.results.old_runs import redacted_row_names
 from pt2bench.results.samples import pyperf_json, read_samples
 from pt2bench.results.store import SAMPLES, Run, find_run, read_runs, write_whole
 from pt2bench.verdicts.compare import compare_runs

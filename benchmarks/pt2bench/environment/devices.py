@@ -35,7 +35,7 @@ class Device:
     runs_native = True
     survives_fork = True
     """Whether a process that has used the device can still fork workers."""
-    slice_seconds = 0.005
+    turn_seconds = 0.005
     """How long one turn should last."""
     worker_bytes = 0
     """The device memory that a worker holds before it has built anything, even while stopped."""
@@ -78,7 +78,7 @@ class Device:
         """Return a step's time on the host and on the device, where those are different."""
         return {}
 
-    def crowded_out(self, error: BaseException) -> str | None:
+    def explain_out_of_memory(self, error: BaseException) -> str | None:
         """Explain the error if it is a lack of memory that other processes caused."""
         return None
 
@@ -116,7 +116,7 @@ class Cuda(Device):
     survives_fork = False
     shares_memory = False
     has_graphs = True
-    slice_seconds = 0.05  # Long beside the one wait at its end.
+    turn_seconds = 0.05  # Long beside the one wait at its end.
     worker_bytes = 1 << 30  # A context, its libraries' kernels and their work space.
 
     @functools.cache  # noqa: B019  There is one, and it lives as long as the process.
@@ -184,7 +184,7 @@ class Cuda(Device):
             self.wait()
         return covered(device_spans(profile))
 
-    def crowded_out(self, error: BaseException) -> str | None:
+    def explain_out_of_memory(self, error: BaseException) -> str | None:
         import torch
 
         if not isinstance(error, torch.OutOfMemoryError):

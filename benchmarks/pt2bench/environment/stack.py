@@ -20,7 +20,7 @@ MODULES = {
 }
 
 
-def mend(need: str, torch_version: str, fbgemm_wheel: str) -> str:
+def fix_for(need: str, torch_version: str, fbgemm_wheel: str) -> str:
     """Return the sentence that tells a user how to get `need` beside this torch."""
     major_and_minor = ".".join(torch_version.split(".")[:2])
     matched = MATCHED.get(major_and_minor, {})

@@ -60,7 +60,7 @@ def _exercise(need: str) -> None:
 
 
 def _fix_for(need: str) -> str:
-    return stack.mend(need, torch.__version__, this_device().fbgemm_wheel)
+    return stack.fix_for(need, torch.__version__, this_device().fbgemm_wheel)
 
 
 def warm_up(backend: str, device: str, options: dict[str, Any] | None = None) -> str | None:

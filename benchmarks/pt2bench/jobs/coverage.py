@@ -9,7 +9,7 @@ from pt2bench.errors import InputError
 from pt2bench.measure.plan import PlannedCase, Request
 from pt2bench.processes.row_listing import Listing, list_rows, list_rows_elsewhere
 from pt2bench.processes.sides import Side
-from pt2bench.results.rows import scrubbed
+from pt2bench.redaction import scrubbed
 from pt2bench.verdicts.compare import NEW, ROW, VANISHED, Change, Verdict
 
 

@@ -20,8 +20,9 @@ from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.provenance import Provenance
 from pt2bench.processes.sides import SideSpec
 from pt2bench.processes.trees import Tree, imported_by_children
+from pt2bench.redaction import scrubbed
 from pt2bench.results import baselines
-from pt2bench.results.rows import Row, Status, different_work, scrubbed
+from pt2bench.results.rows import Row, Status, different_work
 from pt2bench.results.store import NIGHTLY, Run, write_whole
 from pt2bench.verdicts import compare, sequential
 from pt2bench.verdicts.compare import ANSWER, ROW, STATUS, Change, Verdict

@@ -13,7 +13,8 @@ from pt2bench.measure.runner import Reuse, Runner
 from pt2bench.measure.sampler import Sampler
 from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.handles import Failure
-from pt2bench.results.rows import Row, different_work, scrubbed
+from pt2bench.redaction import scrubbed
+from pt2bench.results.rows import Row, different_work
 from pt2bench.verdicts import compare, sequential
 from pt2bench.verdicts.compare import ANSWER, Change, Verdict
 from pt2bench.verdicts.paired_criteria import Pair, Question, UntilAnswered, UntilSettled
@@ -44,7 +45,7 @@ class PairedComparison:
 
     @property
     def rows(self) -> list[Row]:
-        return [row_of(runner).without_paths() for runner in (self.base, self.head)]
+        return [row_of(runner).redacted() for runner in (self.base, self.head)]
 
     def ratios(self, metric: str) -> list[float]:
         return self.replicates[metric].ratios if metric in self.replicates else []

@@ -118,7 +118,7 @@ def _measure(
         return
 
     def keep(rows: Sequence[Row], samples: Mapping[str, Samples]) -> None:
-        new = [row.without_paths() for row in rows if row.variant not in stored]
+        new = [row.redacted() for row in rows if row.variant not in stored]
         # Before the rows, so that a kill leaves no row whose sources are unknown.
         sources.add(pool.sources)
         resume.remember(writer.run, request, sources)

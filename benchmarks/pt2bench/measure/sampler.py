@@ -143,7 +143,7 @@ def _plan_for(speeds: dict[Runner, float]) -> TurnPlan:
         return TurnPlan(batches=1, parts=1)
     first = next(iter(speeds))
     batches = first.measurements.batches
-    turn_seconds = first.pool.device.slice_seconds
+    turn_seconds = first.pool.device.turn_seconds
     # Two sides' streams may differ in length, and then they have no parts in common.
     if any(runner.measurements.batches != batches for runner in speeds):
         return TurnPlan(batches, parts=1, seconds=turn_seconds)

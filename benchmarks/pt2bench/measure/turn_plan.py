@@ -42,12 +42,12 @@ def shared_speeds(step_seconds: Sequence[float]) -> list[float]:
 class TurnPlan:
     batches: int
     parts: int
-    seconds: float = Device.slice_seconds
+    seconds: float = Device.turn_seconds
     """How long a turn should take."""
 
     @classmethod
     def fitting(
-        cls, batches: int, step_seconds: Sequence[float], seconds: float = Device.slice_seconds
+        cls, batches: int, step_seconds: Sequence[float], seconds: float = Device.turn_seconds
     ) -> Self:
         turns_in_slowest_pass = int(batches * max(step_seconds) / seconds)
         parts = min(batches, MOST_PARTS, turns_in_slowest_pass)

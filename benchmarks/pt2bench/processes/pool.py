@@ -181,7 +181,7 @@ class WorkerPool:
         try:
             finding: protocol.Finding = probe.receive()
         except Failure as failure:
-            fix = stack.mend(need, self.stack.versions["torch"], self.device.fbgemm_wheel)
+            fix = stack.fix_for(need, self.stack.versions["torch"], self.device.fbgemm_wheel)
             return f"{need} is not usable ({failure.reason}). {fix}"
         return finding.problem
 

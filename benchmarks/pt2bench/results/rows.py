@@ -88,7 +88,7 @@ class Row:
         """Return the fields that may hold text from the user's code or machine."""
         return {key: getattr(self, key) for key in TEXTS}
 
-    def without_paths(self) -> "Row":
+    def redacted(self) -> "Row":
         """Return a row that is fit to store: no secret, user's name or folder, and no NaN."""
         return dataclasses.replace(self, **scrubbed(self.texts()))
 

@@ -15,8 +15,8 @@ import msgspec
 
 from pt2bench.errors import InputError, first_lines
 from pt2bench.redaction import scrubbed
-from pt2bench.results.earlier import redacted_rows
 from pt2bench.results.manifest import SCHEMA_VERSION, Manifest
+from pt2bench.results.old_runs import redacted_rows
 from pt2bench.results.rows import Row
 from pt2bench.results.samples import pyperf_json, read_samples
 

@@ -15,7 +15,7 @@ def bandwidth(device: Device) -> float:
     buffer = torch.ones(BUFFER_BYTES // 4, device=device.name)
     device.seconds(torch.sum, [buffer])  # On a GPU, the first call also loads its kernel.
     one_read_seconds = device.seconds(torch.sum, [buffer])
-    calls = [buffer] * math.ceil(device.slice_seconds / one_read_seconds)
+    calls = [buffer] * math.ceil(device.turn_seconds / one_read_seconds)
     total_bytes = BUFFER_BYTES * len(calls)
 
     rates = []

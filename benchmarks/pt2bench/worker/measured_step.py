@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import math
 import time
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,10 @@ from pt2bench.environment import torch_private
 from pt2bench.environment.devices import this_device
 from pt2bench.worker import answer_cache, collectives, compiles, cuda_graphs, threads
 from pt2bench.worker.built_step import BuiltStep
+from pt2bench.worker.checked_step import CheckedStep
 from pt2bench.worker.job import Job, own_copy
 from pt2bench.worker.peak import peak_bytes
 from pt2bench.worker.reference import PASSES, Reference
-from pt2bench.worker.trial import Trial
 from pt2bench.worker.watcher import Watcher
 
 CORES_SECONDS = 0.05
@@ -26,7 +25,7 @@ CORES_SECONDS = 0.05
 class MeasuredStep:
     """A worker that is forked from a parent inherits this, with the code that its log records."""
 
-    _checked: Trial
+    _checked: CheckedStep
     _skips: cuda_graphs.Skips
 
     def __init__(self) -> None:
@@ -55,7 +54,7 @@ class MeasuredStep:
         else:
             inherited_compiles = torch_private.attempt_count()
         reference = Reference(own_copy(request.answers))
-        self._checked = Trial(job, reference, thorough=request.passes is None)
+        self._checked = CheckedStep(job, reference, thorough=request.passes is None)
         build_seconds = time.monotonic() - began
 
         if request.timed:
@@ -70,15 +69,15 @@ class MeasuredStep:
             compile_seconds=self._log.seconds(skipping=inherited_compiles),
             cache_hits=torch_private.cache_hits(),
             threads=torch.get_num_threads(),
-            figures=self._checked.figures | self._checked.limits(),
+            figures=self._checked.figures | self._checked.caveats(),
             counts=self._counts(),
             diagnostics=self._diagnostics() if request.wants_diagnostics else None,
         )
 
     def _check_before_timing(self, passes: int) -> None:
-        self._checked.settle(passes)
+        self._checked.check_until_stable(passes)
         if this_device().has_graphs and cuda_graphs.are_asked_for():
-            self._checked.settle(cuda_graphs.PASSES_TO_REPLAY)
+            self._checked.check_until_stable(cuda_graphs.PASSES_TO_REPLAY)
         # Timing will move a step's state on. A step without state is tried in `finish`.
         if not self._checked.reference.stateless:
             self._checked.check_new_inputs()
@@ -132,14 +131,21 @@ class MeasuredStep:
             fallbacks += self._skips.fallbacks(watcher.replayed)
         if request.inspect and checked.reference.stateless:
             checked.check_new_inputs()
-            figures |= checked.limits()
+            figures |= checked.caveats()
         fallbacks += self._log.fallbacks()
         return protocol.Finished(figures, fallbacks, self._counts(), peak, cores)
 
     def _cores(self) -> float:
-        step_seconds = collectives.largest(self._checked.run(0, 1))
-        steps = math.ceil(CORES_SECONDS / max(step_seconds, 1e-6))
-        return threads.cores_used(lambda: self._checked.run(1, steps))
+        self._checked.total_seconds(first=0, count=1)  # The inspection has left the caches cold.
+        return threads.cores_used(self._run_for_a_while)
+
+    def _run_for_a_while(self) -> None:
+        """Double the steps until the time is up. One quick batch says nothing of the others."""
+        seconds = 0.0
+        count = 1
+        while seconds < CORES_SECONDS:
+            seconds += collectives.largest(self._checked.total_seconds(first=count, count=count))
+            count *= 2
 
     def look_for_stored_answers(self, request: protocol.LookForStoredAnswers) -> protocol.Finding:
         checked = self._checked
@@ -153,7 +159,7 @@ class MeasuredStep:
         torch_private.write_torch_trace(folder / "torch_trace")
         self.start(request.start)
         with torch.profiler.profile(record_shapes=True) as profile:
-            self._checked.run(0, len(self._checked.inputs))
+            self._checked.total_seconds(0, len(self._checked.inputs))
         profile.export_chrome_trace(str(folder / f"rank{collectives.rank()}.trace.json"))
         return protocol.Done()
 

@@ -9,29 +9,29 @@ from pt2bench import answers
 from pt2bench.environment.devices import this_device
 from pt2bench.scenario import current_device
 from pt2bench.worker import collectives
-from pt2bench.worker.trial import Trial
+from pt2bench.worker.checked_step import CheckedStep
 
 # A few numbers that come back through numpy do not spoil the count.
 NEGLIGIBLE_BYTES = 4096
 
 
-def peak_bytes(trial: Trial) -> int | None:
+def peak_bytes(checked: CheckedStep) -> int | None:
     """Return the peak, or None if the step's output alone is larger than all that was counted.
 
     On a CPU the count misses numpy, other native allocators and the step's own threads.
     """
-    counted = this_device().peak_bytes(trial.steps(trial.timed_step))
+    counted = this_device().peak_bytes(checked.steps(checked.timed_step))
     if current_device() != "cpu":
         return counted
-    uncounted = collectives.largest(_new_output_bytes(trial) - counted)
+    uncounted = collectives.largest(_new_output_bytes(checked) - counted)
     return None if uncounted > NEGLIGIBLE_BYTES else counted
 
 
-def _new_output_bytes(trial: Trial) -> int:
+def _new_output_bytes(checked: CheckedStep) -> int:
     """Return the size of what a step allocates for its output."""
-    given = trial.inputs[0]
-    first = trial.timed_step(given.restored())
-    second = trial.timed_step(given.restored())
+    given = checked.inputs[0]
+    first = checked.timed_step(given.restored())
+    second = checked.timed_step(given.restored())
     # Memory that two outputs share is state or input, and is not new.
     old = _blocks([first, given.batch])
     return sum(size for address, size in _blocks(second).items() if address not in old)

@@ -10,7 +10,7 @@ from pt2bench import protocol
 from pt2bench.environment import toolchain, torch_private
 from pt2bench.worker import across_sides, recording
 from pt2bench.worker.job import Job
-from pt2bench.worker.reference import Recorder
+from pt2bench.worker.recorder import Recorder
 from pt2bench.worker.rounding import CannotProbe
 
 

@@ -98,7 +98,7 @@ class Service:
                 return "unsupported", str(error)
             case InputError():
                 return "input", str(error)
-        crowded_out = this_device().crowded_out(error)
+        crowded_out = this_device().explain_out_of_memory(error)
         if crowded_out:  # Other processes took the memory, so the variant is not to blame.
             return "unsupported", crowded_out
         return "error", located(error, self._user_file)

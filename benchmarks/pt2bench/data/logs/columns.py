@@ -13,7 +13,7 @@ from pt2bench.data.logs.request import Flags, Request
 from pt2bench.data.logs.text import ENCODING_ADVICE, UNREADABLE
 from pt2bench.errors import InputError
 
-# Tiers of names, in order of preference. Two of one tier are ambiguous, or else are two tables.
+# Groups of names, in order of preference. Two of one group are ambiguous, or else are two tables.
 NAMES = {
     "user": [
         "user|(user|u|customer|member|visitor)id",
@@ -36,8 +36,8 @@ def matches(role: str, flag: str | None, names: Sequence[str]) -> list[int]:
     """Return the positions that a flag names or, without a flag, that have the role's names."""
     if flag:
         return _named_by(flag, names)
-    for tier in NAMES[role]:
-        found = _fitting(tier, names)
+    for group in NAMES[role]:
+        found = _fitting(group, names)
         if found:
             return found
     return []

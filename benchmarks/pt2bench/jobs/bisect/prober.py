@@ -14,7 +14,7 @@ from pt2bench.jobs.paired_comparison import PairedComparison, Settings
 from pt2bench.measure.plan import PlannedCase, Request
 from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.sides import SideSpec
-from pt2bench.results.rows import scrubbed
+from pt2bench.redaction import scrubbed
 from pt2bench.verdicts.compare import Change, Verdict
 from pt2bench.verdicts.paired_criteria import Question
 

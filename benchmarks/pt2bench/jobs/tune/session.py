@@ -93,7 +93,7 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
 
 
 def _store(board: Scoreboard, writer: RunWriter, sources: Sources) -> None:
-    rows = [row.without_paths() for row in rows_of(board)]
+    rows = [row.redacted() for row in rows_of(board)]
     samples = {}
     for one, row in zip(board.plans, rows, strict=True):
         if one.has_time:

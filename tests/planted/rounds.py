@@ -1,4 +1,4 @@
-"""Variants that tell their generations apart, through a file of builds."""
+"""Variants that tell their rounds apart, through a file of builds."""
 
 import os
 import time
@@ -17,7 +17,7 @@ class Case:
     backend: str = "eager"
 
 
-scenario = Scenario("generations", Case)
+scenario = Scenario("rounds", Case)
 scenario.batches(lambda case: [torch.randn(3), torch.randn(3)])
 builds_in_this_process = []
 
@@ -58,8 +58,8 @@ def compiled_anew_each_time(case):
     return torch.compile(double, backend=lambda graph, _: graph)
 
 
-def wrong_in(case, name, generation):
-    error = number_of_this_build(case, name) == generation
+def wrong_in(case, name, round_number):
+    error = number_of_this_build(case, name) == round_number
     step = torch.compile(double, backend="eager")
     return lambda x: step(x) + error
 

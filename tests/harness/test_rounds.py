@@ -12,13 +12,13 @@ from support import (
     shared_workers,
 )
 
-GENERATIONS = PLANTED / "generations.py"
+ROUNDS = PLANTED / "rounds.py"
 
 
 @pytest.fixture(scope="module")
 def four(tmp_path_factory):
     log = tmp_path_factory.mktemp("log")
-    rows = run_rows(log / "results", GENERATIONS, "--log", log, "--processes", "4", status=1)
+    rows = run_rows(log / "results", ROUNDS, "--log", log, "--processes", "4", status=1)
     return by_variant(rows), log
 
 
@@ -57,7 +57,7 @@ def test_a_row_says_whether_its_precision_or_its_budget_stopped_it(tmp_path):
     def run(variant, **effort):
         options = {"results": tmp_path, "threads": 1, "log": str(tmp_path), **effort}
         with shared_workers():
-            return pt2bench.run(GENERATIONS, variants=["plain", variant], **options)["extra"][1]
+            return pt2bench.run(ROUNDS, variants=["plain", variant], **options)["extra"][1]
 
     short = run("erratic", budget=0.01)
     assert (short["stopped_on"], short["processes"]) == ("budget", 3)
@@ -68,7 +68,7 @@ def test_a_row_says_whether_its_precision_or_its_budget_stopped_it(tmp_path):
 
 def test_the_next_peer_stands_in_for_an_unsupported_baseline(tmp_path):
     variants = ("--variant", "plain", "--variant", "compiled", "--variant", "erratic")
-    rows = by_variant(run_rows(tmp_path, GENERATIONS, "--log", tmp_path, "--absent", *variants))
+    rows = by_variant(run_rows(tmp_path, ROUNDS, "--log", tmp_path, "--absent", *variants))
     assert rows["plain"]["status"] == "unsupported" and rows["compiled"]["speedup"] == 1
     assert rows["erratic"]["baseline"] == "compiled" and rows["erratic"]["speedup"]
     assert "compiled stands in" in bench_here("show", "--results", tmp_path).stdout
@@ -77,7 +77,7 @@ def test_the_next_peer_stands_in_for_an_unsupported_baseline(tmp_path):
 def test_a_cases_own_precision_and_budget_are_set_with_the_case_prefix(tmp_path):
     file = tmp_path / "own.py"
     file.write_text(
-        GENERATIONS.read_text().replace('log: str = ""', 'precision: str = ""\n    budget: int = 0')
+        ROUNDS.read_text().replace('log: str = ""', 'precision: str = ""\n    budget: int = 0')
     )
     options = ("--variant", "plain", "--case-precision", "bf16", "--case-budget", "7")
     (row,) = run_rows(tmp_path / "results", file, *options)

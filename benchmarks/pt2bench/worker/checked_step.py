@@ -27,7 +27,7 @@ MAX_EXTRA_PASSES = 12
 """How many more passes a step gets, in which to stop compiling."""
 
 
-class Trial:
+class CheckedStep:
     """One variant's step, with the reference that it is checked against.
 
     A `thorough` one also watches for overwritten outputs and tries new inputs. One process of each
@@ -57,22 +57,22 @@ class Trial:
 
     def timed(self, first: int, steps: int, warm_up: int = 0) -> Timing | None:
         """Time some steps. Return None if any code was compiled that has not been checked."""
-        if not self.settled:
+        if not self.is_stable:
             return None
         self._start_unchecked_steps()
         timing = clock.time_steps(
             self.timed_step, self.inputs, first=first, steps=steps, warm_up=warm_up
         )
-        if self.settled:
+        if self.is_stable:
             return timing
         if not self.can_check:
             raise RuntimeError(
                 f"it compiled again after {self._passes_checked} checked passes, too late to check"
             )
-        self.settle()
+        self.check_until_stable()
         return None
 
-    def run(self, first: int, count: int) -> float:
+    def total_seconds(self, first: int, count: int) -> float:
         """Run some steps unchecked, and return their total seconds."""
         self._start_unchecked_steps()
         return clock.total_seconds(self.timed_step, self.inputs, first=first, steps=count)
@@ -87,7 +87,7 @@ class Trial:
         if self.can_check:
             self.checked_pass()
         else:
-            self.run(first=0, count=len(self.inputs))
+            self.total_seconds(first=0, count=len(self.inputs))
 
     @property
     def timed_step(self) -> Step:
@@ -116,15 +116,15 @@ class Trial:
         return not self._ran_unchecked and self._passes_checked < self.reference.passes
 
     @property
-    def settled(self) -> bool:
+    def is_stable(self) -> bool:
         """Whether no rank has compiled anything since the start of the last checked pass."""
         compiled_since = torch_private.attempt_count() != self._compiles_checked
         return not collectives.on_any_rank(compiled_since)
 
-    def settle(self, least_passes: int = PASSES) -> None:
+    def check_until_stable(self, least_passes: int = PASSES) -> None:
         """Check at least this many passes, and then more until one compiles nothing."""
         for _ in range(least_passes + MAX_EXTRA_PASSES):
-            if self._passes_checked >= least_passes and self.settled:
+            if self._passes_checked >= least_passes and self.is_stable:
                 return
             if not self.can_check:
                 return
@@ -177,7 +177,7 @@ class Trial:
             return contextlib.nullcontext()
         return torch.compiler.set_stance("eager_on_recompile")
 
-    def limits(self) -> dict[str, Any]:
+    def caveats(self) -> dict[str, Any]:
         """Return the entries of the row's `extra` that qualify its check and its time."""
         found = {}
         if self._not_compared:
