@@ -9,8 +9,8 @@ from typing import Any
 class Steps:
     """Stands for a scenario's `steps` module, so that torch is not imported until a step runs."""
 
-    def __init__(self, package: str, module: str = "steps") -> None:
-        self._module = f"{package}.{module}"
+    def __init__(self, package: str) -> None:
+        self._module = f"{package}.steps"
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return _deferred(self._module, name)

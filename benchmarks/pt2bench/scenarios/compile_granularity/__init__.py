@@ -1,5 +1,7 @@
 """Where should `torch.compile` go: around each Linear, each block, or the whole model?"""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.compile_granularity.case import (
@@ -11,7 +13,11 @@ from pt2bench.scenarios.compile_granularity.case import (
     reference_footprint,
 )
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.compile_granularity import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "compile-granularity",
     Case,
@@ -24,7 +30,7 @@ scenario.prepare(prepare)
 scenario.footprint(footprint)
 scenario.reference_footprint(reference_footprint)
 scenario.built_once(lambda case: bool(case.plan))
-scenario.outline_of = Steps(__name__, "survey").surveyed
+scenario.outline_of = steps.survey_model
 scenario.batches(steps.stream)
 scenario.reference(steps.reference)
 scenario.tolerance(steps.tolerance)

@@ -22,10 +22,12 @@ from pt2bench.registry import import_file
 from pt2bench.scenario import Observed, Rounding, Step, current_device
 from pt2bench.scenarios.compile_granularity import work
 from pt2bench.scenarios.compile_granularity.case import Case, has_float64_reference, named_plan
+from pt2bench.scenarios.compile_granularity.survey import survey_model
+from pt2bench.scenarios.compile_granularity.work import stream
 
 TOLERANCE = 1e-4
 
-stream = work.stream
+__all__ = ["stream", "survey_model"]
 
 
 def tolerance(case: Case) -> float:

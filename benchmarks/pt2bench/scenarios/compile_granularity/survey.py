@@ -16,7 +16,7 @@ def _shapes_in(batch: Any) -> tuple[Any, ...]:
     return tuple(tensor.shape for tensor in answers.tensors(batch))
 
 
-def surveyed(case: Case, batches: Sequence[Any]) -> Outline:
+def survey_model(case: Case, batches: Sequence[Any]) -> Outline:
     model = work.model_of(case)
     outline = user_model.outline_of(model, user_model.find_blocks(model, case.block))
     shapes = Counter(_shapes_in(batch) for batch in batches)

@@ -1,11 +1,17 @@
 """What does the path that torchrec takes under compile cost, apart from the compiler's gain?"""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.models.sparse_shape import NEEDS, footprint
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.compile_path.case import PRESETS, Case, fails_when_empty
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.compile_path import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "compile-path",
     Case,

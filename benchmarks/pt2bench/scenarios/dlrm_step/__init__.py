@@ -1,11 +1,17 @@
 """A whole training step of torchrec's DLRM, with its tables in torchrec's modules or in ours."""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.models.sparse_shape import NEEDS
 from pt2bench.scenario import Normwise, Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.dlrm_step.case import PRESETS, Case, footprint
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.dlrm_step import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "dlrm-step",
     Case,

@@ -1,10 +1,16 @@
 """Group AUC: torchrec's metric, padded forms with a host sync, and padding-free ones."""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.gauc.case import PRESETS, Case, footprint, prepare, reduced
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.gauc import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "gauc",
     Case,

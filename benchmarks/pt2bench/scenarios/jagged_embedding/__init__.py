@@ -3,6 +3,8 @@
 A user's variant takes its weights from `tables(case)`, and returns `checked(case, step, tables)`.
 """
 
+from typing import TYPE_CHECKING
+
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.jagged_embedding import case
@@ -10,7 +12,11 @@ from pt2bench.scenarios.jagged_embedding.case import EPS, LEARNING_RATE
 
 __all__ = ["EPS", "LEARNING_RATE", "checked", "scenario", "tables"]
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.jagged_embedding import steps
+else:
+    steps = Steps(__name__)
+
 tables = steps.tables
 checked = steps.checked
 scenario = Scenario(

@@ -1,10 +1,16 @@
 """Jagged rows to a padded block and back, and unpooled lookup into one."""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.jagged_layout.case import PRESETS, Case, footprint, reduced
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.jagged_layout import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "jagged-layout",
     Case,

@@ -1,11 +1,17 @@
 """Does a training step over KeyedJaggedTensors recompile as the lengths change?"""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.models.sparse_shape import NEEDS, footprint
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.kjt_compile.case import PRESETS, Case, fails_when_sharded, prepare
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.kjt_compile import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "kjt-compile",
     Case,

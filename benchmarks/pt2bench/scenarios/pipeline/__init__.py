@@ -1,11 +1,17 @@
 """Which sharded modules does torchrec's sparse pipeline take, and what does it gain?"""
 
+from typing import TYPE_CHECKING
+
 from pt2bench.models.sparse_shape import NEEDS, footprint
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.pipeline.case import PRESETS, Case, prepare
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.pipeline import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "pipeline",
     Case,

@@ -1,12 +1,17 @@
 """Builds each Triton kernel for GPUs that need not be present, to catch one getting worse."""
 
 import functools
+from typing import TYPE_CHECKING
 
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.triton_build.case import KERNELS, PRESETS, Case
 
-steps = Steps(__name__)
+if TYPE_CHECKING:
+    from pt2bench.scenarios.triton_build import steps
+else:
+    steps = Steps(__name__)
+
 scenario = Scenario(
     "triton-build",
     Case,
