@@ -22,7 +22,7 @@ def four(tmp_path_factory):
     return by_variant(rows), log
 
 
-def test_later_generations_are_built_anew_on_the_warm_ones_compiled_code(four):
+def test_later_rounds_are_built_anew_on_the_warm_ones_compiled_code(four):
     rows, log = four
     pids, parents = zip(*map(str.split, (log / "compiled").read_text().splitlines()), strict=True)
     assert len(set(pids)) == 4 and parents[2:] == (pids[1], pids[1])

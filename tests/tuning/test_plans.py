@@ -19,7 +19,7 @@ from pt2bench.models import user_model
 from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.models.plan_source import source_of
 from pt2bench.scenarios.compile_granularity.case import Case
-from pt2bench.scenarios.compile_granularity.survey import surveyed
+from pt2bench.scenarios.compile_granularity.survey import survey_model
 from pt2bench.worker.built_step import BuiltStep
 from support import PLANTED
 
@@ -47,7 +47,7 @@ def compiled_paths(model):
 
 def survey(factory):
     case = Case(model=f"{PLANTED}/{factory}")
-    return surveyed(case, user_model.load(case.model)[1])
+    return survey_model(case, user_model.load(case.model)[1])
 
 
 plans = st.builds(

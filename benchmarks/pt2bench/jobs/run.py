@@ -208,8 +208,9 @@ def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     files = {Path(file).resolve() for planned in plan for file in planned.code_files}
     pool.sources = {str(file): digest_of(file) for file in files if file.is_file()}
     variants = [(planned, variant) for planned in plan for variant in planned.variants]
+    backends = pool.stack.backends  # This also starts the server, so a broken side shows here.
     for planned, variant in variants:
-        if variant.compiled and planned.backend not in pool.stack.backends:
+        if variant.compiled and planned.backend not in backends:
             raise InputError(
                 f"torch has no backend '{planned.backend}'. Try inductor or aot_eager."
             )
