@@ -63,7 +63,8 @@ class _TableOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        with torch.no_grad():
+        # State that was made in inference mode could not be updated outside it.
+        with torch.inference_mode(False), torch.no_grad():
             self._update()
         return loss
 

@@ -89,7 +89,7 @@ class TrainedTables(nn.Module):
     def _pool(self, lookup: Lookup) -> Tensor:
         """Sum the bags, in the way that suits how the tables are trained."""
         weights = self._weights()
-        if not self.optimizer and not self._sparse_gradients:
+        if not self.optimizer and (not self._sparse_gradients or _has_hooks(weights)):
             return sum_bags(weights, lookup)
         if torch.is_grad_enabled():
             leaves = [leaf for leaf in self._leaves() if leaf.requires_grad]
@@ -126,6 +126,12 @@ class TrainedTables(nn.Module):
                 lookup = lookup.training_only(wanted)
             fused.update_at_end(self._update_fused, lookup.copy() if borrowed else lookup)
             return
+        if _has_hooks(leaves):
+            raise RuntimeError(
+                "a hook on the tables' weights needs their dense gradient, which a lookup makes "
+                "only if it comes after register_hook and is not compiled. Change `.grad` before "
+                "step() instead, or use a torch optimizer"
+            )
         # It is scaled in place, and the caller may refill the ids before the step.
         lookup = lookup.copy()
         for number in wanted:
@@ -163,6 +169,11 @@ class TrainedTables(nn.Module):
         elif self.momentum.dtype != before.dtype:
             self.momentum = before.to(self.momentum.device)
         return self
+
+
+def _has_hooks(weights: list[Tensor]) -> bool:
+    """Say whether `register_hook` was used. Autograd shows such a hook only a dense gradient."""
+    return any(weight._backward_hooks for weight in weights)
 
 
 def _first_seed(seed: int | None) -> Tensor:

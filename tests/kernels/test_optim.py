@@ -102,6 +102,19 @@ def clipped_in_other_ways(model, optimizers):
     return largest
 
 
+def with_a_hook_on_the_weights(model, optimizers):
+    for table in model.tables.parameters():
+        table.register_hook(lambda gradient: gradient.clamp(max=0))
+    plain(model, optimizers)
+
+
+def stepped_in_inference_mode(model, optimizers):
+    model(*batch(0)).backward()
+    with torch.inference_mode():
+        step(optimizers)
+    plain(model, optimizers)
+
+
 def with_a_closure(model, optimizers):
     def closure():
         loss = model(*batch(0))
@@ -129,6 +142,7 @@ SPARSE_LOOPS = [
     discarded,
     checkpointed_twice,
     with_a_closure,
+    stepped_in_inference_mode,
     with_nan_in_empty_bags,
 ]
 
@@ -163,7 +177,9 @@ def test_a_loop_trains_as_on_dense_tables_with_no_dense_gradient(
 
 @pytest.mark.parametrize("rule", RULES)
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("loop", [with_a_penalty_on_the_weights, clipped_in_other_ways])
+@pytest.mark.parametrize(
+    "loop", [with_a_penalty_on_the_weights, with_a_hook_on_the_weights, clipped_in_other_ways]
+)
 def test_a_loop_that_needs_the_dense_gradient_gets_it(loop, kind, rule):
     assert_trains_as_dense(loop, kind, rule)
 
@@ -202,6 +218,15 @@ def test_a_compiled_model_accumulates_and_clips(kind, backend, no_dense_gradient
     dense, want = train(accumulated_from_one_buffer, "aten", "adagrad")
     torch.testing.assert_close(got, want)
     assert_same_weights(ours, dense)
+
+
+def test_a_hook_that_comes_after_the_lookup_is_refused():
+    model = Model("flat")
+    table_optimizer(model, "sgd")
+    loss = model(*batch(0))
+    model.tables.weights.register_hook(lambda gradient: gradient)
+    with pytest.raises(RuntimeError, match="after register_hook"):
+        loss.backward()
 
 
 def test_a_table_that_is_frozen_for_one_lookup_misses_only_that():
