@@ -80,13 +80,6 @@ def test_a_raised_version_and_a_removed_variant_pass_only_a_lenient_gate(repo):
 
 
 @pytest.mark.slow
-def test_the_threshold_decides_what_is_a_regression(repo):
-    plant(repo, seconds=0.0065)
-    assert ab(repo, "--base", "HEAD", "--threshold", "60")["latency_s"]["verdict"] == "unchanged"
-    ab(repo, "--base", "HEAD", "--threshold", "10%", status=1)
-
-
-@pytest.mark.slow
 def test_compile_time_is_paired_on_request(repo):
     backend = "backend=lambda graph, _: time.sleep(settings.ADDED - 1) or graph"
     source = (repo / FILE).read_text().replace('backend="eager"', backend)

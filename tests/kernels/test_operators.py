@@ -124,5 +124,5 @@ def test_jagged_compiled_meets_no_size_guard():
         scores = torch.rand(1, sum(lengths))
         labels = torch.arange(sum(lengths))[None] % 2.0
         batch = (scores, labels, torch.tensor(lengths), None)
-        torch.testing.assert_close(step(batch), kernels.gauc(*batch))
+        torch.testing.assert_close(step((*batch, None)), kernels.gauc(*batch))
     assert torch_private.graph_count() == 1
