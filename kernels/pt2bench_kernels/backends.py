@@ -18,13 +18,12 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 _LIBRARY = torch.library.Library("pt2bench", "FRAGMENT")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-# Each says whether a mode, a transform, a tracer or the profiler is active.
+# Each says whether a mode, a transform or a tracer is active.
 _OBSERVER_CHECKS = (
     torch._C._len_torch_dispatch_stack,
     torch._C._len_torch_function_stack,
     torch._C._are_functorch_transforms_active,
     torch._C._is_tracing,
-    torch.autograd._profiler_enabled,
 )
 
 
@@ -50,6 +49,11 @@ def needs_dispatcher(*tensors: Tensor | None) -> bool:
 
     With the caches cold, as after any lookup, going through torch and back costs over 100 µs.
     """
+    return is_traced(*tensors) or torch.autograd._profiler_enabled()
+
+
+def is_traced(*tensors: Tensor | None) -> bool:
+    """Say whether an operator's call would be recorded or changed, and not only profiled."""
     if torch.compiler.is_compiling():
         return True
     for is_active in _OBSERVER_CHECKS:

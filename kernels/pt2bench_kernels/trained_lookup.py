@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from pt2bench_kernels import checks
-from pt2bench_kernels.backends import needs_dispatcher, operator
+from pt2bench_kernels.backends import is_traced, needs_dispatcher, operator
 from pt2bench_kernels.lookup_gradient import LookupGradient
 from pt2bench_kernels.lookups import (
     LOOKUP_SCHEMA,
@@ -192,7 +192,8 @@ class _TrainedLookup(torch.autograd.Function):
         if weights:
             of_sample_weights = OPS.sample_gradient.default(weights, gradient, *lookup)
             of_sample_weights = of_sample_weights.to(sample_weights.dtype)
-        if needs_dispatcher(gradient):
+        # The operator copies its gradient, so a profile of it would overstate the memory.
+        if is_traced(gradient):
             OPS.hand_over_gradient_.default(ctx.key, ctx.address, gradient, *lookup)
         else:
             _hand_over_gradient(ctx.key, ctx.address, gradient, lookup, borrowed=False)

@@ -175,3 +175,12 @@ def test_a_collection_whose_checkpoint_lost_the_adagrad_state_does_not_train_on(
     for model in (unbroken, resumed):
         model(*batch(0)).backward()
     assert_same_weights(resumed, unbroken)
+
+
+def test_the_profiler_sees_no_copy_of_the_gradient():
+    tables = TableBatchedEmbeddingBag([(2, 4096)], optimizer="sgd")
+    pooled = tables(torch.tensor([1]), torch.tensor([0, 1]))
+    gradient = torch.ones_like(pooled)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        pooled.backward(gradient)
+    assert max(event.cpu_memory_usage for event in profile.events()) < gradient.nbytes

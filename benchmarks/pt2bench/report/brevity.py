@@ -31,9 +31,10 @@ class Notes:
         for note in self.others:
             # The last line is kept for saying that there is more.
             room = MOST_LINES - 1 - _line_count(shown)
-            if room < 1:
+            brief = _cut(note, MOST_LINES_FOR_ONE)
+            if _line_count([brief]) > room:
                 break
-            shown.append(_cut(note, min(room, MOST_LINES_FOR_ONE)))
+            shown.append(brief)
             left_out -= 1
         if left_out:
             shown.append(f"--verbose shows {left_out} more note(s).")
