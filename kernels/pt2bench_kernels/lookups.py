@@ -91,11 +91,10 @@ def require_tables(weights: Sequence[Tensor], tables: Tables) -> None:
             )
 
 
-def checked_gradient(gradient: Tensor, bags: Bags) -> Tensor:
+def require_gradient(gradient: Tensor, bags: Bags) -> None:
     checks.require_one_device(gradient=gradient, indices=bags.indices)
     checks.require_dtype("gradient", gradient, [torch.float32])
     checks.require_shape("gradient", gradient, (bags.batch, bags.tables.width))
-    return gradient.contiguous()
 
 
 def contiguous(weights: Sequence[Tensor]) -> list[Tensor]:

@@ -13,9 +13,9 @@ from pt2bench_kernels.lookups import (
     LOOKUP_SCHEMA,
     Lookup,
     checked_bags,
-    checked_gradient,
     contiguous,
     empty_pooled,
+    require_gradient,
     settings_of,
 )
 
@@ -47,8 +47,8 @@ def _table_gradients(weights: list[Tensor], gradient: Tensor, *fields: Any) -> l
     lookup = Lookup(*fields)
     bags = checked_bags(weights, lookup)
     dense = [weight.new_zeros(weight.shape) for weight in weights]
-    pooled = checked_gradient(gradient, bags)
-    LookupGradient(pooled=pooled, bags=bags, backend=lookup.backend).add_to(dense)
+    require_gradient(gradient, bags)
+    LookupGradient(pooled=gradient, bags=bags, backend=lookup.backend).add_to(dense)
     return dense
 
 
@@ -57,7 +57,8 @@ def _sample_gradient(weights: list[Tensor], gradient: Tensor, *fields: Any) -> T
     lookup = Lookup(*fields)
     bags = checked_bags(weights, lookup)
     backend = choose(lookup.backend, weights[0].device.type)
-    return backend.sample_gradient(contiguous(weights), checked_gradient(gradient, bags), bags)
+    require_gradient(gradient, bags)
+    return backend.sample_gradient(contiguous(weights), gradient.contiguous(), bags)
 
 
 @torch.library.register_fake("pt2bench::sum_bags")

@@ -21,8 +21,8 @@ from pt2bench_kernels.lookups import (
     LOOKUP_SCHEMA,
     Lookup,
     checked_bags,
-    checked_gradient,
     empty_pooled,
+    require_gradient,
     settings_of,
 )
 from pt2bench_kernels.summing import OPS, run_lookup
@@ -99,8 +99,9 @@ def _hand_over_gradient(
             "torch optimizer"
         )
     bags = checked_bags(weights, lookup)
-    pooled = checked_gradient(gradient, bags)
-    owner._take_gradient(LookupGradient(pooled=pooled, bags=bags, backend=lookup.backend), borrowed)
+    require_gradient(gradient, bags)
+    found = LookupGradient(pooled=gradient, bags=bags, backend=lookup.backend)
+    owner._take_gradient(found, borrowed)
 
 
 @operator(

@@ -147,9 +147,9 @@ def row_with_many_notes():
 def test_five_lines_of_notes_follow_a_table_and_verbose_gives_the_rest(tmp_path):
     store_run(tmp_path, [row_with_many_notes()])
     brief = lines_of_notes(bench_here("show", "--results", tmp_path).stdout)
-    assert len(brief) == 5
+    assert len(brief) == 4  # Only a part of the next note would fit.
     assert brief[0] == "  whole: not compared: handle"
-    assert brief[-1] == "  --verbose shows 7 more note(s)."
+    assert brief[-1] == "  --verbose shows 8 more note(s)."
 
     markdown = bench_here("show", "--results", tmp_path, "--format", "markdown").stdout
     assert "m.py:7" not in markdown

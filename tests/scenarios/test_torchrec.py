@@ -70,5 +70,5 @@ def test_the_modules_left_out_of_the_pipeline(tmp_path):
 def test_every_collection_takes_the_same_dlrm_step(tmp_path):
     rows = by_variant(run_rows(tmp_path, "dlrm-step", "--optimizer", "adagrad"))
     assert statuses(rows) == dict.fromkeys(
-        ("torchrec", "torchrec-fused", "ours", "ours-fused"), "ok"
+        ("torchrec", "torchrec-fused", "ours", "ours-optim", "ours-fused"), "ok"
     )

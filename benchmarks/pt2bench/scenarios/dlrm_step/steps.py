@@ -61,6 +61,11 @@ def _optimizer(case: Case) -> tuple[Any, dict[str, float]]:
     return RowWiseAdagrad, {"lr": learning_rate, "eps": EPS}
 
 
+def _dense_optimizer(case: Case, collection: Any) -> torch.optim.Optimizer:
+    optimizer_type, options = _optimizer(case)
+    return optimizer_type(collection.parameters(), **options)
+
+
 def _smooth_dlrm(case: Case, collection: Any, device: torch.device) -> Any:
     """Build a DLRM with SiLU. Rounding tips a ReLU within ten steps, and right runs then differ."""
     from torchrec.models.dlrm import DLRM
@@ -81,8 +86,11 @@ def _smooth_dlrm(case: Case, collection: Any, device: torch.device) -> Any:
     return model
 
 
-def _step(case: Case, collection: Any, fused: bool) -> Step:
-    """Build a training step. It is checked by its loss, and by how far each row has moved."""
+def _step(case: Case, collection: Any, of_tables: torch.optim.Optimizer | None) -> Step:
+    """Build a training step. It is checked by its loss, and by how far each row has moved.
+
+    `of_tables` is None if the collection updates itself.
+    """
     from torchrec import KeyedJaggedTensor
 
     keys = _keys(case)
@@ -93,10 +101,9 @@ def _step(case: Case, collection: Any, fused: bool) -> Step:
         table.detach().uniform_(-0.05, 0.05)
     model = _smooth_dlrm(case, collection, device)
     dense = [*model.dense_arch.parameters(), *model.over_arch.parameters()]
-    optimizer_type, options = _optimizer(case)
-    optimizers = [torch.optim.SGD(dense, lr=0.1)]
-    if not fused:
-        optimizers.append(optimizer_type(tables, **options))
+    optimizers: list[torch.optim.Optimizer] = [torch.optim.SGD(dense, lr=0.1)]
+    if of_tables is not None:
+        optimizers.append(of_tables)
     row_weights = torch.rand(case.dim, device=device) + 0.5
 
     def row_checksums() -> Tensor:
@@ -119,7 +126,8 @@ def torchrec(case: Case) -> Step:
     from torchrec import EmbeddingBagCollection
 
     device = torch.device(current_device())
-    return _step(case, EmbeddingBagCollection(_configs(case), device=device), fused=False)
+    collection = EmbeddingBagCollection(_configs(case), device=device)
+    return _step(case, collection, _dense_optimizer(case, collection))
 
 
 def torchrec_fused(case: Case) -> Step:
@@ -130,21 +138,35 @@ def torchrec_fused(case: Case) -> Step:
     device = torch.device(current_device())
     optimizer_type, options = _optimizer(case)
     collection = FusedEmbeddingBagCollection(_configs(case), optimizer_type, options, device=device)
-    return _step(case, collection, fused=True)
+    return _step(case, collection, of_tables=None)
 
 
-def ours(case: Case, **fusing: Any) -> Step:
+def _our_collection(case: Case, **fusing: Any) -> Any:
     from pt2bench_kernels.torchrec import EmbeddingBagCollection
 
     # A named backend cannot fall back. The pages are small, as those of torchrec's tables are.
     backend = "native" if current_device() == "cpu" else "triton"
-    collection = EmbeddingBagCollection(
+    return EmbeddingBagCollection(
         _configs(case), device=current_device(), backend=backend, huge_pages=False, **fusing
     )
-    return _step(case, collection, fused=bool(fusing))
+
+
+def ours(case: Case) -> Step:
+    collection = _our_collection(case)
+    return _step(case, collection, _dense_optimizer(case, collection))
+
+
+def ours_optim(case: Case) -> Step:
+    from pt2bench_kernels import optim
+
+    collection = _our_collection(case)
+    rate = LEARNING_RATES[case.optimizer]
+    if case.optimizer == "sgd":
+        return _step(case, collection, optim.SGD(collection, lr=rate))
+    return _step(case, collection, optim.RowwiseAdagrad(collection, lr=rate, eps=EPS))
 
 
 def ours_fused(case: Case) -> Step:
-    return ours(
-        case, optimizer=case.optimizer, learning_rate=LEARNING_RATES[case.optimizer], eps=EPS
-    )
+    rate = LEARNING_RATES[case.optimizer]
+    collection = _our_collection(case, optimizer=case.optimizer, learning_rate=rate, eps=EPS)
+    return _step(case, collection, of_tables=None)
