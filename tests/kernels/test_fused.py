@@ -2,13 +2,16 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
+from torchrec import EmbeddingBagConfig, KeyedJaggedTensor
 
 from kernel_support import BACKENDS, DTYPES, device_of
 from pt2bench_kernels import TableBatchedEmbeddingBag
+from pt2bench_kernels.torchrec import EmbeddingBagCollection
 from table_support import (
     EPS,
     KINDS,
@@ -184,3 +187,18 @@ def test_the_profiler_sees_no_copy_of_the_gradient():
     with torch.profiler.profile(profile_memory=True) as profile:
         pooled.backward(gradient)
     assert max(event.cpu_memory_usage for event in profile.events()) < gradient.nbytes
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_collection_from_version_2_trains_on_as_it_did(whole):
+    file = Path(__file__).parents[1] / "fixtures/checkpoints-2/collection.pt"
+    saved = torch.load(file, weights_only=False)
+    collection = saved["module"]
+    if not whole:
+        configs = [EmbeddingBagConfig(5, 3, "a"), EmbeddingBagConfig(4, 2, "b")]
+        collection = EmbeddingBagCollection(configs, optimizer="adagrad")
+        collection.load_state_dict(saved["state_dict"])
+        collection.load_optimizer_state_dict(saved["optimizer"])
+    bags = KeyedJaggedTensor(["a", "b"], torch.tensor([1, 1, 4, 3]), lengths=torch.tensor([3, 1]))
+    collection(bags).values().square().sum().backward()
+    torch.testing.assert_close(dict(collection.state_dict()), saved["one_step_later"])

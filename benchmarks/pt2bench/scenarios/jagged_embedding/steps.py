@@ -122,10 +122,11 @@ def _our_tables(case: Case, backend: str, **fusing: Any) -> kernels.TableBatched
     module = kernels.TableBatchedEmbeddingBag(
         _shapes(case),
         dtype=weights.dtype_of(case),
-        stochastic_rounding=STOCHASTIC_ROUNDING,
         **_options(case, backend),
         **fusing,
     )
+    # Not an argument, because `ab` may run this on the kernels of a commit that lacks it.
+    module.stochastic_rounding = STOCHASTIC_ROUNDING
     starts = [int(table.storage_offset()) for table in module.tables()]
     starts.append(len(module.weights))
     module.weights.data = weights.filled(case, starts, huge=case.pages == "own")
