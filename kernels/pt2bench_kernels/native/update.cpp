@@ -204,32 +204,37 @@ INLINE float sum_of_squares(const float* values, int64_t dim) {
   return total;
 }
 
-// Subtracts `step * change` from a row. Sets lanes of `refused` if a value had to stay as it was.
-template <class Weight>
-INLINE void move_row(Weight* row, const float* change, int64_t dim, float step, const Rule& rule,
-                     int64_t row_number, Ints<LANES>& refused) {
+// Subtracts `step * change` from a row. With ONLY_FINITE, a value that would not be finite stays
+// as it was, and lanes of the result are set.
+template <class Weight, bool ONLY_FINITE>
+INLINE Ints<LANES> move_row(Weight* row, const float* change, int64_t dim, float step,
+                            const int64_t* seed, int64_t row_number) {
   constexpr bool IS_16_BIT = sizeof(Weight) == 2;
-  const uint32_t noise = IS_16_BIT && rule.seed ? row_noise(*rule.seed, row_number) : 0;
+  const uint32_t noise = IS_16_BIT && seed ? row_noise(*seed, row_number) : 0;
+  Ints<LANES> refused{};
+  int32_t refused_in_tail = 0;  // Apart, so that `refused` can stay in a register.
   for_each_vector(0, dim, [&](auto lanes, int64_t column) __attribute__((always_inline)) {
     const Floats<lanes> old = load<lanes>(row + column);
     Floats<lanes> moved = old - step * load<lanes>(change + column);
-    if (rule.only_finite) {
-      const Floats<lanes> size = (Floats<lanes>)((Ints<lanes>)moved & 0x7fffffff);
-      const Ints<lanes> fits = size <= LARGEST<Weight>;
-      moved = fits ? moved : old;
+    if constexpr (ONLY_FINITE) {
+      const Ints<lanes> size = (Ints<lanes>)moved & 0x7fffffff;
+      // As integers, a NaN's bits are larger than any number's.
+      const Ints<lanes> too_large = size > (Ints<lanes>)(Floats<lanes>{} + LARGEST<Weight>);
+      moved = too_large < 0 ? old : moved;
       if constexpr (lanes == LANES) {
-        refused |= ~fits;
+        refused |= too_large;
       } else {
-        refused[0] |= sum_lanes<int32_t, lanes>(~fits);
+        refused_in_tail |= sum_lanes<int32_t, lanes>(too_large);
       }
     }
     if constexpr (IS_16_BIT) {
-      if (rule.seed) {
+      if (seed) {
         moved = round_at_random<Weight, lanes>(moved, column_noise<lanes>(noise, column));
       }
     }
     store<lanes>(row + column, moved);
   });
+  return refused | refused_in_tail;
 }
 
 // Updates the rows whose first entry lies in [first, end). Returns whether any value was refused.
@@ -322,14 +327,21 @@ bool update_rows(const Lookup& lookup, const Table& table, const Rows& gradient,
     if (momentum) {
       const float squares = momentum[id] + scale * scale * sum_of_squares(change, dim) / dim;
       if (rule.only_finite && !std::isfinite(squares)) {
-        refused[0] = -1;
+        refused |= -1;
         continue;
       }
       momentum[id] = squares;
       step /= std::sqrt(squares) + eps;
     }
-    if (rate != 0) {
-      move_row(weights + id * dim, change, dim, step, rule, feature.first_row + id, refused);
+    if (rate == 0) {
+      continue;
+    }
+    Weight* row = weights + id * dim;
+    const int64_t row_number = feature.first_row + id;
+    if (rule.only_finite) {
+      refused |= move_row<Weight, true>(row, change, dim, step, rule.seed, row_number);
+    } else {
+      move_row<Weight, false>(row, change, dim, step, rule.seed, row_number);
     }
   }
   return sum_lanes<int32_t, LANES>(refused != 0) != 0;
