@@ -11,7 +11,7 @@ import uuid
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,6 @@ NO_MEMORY = re.compile(
     "|Resource temporarily unavailable"
 )
 _own_folder = Path(tempfile.gettempdir(), f"pt2bench-arrays-{uuid.uuid4().hex}")
-_open_files: list[IO[bytes]] = []  # Each lasts only while it is open.
 
 
 def offer(scratch: Path) -> None:
@@ -69,7 +68,7 @@ def _folders_with_arrays() -> list[Path]:
 def _store(name: str, arrays: Arrays) -> None:
     """Keep the arrays in a nameless file, so that a killed run leaves only a dead link to them."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
-    _open_files.append(file)
+    atexit.register(file.close)  # This also holds it open until then.
     np.savez(file, allow_pickle=False, **arrays)
     file.flush()
     (_made_folder() / name).symlink_to(nameless.path_of(file))
