@@ -41,7 +41,7 @@ def run(
     given as `case_NAME`. Bad input raises `InputError`.
     """
     from pt2bench.jobs.run import run_session
-    from pt2bench.measure.plan import Request
+    from pt2bench.measure.request import Request
     from pt2bench.results.frames import to_frame
 
     sources = [os.fspath(scenario) for scenario in scenarios]
@@ -105,7 +105,7 @@ def tune(
     """
     from pt2bench.jobs.tune.goal import Goal
     from pt2bench.jobs.tune.session import SCENARIO, tune_session
-    from pt2bench.measure.plan import Request
+    from pt2bench.measure.request import Request
     from pt2bench.results.frames import to_frame
 
     given = {"model": model, **parameters}

@@ -6,7 +6,7 @@ import pytest
 
 from pt2bench.jobs.ab import paired_plan
 from pt2bench.jobs.coverage import coverage_of
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.processes.sides import SideSpec, open_side
 from pt2bench.report.verdicts import headline
 from pt2bench.verdicts.compare import compare_rows, live_verdicts

@@ -8,7 +8,7 @@ import pytest
 
 from pt2bench.environment import rebuild
 from pt2bench.jobs.nightly import Confirmation, judge
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.report.night import night_markdown
 from pt2bench.results import baselines
 from repositories import FILE, commit, regressions, write

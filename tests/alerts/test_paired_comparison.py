@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from pt2bench.jobs.paired_comparison import PairedComparison, Settings
-from pt2bench.measure.plan import Request, make_plan
+from pt2bench.measure.plan import make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.request import Request
 from pt2bench.measure.runner import Runner
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts.replicates import FREE_PAIRS

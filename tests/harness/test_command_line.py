@@ -12,7 +12,8 @@ from pt2bench.cli.measuring import parse_run_request
 from pt2bench.cli.parsing import flags_of, parsed
 from pt2bench.cli.surveying import describe_noise
 from pt2bench.errors import unknown
-from pt2bench.measure.plan import Request, make_plan
+from pt2bench.measure.plan import make_plan
+from pt2bench.measure.request import Request
 from pt2bench.registry import CORE
 from support import ROOT, bench, bench_here
 

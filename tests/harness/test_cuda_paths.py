@@ -16,7 +16,8 @@ import pt2bench
 from pt2bench import InputError
 from pt2bench.environment import torch_private
 from pt2bench.environment.devices import DEVICES, Cuda, Device
-from pt2bench.measure.plan import Request, make_plan
+from pt2bench.measure.plan import make_plan
+from pt2bench.measure.request import Request
 from pt2bench.registry import import_file
 from pt2bench.worker import cuda_graphs
 from support import PLANTED, ROOT, by_variant, run_rows

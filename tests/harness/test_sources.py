@@ -6,7 +6,7 @@ import pytest
 
 import pt2bench
 from pt2bench.jobs.sources import Sources
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.processes.replies import merge
 from pt2bench.protocol import Done, Failed, Response
 from pt2bench.results.store import RunWriter, find_run

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pt2bench.measure.budget import Budget
 from pt2bench.measure.measurements import Measurements
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.turn_plan import TurnPlan
 from pt2bench.measure.until_known import UntilKnown

@@ -21,7 +21,8 @@ from pt2bench.jobs.bisect.session import INTERRUPTED, bisect_commits, bisect_int
 from pt2bench.jobs.nightly import BISECT_SECONDS, Confirmation, judge, measure
 from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.measure.budget import BUDGET_SECONDS
-from pt2bench.measure.plan import PlannedCase, Request
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.request import Request
 from pt2bench.metrics import BUILT_IN, COLD, LATENCY
 from pt2bench.processes.sides import SideSpec
 from pt2bench.processes.trees import Tree, open_tree

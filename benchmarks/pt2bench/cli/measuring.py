@@ -14,7 +14,7 @@ from pt2bench.cli import options
 from pt2bench.cli.parsing import parsed
 from pt2bench.cli.scenario_command import ScenarioCommand
 from pt2bench.jobs.run import follow_session, run_session
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.report.formats import format_rows
 from pt2bench.report.table import render_footer, render_rows
 from pt2bench.results.rows import Row

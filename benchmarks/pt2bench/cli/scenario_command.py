@@ -13,7 +13,8 @@ import click
 from pt2bench.cases import with_option_of_same_name
 from pt2bench.cli.parsing import flags_of
 from pt2bench.cli.scenario_flags import ScenarioFlags
-from pt2bench.measure.plan import FOR_ANY_SCENARIO, Request
+from pt2bench.measure.plan import FOR_ANY_SCENARIO
+from pt2bench.measure.request import Request
 from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.scenario import Scenario
 

@@ -10,7 +10,7 @@ from pt2bench.cli import options
 from pt2bench.cli.scenario_command import ScenarioCommand
 from pt2bench.jobs.tune.goal import Goal
 from pt2bench.jobs.tune.session import SCENARIO, tune_session
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.report import tuning
 from pt2bench.report.formats import format_rows
 from pt2bench.report.table import render_run

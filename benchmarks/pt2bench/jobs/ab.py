@@ -10,8 +10,9 @@ from pt2bench.errors import InputError
 from pt2bench.jobs.coverage import Coverage, coverage_of, not_listed
 from pt2bench.jobs.paired_comparison import PairedComparison, Settings
 from pt2bench.jobs.run import set_up
-from pt2bench.measure.plan import PlannedCase, Request, make_plan, skipped_if_too_big, too_big
+from pt2bench.measure.plan import PlannedCase, make_plan, skipped_if_too_big, too_big
 from pt2bench.measure.references import References
+from pt2bench.measure.request import Request
 from pt2bench.measure.runner import Runner
 from pt2bench.processes.sides import Side, SideSpec, open_side, require_own_code
 from pt2bench.scenario import Variant

@@ -6,7 +6,8 @@ from typing import Any
 
 from pt2bench.cases import parameters
 from pt2bench.errors import InputError
-from pt2bench.measure.plan import PlannedCase, Request
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.request import Request
 from pt2bench.processes.row_listing import Listing, list_rows, list_rows_elsewhere
 from pt2bench.processes.sides import Side
 from pt2bench.redaction import scrubbed

@@ -15,7 +15,8 @@ from pt2bench.jobs.ab import paired_plan, run_ab
 from pt2bench.jobs.bisect.session import bisect_commits
 from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.jobs.run import run_session
-from pt2bench.measure.plan import SKIPPED, PlannedCase, Request
+from pt2bench.measure.plan import SKIPPED, PlannedCase
+from pt2bench.measure.request import Request
 from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.provenance import Provenance
 from pt2bench.processes.sides import SideSpec

@@ -11,7 +11,8 @@ from typing import Any
 from pt2bench.credentials import MASK
 from pt2bench.errors import InputError
 from pt2bench.jobs.sources import Sources
-from pt2bench.measure.plan import PlannedCase, Request
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.request import Request
 from pt2bench.results.manifest import Manifest
 from pt2bench.results.store import Run, read_runs, write_whole
 

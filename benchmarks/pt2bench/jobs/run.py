@@ -17,8 +17,9 @@ from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
 from pt2bench.jobs import resume
 from pt2bench.jobs.sources import Sources
-from pt2bench.measure.plan import PlannedCase, Request, make_plan
+from pt2bench.measure.plan import PlannedCase, make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.request import Request
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.rows import row_of, rows_of
 from pt2bench.measure.runner import Runner

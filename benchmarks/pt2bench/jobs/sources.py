@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pt2bench.environment.tracking import any_untracked
 from pt2bench.errors import InputError
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 from pt2bench.worker.sources import digest_of
 
 OWN_PACKAGES = ("pt2bench", "pt2bench_kernels")

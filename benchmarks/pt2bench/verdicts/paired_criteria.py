@@ -35,8 +35,12 @@ class Pair:
         return [ratio for ratio in found if ratio is not None]
 
     def can_go_on(self, rounds: Rounds) -> bool:
-        """Say whether the last round gave a ratio, so that another might."""
-        return not rounds or self._ratio_in(rounds[-1]) is not None
+        """Say whether the last round compared like with like, so that another might."""
+        if not rounds:
+            return True
+        if self._ratio_in(rounds[-1]) is None:
+            return False
+        return not different_work(row_of(self.base), row_of(self.head))
 
     def _ratio_in(self, one: Round) -> float | None:
         seconds = one.compile_seconds if self.metric == COLD.key else one.step_seconds
@@ -45,11 +49,6 @@ class Pair:
         if not base or not head:
             return None
         return head / base
-
-    def does_the_same_work(self) -> bool:
-        if not (self.base.has_time and self.head.has_time):
-            return False
-        return not different_work(row_of(self.base), row_of(self.head))
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class UntilSettled:
         return self.pair.runners if self.next(rounds) is Next.ANOTHER_PAIR else []
 
     def next(self, rounds: Rounds) -> Next:
-        if rounds and not (self.pair.can_go_on(rounds) and self.pair.does_the_same_work()):
+        if not self.pair.can_go_on(rounds):
             return Next.STOP
         in_budget = self._seconds_spent(rounds) < self.pair.budget_seconds
         return self.replicates(rounds).next(in_budget)
@@ -101,7 +100,7 @@ class UntilAnswered:
     def unfinished(self, rounds: Rounds) -> Sequence[Runner]:
         if not rounds:
             return self.pair.runners
-        if not (self.pair.can_go_on(rounds) and self.pair.does_the_same_work()):
+        if not self.pair.can_go_on(rounds):
             return []
         if sum(one.seconds for one in rounds[1:]) >= self.pair.budget_seconds:
             return []

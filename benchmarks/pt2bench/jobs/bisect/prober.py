@@ -11,7 +11,8 @@ from pt2bench.jobs.ab import ReadySide, compare_sides, open_ready_side, run_on_o
 from pt2bench.jobs.bisect.search import Reading
 from pt2bench.jobs.bisect.symptoms import Symptom, symptoms_in
 from pt2bench.jobs.paired_comparison import PairedComparison, Settings
-from pt2bench.measure.plan import PlannedCase, Request
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.request import Request
 from pt2bench.metrics import COLD, LATENCY
 from pt2bench.processes.sides import SideSpec
 from pt2bench.redaction import scrubbed

@@ -12,7 +12,8 @@ from pt2bench.errors import InputError
 from pt2bench.jobs.bisect.prober import Candidate, LiveProber, OutOfTime
 from pt2bench.jobs.bisect.search import Search
 from pt2bench.jobs.paired_comparison import Settings
-from pt2bench.measure.plan import PlannedCase, Request
+from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.request import Request
 from pt2bench.processes.sides import SideSpec
 from pt2bench.verdicts import outcomes
 from pt2bench.verdicts.compare import Change, Verdict

@@ -14,8 +14,9 @@ from pt2bench import protocol
 from pt2bench.environment.machine import usable_cpus
 from pt2bench.jobs.calibrate import planted
 from pt2bench.jobs.paired_comparison import PairedComparison, Settings
-from pt2bench.measure.plan import Request, make_plan
+from pt2bench.measure.plan import make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.request import Request
 from pt2bench.measure.runner import Runner
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.verdicts import replicates

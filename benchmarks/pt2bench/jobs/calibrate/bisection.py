@@ -14,7 +14,7 @@ from pt2bench.jobs.bisect.session import bisect_commits
 from pt2bench.jobs.calibrate import planted
 from pt2bench.jobs.calibrate.alerts import WORKLOADS, busy_neighbour
 from pt2bench.jobs.paired_comparison import Settings
-from pt2bench.measure.plan import Request
+from pt2bench.measure.request import Request
 
 COMMITS = 64
 SLOWDOWN = 7

@@ -17,8 +17,9 @@ from pt2bench.jobs.tune.rows import rows_of, samples_of
 from pt2bench.jobs.tune.scoreboard import Scoreboard
 from pt2bench.jobs.tune.screening import Screening
 from pt2bench.jobs.tune.search import Search
-from pt2bench.measure.plan import PlannedCase, Request, make_plan
+from pt2bench.measure.plan import PlannedCase, make_plan
 from pt2bench.measure.references import References
+from pt2bench.measure.request import Request
 from pt2bench.measure.sampler import Sampler
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.models.compile_plan import Regions
