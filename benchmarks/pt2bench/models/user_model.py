@@ -4,7 +4,7 @@ import copy
 import importlib
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,21 +20,28 @@ LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 CONTRACT = "(module, [inputs, ...]), where each input is a tuple of arguments or a dict of keywords"
 
 
+def load_function(spec: str, kind: str = "function") -> Callable[..., Any]:
+    """Return the user's function that `FILE.py:FUNCTION` or `MODULE:FUNCTION` names."""
+    source, _, name = spec.rpartition(":")
+    module = _import(source)
+    function = getattr(module, name, None)
+    if not callable(function):
+        callables = [key for key, value in vars(module).items() if callable(value)]
+        raise InputError(f"{source}: {unknown(kind, name, callables)}")
+    return function
+
+
 def load(spec: str) -> tuple[nn.Module, list[Any]]:
     """Call the user's factory, and return its model and inputs."""
     source, _, name = spec.rpartition(":")
-    module = _import(source)
-    factory = getattr(module, name, None)
-    if not callable(factory):
-        callables = [key for key, value in vars(module).items() if callable(value)]
-        raise InputError(f"{source}: {unknown('factory', name, callables)}")
+    factory = load_function(spec, "factory")
     code = getattr(factory, "__code__", None)
     place = f"{source}:{code.co_firstlineno}" if code else source
 
     try:
         made = factory()
     except (Exception, SystemExit) as error:
-        cause = located(error, module.__file__)
+        cause = located(error, _import(source).__file__)
         raise InputError(f"{name}() in {source} raised {cause}") from error
     wrong_shape = f"{place}: {name}() must return {CONTRACT}"
     problem = _shape_problem(made)
