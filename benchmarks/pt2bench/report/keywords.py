@@ -1,0 +1,32 @@
+"""Advice for a Python caller, who passes keywords where `bench` takes flags."""
+
+from collections.abc import Sequence
+
+# Whole phrases, because a note may also quote a user's error that names a flag of their own.
+PHRASES = {
+    "see --budget": "pass a larger budget=",
+    "see --timeout": "pass a larger timeout=",
+    "see --tolerance": "pass tolerance=",
+    "with fewer --threads": "with fewer threads",
+    "--threads 1 compares": "threads=1 compares",
+    "need --device cuda": 'need device="cuda"',
+    "--verbose shows": "The result's .notes shows",
+}
+SETTLING_FLAGS = ("--precision", "--budget")
+
+
+def with_keywords(text: str) -> str:
+    """Return a note in which our advice names keywords in place of flags."""
+    for with_flag, with_keyword in PHRASES.items():
+        text = text.replace(with_flag, with_keyword)
+    return text
+
+
+def settling_keywords(command: Sequence[str]) -> str:
+    """Return words such as "precision=1, budget=60", from an `Answer`'s command."""
+    keywords = []
+    for option in command:
+        flag, _, value = option.partition(" ")
+        if flag in SETTLING_FLAGS:
+            keywords.append(f"{flag.removeprefix('--')}={value}")
+    return ", ".join(keywords)
