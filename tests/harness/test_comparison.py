@@ -1,9 +1,12 @@
 """The result of `pt2bench.compare`, from rows that are made up."""
 
+import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
+from pt2bench import InputError
 from pt2bench.report.comparison import Comparison
 from pt2bench.results.store import Run
 from support import make_manifest, make_row
@@ -26,7 +29,7 @@ def comparison_of(speeds, half=0.005, statuses=None, request=None, **reasons):
             latency_keys = ("latency_s", "latency_low_s", "latency_high_s")
             fields |= dict(zip(latency_keys, interval(0.001 / speed), strict=True))
             others = {other: interval(speed / timed[other]) for other in timed if other != name}
-            fields["extra"] = {"versus": others}
+            fields["extra"] = {"versus": others, "processes": 6}
         if speed and baseline in timed:
             speedup_keys = ("speedup", "speedup_low", "speedup_high")
             fields |= dict(zip(speedup_keys, interval(speed / timed[baseline]), strict=True))
@@ -77,3 +80,79 @@ def test_advice_names_keywords_and_leaves_the_users_own_flags():
 def test_a_fixed_count_of_processes_must_give_way_to_a_precision():
     result = comparison_of({"a": 1, "b": 1.01}, half=0.1, request={"processes": 2})
     assert "in place of processes" in result.sentence
+
+
+@pytest.mark.parametrize(
+    ("speed", "half", "status", "factor", "verdict"),
+    [
+        (2, 0.1, "ok", 1.5, None),
+        (2, 0.1, "ok", 1, None),
+        (1, 0.01, "ok", 0.95, None),
+        (2, 0.1, "ok", 2.5, "is refuted: mine is between 1.82× and 2.20× as fast as theirs"),
+        (0.5, 0.1, "ok", 1, "is refuted: mine is between 0.45× and 0.55×"),
+        (1.01, 0.005, "ok", 1, "is refuted: they are tied within 2%"),
+        (2, 0.1, "ok", 1.9, "is undecided: .* pass processes=83 to compare"),
+        (2, 0.1, "ok", 2.15, "is undecided: .* expect it to be refuted"),
+        (2, 0.1, "ok", 1.99, "is undecided: .* Claim a smaller factor"),
+        (2, 0.1, "ok", 2, "is undecided: .* Claim a smaller factor"),
+        (2, 0.1, "fallback", 1.5, "cannot be judged: mine fell back to eager code .the cause"),
+        (None, 0.1, "wrong", 1.5, "cannot be judged: mine gave a wrong answer .the cause"),
+        (None, 0.1, "error", 1.5, "cannot be judged: mine failed .the cause"),
+        (None, 0.1, "timeout", 1.5, "cannot be judged: mine ran out of time"),
+        (None, 0.1, "unsupported", 1.5, "cannot be judged: mine cannot run here"),
+        (None, 0.1, "checked", 1.5, "cannot be judged: mine was checked but not timed"),
+    ],
+)
+def test_a_claim_passes_only_if_the_interval_shows_it(speed, half, status, factor, verdict):
+    result = comparison_of({"theirs": 1, "mine": speed}, half, {"mine": status}, mine="the cause")
+    if verdict is None:
+        assert result.assert_faster("mine", than="theirs", by=factor) is None
+    else:
+        with pytest.raises(AssertionError, match=verdict):
+            result.assert_faster("mine", than="theirs", by=factor)
+
+
+def test_beating_an_entry_that_fell_back_shows_nothing():
+    result = comparison_of({"theirs": 1, "mine": 5}, statuses={"theirs": "fallback"})
+    with pytest.raises(AssertionError, match="theirs fell back"):
+        result.assert_faster("mine", than="theirs")
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "message"),
+    [
+        ("mien", 1, "did you mean 'mine'"),
+        ("theirs", 1, "itself"),
+        ("mine", 0, "above 0"),
+        ("mine", float("nan"), "above 0"),
+        ("mine", "2x", "above 0"),
+    ],
+)
+def test_a_claim_that_makes_no_sense_is_refused(name, factor, message):
+    with pytest.raises(InputError, match=message):
+        comparison_of({"theirs": 1, "mine": 2}).assert_faster(name, than="theirs", by=factor)
+
+
+def test_the_notebook_plots_each_time_to_scale_with_its_interval():
+    result = comparison_of({"a": 1, "b": 4, "c": None}, half=0.12, statuses={"c": "wrong"})
+    page = ElementTree.fromstring(result._repr_html_())
+    assert [float(bar.get("width")) for bar in page.findall(".//{*}rect")] == [500, 125]
+    whisker = page.find(".//{*}path").get("d")
+    assert re.match(r"M446.4 .*H560", whisker)
+    assert "no time (wrong)" in "".join(page.find(".//{*}svg").itertext())
+    assert result.sentence in "".join(page.itertext())
+    assert len(page.findall(".//tbody/tr")) == 3
+
+
+def test_the_notebook_has_no_plot_when_nothing_was_timed():
+    html = comparison_of({"a": None}, statuses={"a": "error"}, a="it broke")._repr_html_()
+    assert "<svg" not in html
+    assert "it broke" in html
+
+
+def test_names_and_reasons_stay_text_in_the_notebook():
+    name = '<i id="x">&amp;</i>'
+    result = comparison_of({name: 1, "b": 2, "c": None}, statuses={"c": "error"}, c="<i>why</i>")
+    page = ElementTree.fromstring(result._repr_html_())
+    assert page.findall(".//{*}i") == []
+    assert page.find(".//td").text == page.find(".//{*}text").text == name
