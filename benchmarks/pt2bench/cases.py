@@ -68,13 +68,21 @@ class Parameter:
     def case_flag(self) -> str:
         return as_flag(CASE_PREFIX + self.name)
 
+    @property
+    def is_always_a_file(self) -> bool:
+        """Whether it takes only files. With choices, it takes those or FILE.py:FUNCTION."""
+        return self.file and not self.choices
+
+    def names_a_file(self, value: Any) -> bool:
+        return self.file and bool(value) and value not in self.choices
+
     def sweep(self, given: Any) -> list[Any]:
         """Return the values of a comma list or a Python list. `:` joins a stream's items."""
         if given == []:
             raise InputError(f"{self.flag} was given an empty list, which would make no case")
         if isinstance(given, list):
             texts = [as_text(value) for value in given]
-        elif self.file:
+        elif self.is_always_a_file:
             texts = [as_text(given)]  # A file's name may have a comma in it.
         else:
             texts = as_text(given).split(",")
@@ -87,8 +95,12 @@ class Parameter:
         return values
 
     def _parse(self, text: str) -> Any:
-        if self.choices and text not in self.choices:
-            raise unknown(f"{self.flag} value", text, self.choices)
+        names_code = self.file and ":" in text
+        if self.choices and text not in self.choices and not names_code:
+            hint = None
+            if self.file:
+                hint = f"choose from {', '.join(self.choices)}, or give FILE.py:FUNCTION"
+            raise unknown(f"{self.flag} value", text, self.choices, hint)
         try:
             value = _converted(text, self.kind)
         except ValueError:
@@ -164,7 +176,7 @@ def expand(scenario: Scenario[Any], preset: str, flags: Mapping[str, Any]) -> li
     sweeps = {name: known[name].sweep(flags[name]) for name in known if name in flags}
     _require_flags_to_act([known[name] for name in sweeps])
     # A user's file takes the place of the preset's generated data or model.
-    if any(known[name].file for name in sweeps):
+    if any(known[name].is_always_a_file for name in sweeps):
         bases = [("", scenario.case_type())]
     else:
         bases = _preset_cases(scenario, preset)
@@ -226,7 +238,9 @@ def _case_name(label: str, case: Any, base: Any, known: Mapping[str, Parameter])
         is_spelled_out = f" {name}=" in f" {label}"
         if value != implied or is_spelled_out:
             shown = redacted({name: as_text(value)})[name]
-            words.append(Path(shown).name if parameter.file else f"{name}={shown}")
+            if parameter.file:
+                shown = Path(shown).name
+            words.append(shown if parameter.is_always_a_file else f"{name}={shown}")
     return scrubbed(" ".join(words)) or "default"
 
 
@@ -237,7 +251,7 @@ def stored_params(case: Any, known: Mapping[str, Parameter]) -> dict[str, Any]:
         value = getattr(case, name)
         if parameter.replaced_by and getattr(case, parameter.replaced_by):
             value = None
-        elif parameter.file and value:
+        elif parameter.names_a_file(value):
             # Data must match for rows to be comparable. Code (FILE.py:NAME) is meant to change.
             if Path(value).exists():
                 params[f"{name}_sha256"] = digest(Path(value))

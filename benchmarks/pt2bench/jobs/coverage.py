@@ -75,7 +75,10 @@ def _listing(
     if is_built_in or (side.spec.is_working_tree and not side.spec.build):
         return list_rows(planned.source, request.preset, flags)
     known = parameters(planned.scenario)
-    own = {name: side.file(value) if known[name].file else value for name, value in flags.items()}
+    own = dict(flags)
+    for name, value in flags.items():
+        if known[name].names_a_file(value):
+            own[name] = side.file(value)
     arguments = {"source": side.source(planned.source), "preset": request.preset, "flags": own}
     timeout = planned.budget.timeout
     return list_rows_elsewhere(

@@ -128,7 +128,7 @@ def _default_scenarios(request: Request) -> list[str]:
     given = request.flags.keys() - FOR_ANY_SCENARIO
     known = {name: cases.parameters(load_scenario(name)) for name in CORE}
     fitting = [name for name in CORE if given <= known[name].keys()]
-    if any(known[name][flag].file for name in fitting for flag in given):
+    if any(known[name][flag].is_always_a_file for name in fitting for flag in given):
         return fitting
     if len(fitting) != 1:
         return list(CORE)

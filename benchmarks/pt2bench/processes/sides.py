@@ -83,7 +83,7 @@ class Side:
     def case(self, scenario: Scenario[Any], case: Any) -> Any:
         """Return the case with its code taken from this side, and its data as the user gave it."""
         for name, parameter in parameters(scenario).items():
-            if parameter.file and getattr(case, name):
+            if parameter.names_a_file(getattr(case, name)):
                 case = dataclasses.replace(case, **{name: self.file(getattr(case, name))})
         return case
 
