@@ -9,6 +9,7 @@ from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.scenario import default_world_size, param
 
 MODES = ("infer", "train", "decode")
+OPTIMIZERS = ("sgd", "adamw")
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 NAMED = (Regions.NONE, Regions.LINEARS, Regions.BLOCKS, Regions.WHOLE)
 SHAPES_BY_FLAG = {"auto": Shapes.AUTO, "true": Shapes.DYNAMIC, "false": Shapes.STATIC}
@@ -20,7 +21,15 @@ class Case:
     plan: str | None = param(None, "also measure this plan, as `bench tune` emits it", file=True)
     block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
     mode: str = param("infer", "forward, with backward, or one token on a cache", choices=MODES)
-    optimizer: str | None = param(None, "train, and update the weights", choices=("sgd", "adamw"))
+    loss: str | None = param(
+        None, "train on loss(output, target), as FILE.py:FUNCTION", file=True, only_with="model"
+    )
+    optimizer: str | None = param(
+        None,
+        "train, and update the weights: sgd, adamw, or optimizer(model) as FILE.py:FUNCTION",
+        choices=OPTIMIZERS,
+        file=True,
+    )
     autocast: str | None = param(None, "mixed precision", choices=("bfloat16", "float16"))
     grad: bool = param(False, "leave autograd on in inference, for a model that takes gradients")
     size: str = param(
@@ -68,10 +77,8 @@ PRESETS = {
 
 
 def prepare(case: Case) -> Case:
-    if case.optimizer:
-        if case.mode == "decode":
-            raise InputError("--optimizer trains, and --mode decode does not")
-        case = replace(case, mode="train")
+    if case.optimizer or case.loss:
+        case = _for_training(case)
     if case.fsdp:
         case = replace(case, world_size=case.world_size or default_world_size())
     elif (case.world_size or 1) > 1:
@@ -82,12 +89,27 @@ def prepare(case: Case) -> Case:
         _parsed(case.plan)
     if case.model is None:
         return replace(case, dtype=case.dtype or "float32")
-    source, colon, factory = case.model.rpartition(":")
-    if not (colon and source and factory):
-        raise InputError(f"--model takes FILE.py:FACTORY or module:FACTORY, not '{case.model}'")
+    _require_code("--model", case.model, "FACTORY")
+    return case
+
+
+def _for_training(case: Case) -> Case:
+    if case.mode not in ("infer", "train"):
+        flag = "--optimizer" if case.optimizer else "--loss"
+        raise InputError(f"{flag} trains, and --mode {case.mode} does not")
+    if case.loss:
+        _require_code("--loss", case.loss, "FUNCTION")
+    if case.optimizer and case.optimizer not in OPTIMIZERS:
+        _require_code("--optimizer", case.optimizer, "FUNCTION")
+    return replace(case, mode="train")
+
+
+def _require_code(flag: str, spec: str, noun: str) -> None:
+    source, colon, name = spec.rpartition(":")
+    if not (colon and source and name):
+        raise InputError(f"{flag} takes FILE.py:{noun} or module:{noun}, not '{spec}'")
     if source.endswith(".py") and not Path(source).is_file():
         raise InputError(f"no such file: {source}")
-    return case
 
 
 def named_plan(case: Case, regions: Regions) -> Plan:

@@ -22,7 +22,9 @@ from pt2bench.registry import import_file
 from pt2bench.scenario import Observed, Rounding, Step, current_device
 from pt2bench.scenarios.compile_granularity import work
 from pt2bench.scenarios.compile_granularity.case import Case, has_float64_reference, named_plan
+from pt2bench.scenarios.compile_granularity.state import State
 from pt2bench.scenarios.compile_granularity.survey import survey_model
+from pt2bench.scenarios.compile_granularity.user_loss import TARGET, BadLoss
 from pt2bench.scenarios.compile_granularity.work import stream
 
 TOLERANCE = 1e-4
@@ -42,7 +44,7 @@ def reference(case: Case) -> Step:
     model = work.model_of(case)
     if has_float64_reference(case):
         model = model.double()
-    state = work.State(model, case)
+    state = State(model, case)
     if case.fsdp:
         step = work.step_of(case, model, state, after_backward=_average_gradients)
     else:
@@ -53,21 +55,34 @@ def reference(case: Case) -> Step:
             return step.run(batch)
         except (InputError, MemoryError):
             raise
+        except BadLoss as error:
+            raise InputError(error) from error
         except Exception as error:
             if not case.model:
                 raise
-            cause = located(error, inspect.unwrap(type(model).forward).__code__.co_filename)
-            message = f"{case.model} fails without compile: {cause}"
-            if "require grad" in cause and case.mode != "train" and not case.grad:
-                message += ". If it takes gradients in inference, add --grad"
-            raise InputError(message) from error
+            raise InputError(_why_eager_fails(case, model, error)) from error
 
     def answer(result: Any) -> Any:
         found = step.answer(result)
         answers.require_a_number(answers.flatten(found["output"]).values())
+        if "loss" in found and not found["loss"].isfinite():
+            raise ArithmeticError(f"the loss is {found['loss'].item()}")
         return found
 
     return Observed(run, answer)
+
+
+def _why_eager_fails(case: Case, model: nn.Module, error: Exception) -> str:
+    cause = located(error, inspect.unwrap(type(model).forward).__code__.co_filename)
+    message = f"{case.model} fails without compile: {cause}"
+    if "require grad" in cause and case.mode != "train" and not case.grad:
+        message += ". If it takes gradients in inference, add --grad"
+    if case.loss and isinstance(error, TypeError) and "argument" in cause:
+        message += (
+            f". If the loss takes a target, the model does not get an input's last item or its "
+            f"key '{TARGET}'. Otherwise it gets all of the input"
+        )
+    return message
 
 
 def _average_gradients(parameters: list[Tensor]) -> None:
@@ -87,7 +102,7 @@ def _step_under(
 ) -> Step:
     """Build the step under a plan. `plan_for` gives the names that the plan's file defines."""
     model = work.model_of(case)
-    state = work.State(model, case)
+    state = State(model, case)
     blocks = user_model.find_blocks(model, case.block)
     if case.checkpoint:
         if not blocks:

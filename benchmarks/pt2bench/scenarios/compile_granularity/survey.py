@@ -10,6 +10,7 @@ from pt2bench.models import user_model
 from pt2bench.models.outline import Outline
 from pt2bench.scenarios.compile_granularity import work
 from pt2bench.scenarios.compile_granularity.case import Case
+from pt2bench.scenarios.compile_granularity.state import State
 
 
 def _shapes_in(batch: Any) -> tuple[Any, ...]:
@@ -31,7 +32,7 @@ def survey_model(case: Case, batches: Sequence[Any]) -> Outline:
 
     for path, module in model.named_modules():
         module.forward = noting(path, module.forward)  # A hook would miss `module.forward(x)`.
-    step = work.step_of(case, model, work.State(model, case))
+    step = work.step_of(case, model, State(model, case))
     for batch in batches:
         step(batch)
     uncalled = [path for path in outline.kinds if path not in called]
