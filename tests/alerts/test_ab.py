@@ -109,7 +109,8 @@ def test_a_fresh_clone_is_refused_without_its_build_and_measured_with_it(repo):
     commit_all(repo)
     write(repo, {"settings.in": (repo / "settings.in").read_text() + "ADDED = 2\n"})
     build = "cp settings.in python/shop/settings.py"
-    found = ab(repo, "--base", "HEAD", "--budget", "0.01", "--build", build, status=1)
+    options = ("--budget", "0.01", "--build", build, "--no-store")
+    found = ab(repo, "--base", "HEAD", *options, status=1)
     assert "got 3, expected 2" in found["answer"]["reason"]
     assert git(repo, "status", "--porcelain", "--ignored") == "M settings.in"
 
@@ -123,5 +124,5 @@ def test_the_first_release_can_be_the_base():
     if not git(ROOT, "rev-list", "--ignore-missing", "-1", "31014d7"):
         pytest.skip("needs the repository's history")
     asked = ("jagged-layout", "--variant", "torch", "--base", "31014d7", "--budget", "0.01")
-    done = bench("ab", *asked, *PAIRED, "--format", "json", cwd=ROOT, status=3)
+    done = bench("ab", *asked, *PAIRED, "--no-store", "--format", "json", cwd=ROOT, status=3)
     assert {v["metric"]: v["verdict"] for v in json.loads(done.stdout)}["answer"] == "unchanged"

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from pt2bench.cli import calibrating, ci, comparing, measuring, stored, surveying, tuning
+from pt2bench.cli import ab, calibrating, ci, comparing, measuring, stored, surveying, tuning
 from pt2bench.cli.parsing import call
 from pt2bench.errors import InputError, unknown
 
@@ -21,7 +21,7 @@ COMMANDS = [
     stored.show,
     stored.merge,
     stored.compare,
-    comparing.ab,
+    ab.ab,
     comparing.bisect,
     stored.history,
     comparing.nightly,

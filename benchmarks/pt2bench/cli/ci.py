@@ -12,7 +12,8 @@ from pathlib import Path
 import click
 
 from pt2bench.cli import options
-from pt2bench.cli.comparing import ab, nightly
+from pt2bench.cli.ab import ab
+from pt2bench.cli.comparing import nightly
 from pt2bench.cli.parsing import call
 from pt2bench.cli.scenario_command import ScenarioCommand
 from pt2bench.environment import checkout, git, remote
@@ -131,6 +132,9 @@ def _gate(words: Sequence[str], base: str | None, strict: bool) -> int:
     words = [*words, f"--base={fork_point}"]
     if strict:
         words.append("--strict")
+    given, _ = ab.first_pass(words)
+    if "--results" not in given:
+        words.append("--no-store")  # Nobody would read it, and later steps use the checkout.
     return call(ab, words, name="bench ab")
 
 

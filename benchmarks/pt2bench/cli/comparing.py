@@ -1,101 +1,31 @@
-"""The commands that compare two sides live: `ab`, `bisect` and `nightly`."""
+"""The commands that compare many pairs of sides: `bisect` and `nightly`."""
 
 import contextlib
 import json
 import math
 import signal
-import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from pt2bench.cli import options
-from pt2bench.cli.comparing_command import ComparingCommand
+from pt2bench.cli.comparing_command import ComparingCommand, write_to_each
 from pt2bench.cli.scenario_command import OptionTexts
 from pt2bench.environment import git
 from pt2bench.errors import InputError, unknown
-from pt2bench.jobs.ab import paired_plan, run_ab
+from pt2bench.jobs.ab import paired_plan
 from pt2bench.jobs.bisect.session import INTERRUPTED, bisect_commits, bisect_interpreters
 from pt2bench.jobs.nightly import BISECT_SECONDS, Confirmation, judge, measure
 from pt2bench.jobs.paired_comparison import Settings
-from pt2bench.measure.budget import BUDGET_SECONDS
 from pt2bench.measure.plan import PlannedCase
 from pt2bench.measure.request import Request
 from pt2bench.metrics import BUILT_IN, COLD, LATENCY
-from pt2bench.processes.sides import SideSpec
 from pt2bench.processes.trees import Tree, open_tree
 from pt2bench.report.night import night_markdown
 from pt2bench.report.verdicts import format_finding, format_verdicts
 from pt2bench.results.store import NIGHTLY_SUMMARY, write_whole
-from pt2bench.verdicts import outcomes
 from pt2bench.verdicts.compare import ANSWER, STATUS
-
-budget_for_pairs = options.budget("row's pairs", default=BUDGET_SECONDS)
-
-
-def _side(name: str | None) -> SideSpec:
-    return SideSpec.parse(name) if name else SideSpec()
-
-
-def _both_sides_are_the_working_tree(given: OptionTexts) -> bool:
-    # An unset variable in a script must not set the code against itself.
-    if given.get("--base") == "":
-        raise InputError("--base is empty")
-    sides = [_side(str(given.get(flag, ""))) for flag in ("--base", "--head")]
-    return all(side.is_working_tree for side in sides)
-
-
-@click.command(cls=ComparingCommand, imports_as_installed=_both_sides_are_the_working_tree)
-@options.scenarios
-@click.option("--base", required=True, metavar="SIDE", help="a git ref, a folder or an interpreter")
-@click.option("--head", metavar="SIDE", help="default: the working tree")
-@options.what_to_measure
-@options.threshold
-@options.compile_time
-@options.build
-@budget_for_pairs
-@options.strict
-@options.summary_files
-@options.output_format
-@options.verbose
-def ab(
-    request: Request,
-    built: Tree | None,
-    base: str,
-    head: str | None,
-    threshold: float,
-    compile_time: bool,
-    build: str | None,
-    budget: float,
-    strict: bool,
-    summary_files: Sequence[Path],
-    form: str,
-    verbose: bool,
-) -> int:
-    """Compare two git refs, folders or interpreters, live."""
-    named_sides = [_side(base), _side(head)]
-    same_files = all(side.is_working_tree for side in named_sides)
-    sides = []
-    for side in named_sides:
-        tree = built if side == SideSpec() else None
-        sides.append(replace(side, tree=tree, build=build, only_the_stack_differs=same_files))
-    comparison = run_ab(
-        base=sides[0],
-        head=sides[1],
-        request=request,
-        plan=paired_plan(request),
-        settings=Settings(budget=budget, threshold=threshold, compile_time=compile_time),
-        list_rows=not same_files,
-    )
-    for label, versions in zip(("base", "head"), comparison.versions, strict=True):
-        libraries = ", ".join(f"{name} {version}" for name, version in versions.items())
-        print(f"{label}: {libraries}", file=sys.stderr)
-    print(format_verdicts(comparison.verdicts, form, verbose=verbose))
-    markdown = format_verdicts(comparison.verdicts, "markdown", verbose=True)
-    _write(summary_files, f"## pt2bench\n\n{markdown}")
-    return int(outcomes.exit_status(comparison.verdicts, strict))
 
 
 def _bisects_interpreters(given: OptionTexts) -> bool:
@@ -125,7 +55,7 @@ def _bisects_interpreters(given: OptionTexts) -> bool:
 @options.threshold
 @options.compile_time
 @options.build
-@budget_for_pairs
+@options.budget_for_pairs
 @options.output_format
 @options.verbose
 def bisect(
@@ -212,7 +142,7 @@ def _seconds_or_zero(given: str | float) -> float:
 @options.threshold
 @options.compile_time
 @options.build
-@budget_for_pairs
+@options.budget_for_pairs
 @click.option("--suspects-only", is_flag=True, help="pair only the rows whose stored times differ")
 @click.option(
     "--baseline-python", metavar="PYTHON", help="an interpreter with the baseline's libraries"
@@ -281,8 +211,8 @@ def nightly(
     summary = night_markdown(night.to_dict())
     verdict = json.dumps(night.to_dict(), indent=1)
     write_whole(night.run.folder / NIGHTLY_SUMMARY, summary + "\n")
-    _write(summary_files, summary)
-    _write(verdict_files, verdict)
+    write_to_each(summary_files, summary)
+    write_to_each(verdict_files, verdict)
     if form == "json":
         print(verdict)
     elif form == "csv":
@@ -290,9 +220,3 @@ def nightly(
     else:
         print(summary)
     return int(night.exit_status(strict))
-
-
-def _write(files: Sequence[Path], text: str) -> None:
-    for file in files:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text + "\n")

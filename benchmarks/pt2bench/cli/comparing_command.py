@@ -64,3 +64,9 @@ def _imported_from_working_tree(
                 return
         with open_tree(build_command=build) as tree, imported_here(tree, log):
             yield [load_scenario(source) for source in sources], tree
+
+
+def write_to_each(files: Sequence[Path], text: str) -> None:
+    for file in files:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text + "\n")

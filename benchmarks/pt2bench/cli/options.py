@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from pt2bench.measure.budget import BUDGET_SECONDS
 from pt2bench.report.formats import FORMATS
 from pt2bench.verdicts import sequential
 
@@ -95,6 +96,7 @@ def budget(each: str, default: float | None = None, shown_default: str | None = 
 
 # How two sides are compared.
 
+budget_for_pairs = budget("row's pairs", default=BUDGET_SECONDS)
 threshold = click.option(
     "--threshold",
     type=_percent_as_share,
@@ -125,7 +127,7 @@ results = click.option(
     type=Path,
     default="results",
     metavar="DIR",
-    help="the folder of stored runs; default: results",
+    help="the folder of stored results; default: results",
 )
 output_format = click.option(
     "--format",

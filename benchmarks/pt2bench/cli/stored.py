@@ -1,4 +1,4 @@
-"""The commands that work on stored runs."""
+"""The commands that work on stored runs and comparisons."""
 
 import fnmatch
 import sys
@@ -9,8 +9,10 @@ import click
 
 from pt2bench.cli import options
 from pt2bench.errors import InputError
+from pt2bench.jobs.lookup import find_stored, latest_run
 from pt2bench.jobs.notify import notify as update_issue
 from pt2bench.jobs.site import build_site
+from pt2bench.report.comparisons import format_comparison
 from pt2bench.report.formats import format_records, format_rows
 from pt2bench.report.history import KEYS, history_records, render_history
 from pt2bench.report.html import render_html
@@ -24,15 +26,20 @@ from pt2bench.results.old_runs import redacted_row_names
 from pt2bench.results.samples import pyperf_json, read_samples
 from pt2bench.results.store import SAMPLES, Run, find_run, read_runs, write_whole
 from pt2bench.verdicts.compare import compare_runs
+from pt2bench.verdicts.comparison_store import StoredComparison, read_comparisons
 from pt2bench.verdicts.history import series_of
 from pt2bench.verdicts.outcomes import exit_status_of_stored_runs
 from pt2bench.verdicts.steps import steps_and_drift
 
 run_name = click.argument("run_name", required=False, metavar="[RUN]")
 ABOUT_RUN = "RUN is a folder, an id or a part of one. The default is the latest run."
+ABOUT_RUN_OR_COMPARISON = (
+    "RUN is the path or the id of a run or a comparison, or a part of an id. "
+    "The default is the latest."
+)
 
 
-@click.command(epilog=ABOUT_RUN)
+@click.command(epilog=ABOUT_RUN_OR_COMPARISON)
 @run_name
 @click.option(
     "--against", "baseline", metavar="VARIANT", help="take speed-ups against this variant"
@@ -43,8 +50,19 @@ ABOUT_RUN = "RUN is a folder, an id or a part of one. The default is the latest 
 def show(
     run_name: str | None, baseline: str | None, results: Path, form: str, verbose: bool
 ) -> int:
-    """Print a stored run."""
-    run = find_run(results, run_name)
+    """Print a stored run or comparison."""
+    found = find_stored(results, run_name)
+    # A program that reads rows must not get verdicts because somebody has run `bench ab` since.
+    wants_rows = not run_name and (baseline or form in ("json", "csv"))
+    if isinstance(found, StoredComparison) and wants_rows:
+        found = _latest_run_in_place_of(found, results)
+    if isinstance(found, StoredComparison):
+        if baseline:
+            raise InputError(f"--against applies to a run, and {found.id} is a comparison")
+        print(format_comparison(found, form, verbose))
+        return 0
+
+    run = found
     if baseline:
         run.rows = against(run.rows, baseline)
     if form == "table":
@@ -52,6 +70,15 @@ def show(
     else:
         print(format_rows(run.rows, form, run.manifest.request, verbose))
     return 0
+
+
+def _latest_run_in_place_of(comparison: StoredComparison, results: Path) -> Run | StoredComparison:
+    run = latest_run(results)
+    if run is None:
+        return comparison
+    hint = f"`bench show {comparison.id}` shows a later comparison"
+    print(f"this is the latest run; {hint}", file=sys.stderr)
+    return run
 
 
 @click.command(epilog="The default is the shards in --results.")
@@ -138,7 +165,7 @@ def _change_points_in_file(file: Path, form: str) -> str:
     return "\n".join(lines) or "No change point."
 
 
-@click.command(epilog=f"{ABOUT_RUN} It is the one that is shown in detail.")
+@click.command(epilog=f"{ABOUT_RUN_OR_COMPARISON} It is the one that leads the page.")
 @run_name
 @click.option(
     "-o", "--output", type=Path, default="report.html", metavar="FILE", help="default: report.html"
@@ -146,7 +173,10 @@ def _change_points_in_file(file: Path, form: str) -> str:
 @options.results
 def report(run_name: str | None, output: Path, results: Path) -> int:
     """Write one HTML file that works offline."""
-    page = render_html(find_run(results, run_name), read_runs(results))
+    shown = find_stored(results, run_name)
+    # One that is named by its path needs no results folder.
+    runs = read_runs(results) if results.is_dir() else []
+    page = render_html(shown, runs, read_comparisons(results))
     output.parent.mkdir(parents=True, exist_ok=True)
     write_whole(output, page)
     print(output)
@@ -186,7 +216,7 @@ def _export_samples(run: Run, output: Path) -> None:
 @click.option("-o", "--output", type=Path, default="site", metavar="DIR", help="default: site")
 @options.results
 def site(output: Path, results: Path) -> int:
-    """Build a static site of stored runs."""
+    """Build a static site of stored runs and comparisons."""
     print(build_site(results, output))
     return 0
 

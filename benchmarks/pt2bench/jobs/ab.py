@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pt2bench.environment.devices import DEVICES
@@ -73,6 +73,17 @@ class Comparison:
     """The base's, and then the head's."""
 
 
+@dataclass(frozen=True)
+class Progress:
+    """How far a comparison has come."""
+
+    base: Side
+    head: Side
+    verdicts: list[Verdict]
+    rows_left: list[tuple[str, str, str]]
+    """The scenario, case and variant of each."""
+
+
 def run_ab(
     base: SideSpec,
     head: SideSpec,
@@ -80,8 +91,12 @@ def run_ab(
     plan: Sequence[PlannedCase],
     settings: Settings,
     list_rows: bool = False,
+    on_progress: Callable[[Progress], None] = lambda _: None,
 ) -> Comparison:
-    """With `list_rows`, the rows that only one side has are reported too."""
+    """With `list_rows`, the rows that only one side has are reported too.
+
+    `on_progress` is called before the first row, and after each.
+    """
     with open_ready_side(base, request, plan) as old, open_ready_side(head, request, plan) as new:
         coverage: dict[str, Coverage] = {}
         left_out = []
@@ -93,22 +108,35 @@ def run_ab(
             except InputError as error:
                 left_out.append(not_listed(planned, error))
             require_own_code(old.side, new.side)
-        verdicts = compare_sides(old, new, plan, settings, coverage) + left_out
-        return Comparison(verdicts, [one.side.pool.stack.versions for one in (old, new)])
+
+        verdicts: list[Verdict] = []
+        rows_left = _rows_of(plan)
+        on_progress(Progress(old.side, new.side, left_out, rows_left))
+        for found in compare_each_row(old, new, plan, settings, coverage):
+            verdicts += found
+            rows_left = rows_left[1:]
+            on_progress(Progress(old.side, new.side, verdicts + left_out, rows_left))
+        versions = [one.side.pool.stack.versions for one in (old, new)]
+        return Comparison(verdicts + left_out, versions)
 
 
-def compare_sides(
+def _rows_of(plan: Sequence[PlannedCase]) -> list[tuple[str, str, str]]:
+    rows = []
+    for planned in plan:
+        for variant in planned.variants:
+            rows.append((planned.scenario.name, planned.named.name, variant.name))
+    return rows
+
+
+def compare_each_row(
     base: ReadySide,
     head: ReadySide,
     plan: Sequence[PlannedCase],
     settings: Settings,
     coverage: Mapping[str, Coverage],
-) -> list[Verdict]:
-    """`coverage` is by the scenario's source, and may lack some."""
-    settings = replace(
-        settings, rows=max(settings.rows, sum(len(planned.variants) for planned in plan))
-    )
-    verdicts = []
+) -> Iterator[list[Verdict]]:
+    """Yield each row's verdicts. `coverage` is by the scenario's source, and may lack some."""
+    settings = replace(settings, rows=max(settings.rows, len(_rows_of(plan))))
     for planned in plan:
         for variant in planned.variants:
             print(f"comparing {planned.row_name(variant)}", file=sys.stderr, flush=True)
@@ -121,10 +149,9 @@ def compare_sides(
                 reason = coverage[planned.source].why_new(planned, variant.name)
                 if reason:
                     found = [Verdict.redefined(after, reason, new=True)]
-            verdicts += found
+            yield found
         base.forget()
         head.forget()
-    return verdicts
 
 
 def run_on_own_code(

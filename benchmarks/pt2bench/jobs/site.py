@@ -1,4 +1,7 @@
-"""A static site: for each folder of runs, asv's history and the report, under one index."""
+"""A static site: for each folder of runs, asv's history and the report, under one index.
+
+The stored comparisons have one page of their own.
+"""
 
 import contextlib
 import json
@@ -12,6 +15,7 @@ from pt2bench.errors import InputError
 from pt2bench.report.html import render_html, render_index
 from pt2bench.results.asv_export import export_asv
 from pt2bench.results.store import NIGHTLY, Run, read_runs, run_folders, write_whole
+from pt2bench.verdicts.comparison_store import read_comparisons
 
 
 def build_site(results: Path, output: Path) -> Path:
@@ -25,7 +29,10 @@ def build_site(results: Path, output: Path) -> Path:
             write_whole(output / name / "report.html", render_html(runs[-1], runs))
             entries.append(_entry(name, runs))
     output.mkdir(parents=True, exist_ok=True)
-    write_whole(output / "index.html", render_index(entries))
+    comparisons = read_comparisons(results)
+    if comparisons:
+        write_whole(output / "comparisons.html", render_html(comparisons[-1], [], comparisons))
+    write_whole(output / "index.html", render_index(entries, comparisons))
     return output / "index.html"
 
 

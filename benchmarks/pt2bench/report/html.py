@@ -1,9 +1,7 @@
-"""One HTML file with no scripts and no links out: a run in detail, and trends over all runs."""
+"""One HTML file with no scripts and no links out: a run in detail, trends, and comparisons."""
 
 import json
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,42 +11,16 @@ from pt2bench import units
 from pt2bench.report import table
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
+from pt2bench.report.comparison_page import comparison_view
 from pt2bench.report.history import describe_change
+from pt2bench.report.log_scale import LogScale
 from pt2bench.report.notes import notes
 from pt2bench.report.standings import spread, times, versus
 from pt2bench.report.tuning import chosen_of, code_of
 from pt2bench.results.rows import Row
 from pt2bench.results.store import NIGHTLY, Run
+from pt2bench.verdicts.comparison_store import StoredComparison
 from pt2bench.verdicts.history import Series, series_of
-
-
-@dataclass(frozen=True)
-class LogScale:
-    """A mapping from positive values to pixels."""
-
-    least: float
-    most: float
-    start: float
-    end: float
-
-    @classmethod
-    def over(
-        cls, values: Iterable[float | None], start: float, end: float, margin: float
-    ) -> "LogScale":
-        known = [value for value in values if value] or [1.0]
-        return cls(min(known) / margin, max(known) * margin, start, end)
-
-    def __call__(self, value: float) -> float:
-        share = math.log(value / self.least) / math.log(self.most / self.least)
-        return round(self.start + (self.end - self.start) * min(max(share, 0), 1), 1)
-
-    def ticks(self) -> list[float]:
-        powers = range(math.floor(math.log10(self.least)), math.ceil(math.log10(self.most)) + 1)
-        steps = (1,) if len(powers) > 4 else (1, 2, 5)
-        marks = []
-        for power in powers:
-            marks += [step * 10.0**power for step in steps]
-        return [mark for mark in marks if self.least <= mark <= self.most]
 
 
 def _environment() -> jinja2.Environment:
@@ -61,26 +33,53 @@ def _environment() -> jinja2.Environment:
     )
 
 
-def render_index(entries: Sequence[dict[str, Any]]) -> str:
-    return _environment().get_template("index.html.jinja").render(entries=entries)
+def render_index(entries: Sequence[dict[str, Any]], comparisons: Sequence[StoredComparison]) -> str:
+    views = [comparison_view(comparison) for comparison in reversed(comparisons)]
+    template = _environment().get_template("index.html.jinja")
+    return template.render(entries=entries, comparisons=views)
 
 
-def render_html(shown: Run, runs: Sequence[Run]) -> str:
+def render_html(
+    shown: Run | StoredComparison,
+    runs: Sequence[Run],
+    comparisons: Sequence[StoredComparison] = (),
+) -> str:
+    """Return a page that leads with `shown`. The latest of the other kind is in detail too.
+
+    `runs` and `comparisons` are all that are stored, oldest first.
+    """
+    latest_first = list(reversed(comparisons))
+    if isinstance(shown, Run):
+        run: Run | None = shown
+    else:
+        run = runs[-1] if runs else None
+        latest_first = [shown, *(other for other in latest_first if other != shown)]
     environment = _environment()
     environment.filters |= {"seconds": units.human_seconds, "bytes": units.human_bytes}
+    environment.filters["figure"] = units.human_figure
     environment.filters["apply"] = lambda row, show: show(row)
     environment.filters["versus"] = _versus
+    return environment.get_template("report.html.jinja").render(
+        id=shown.id,
+        comparison_leads=isinstance(shown, StoredComparison),
+        comparisons=[comparison_view(comparison) for comparison in latest_first],
+        run=run,
+        **(_run_view(run, runs) if run else {}),
+    )
+
+
+def _run_view(shown: Run, runs: Sequence[Run]) -> dict[str, Any]:
     alerts = {run.id: _alerted_rows(run) for run in runs}
     trends = [_trend(series, alerts) for series in series_of(runs)]
-    return environment.get_template("report.html.jinja").render(
-        run=shown,
-        footer=table.render_footer(shown),
-        cases=[_case(heading, rows, shown) for heading, rows in table.by_case(shown.rows).items()],
-        column=table.COLUMNS,
-        compiled=_compile_costs(shown.rows),
-        trends=[trend for trend in trends if trend],
-        run_count=len(runs),
-    )
+    by_case = table.by_case(shown.rows)
+    return {
+        "footer": table.render_footer(shown),
+        "cases": [_case(heading, rows, shown) for heading, rows in by_case.items()],
+        "column": table.COLUMNS,
+        "compiled": _compile_costs(shown.rows),
+        "trends": [trend for trend in trends if trend],
+        "run_count": len(runs),
+    }
 
 
 def _case(heading: str, rows: Sequence[Row], run: Run) -> dict[str, Any]:

@@ -58,15 +58,11 @@ def format_verdicts(
     """Return the verdicts in any format. `lead` replaces the headline."""
     if form in ("json", "csv"):
         return format_records([vars(verdict) for verdict in verdicts], VERDICT_KEYS, form)
-    # An unchanged figure is news only when pairs were run to establish it.
-    shown = [
-        verdict for verdict in verdicts if verdict.verdict != Change.UNCHANGED or verdict.pairs
-    ]
-    shown.sort(key=lambda verdict: list(Change).index(verdict.verdict))
+    shown = worth_showing(verdicts)
     if lead is None:
         lead = headline(verdicts)
     lines = [_cells(verdict) for verdict in shown]
-    notes = _notes(shown)
+    notes = notes_on(shown)
     if form == "markdown":
         table = markdown_table(HEADERS, lines) if lines else ""
         return paragraphs([markdown_text(lead), table, markdown_list(notes.shown(verbose))])
@@ -74,6 +70,15 @@ def format_verdicts(
     if lines:
         parts.append(fitted(HEADERS, lines, text_columns=5))
     return "\n".join([*parts, *notes.for_terminal(verbose)])
+
+
+def worth_showing(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """Return the verdicts that a table shows, the worst first."""
+    # An unchanged figure is news only when pairs were run to establish it.
+    shown = [
+        verdict for verdict in verdicts if verdict.verdict != Change.UNCHANGED or verdict.pairs
+    ]
+    return sorted(shown, key=lambda verdict: list(Change).index(verdict.verdict))
 
 
 def _cells(verdict: Verdict) -> list[str]:
@@ -101,8 +106,8 @@ def _ratio(verdict: Verdict) -> str:
     return f"{verdict.ratio:.2f} ±{verdict.ratio_high - verdict.ratio:.2f}"
 
 
-def _notes(verdicts: Sequence[Verdict]) -> Notes:
-    """Return each reason once. A live comparison stores nothing, so a regression's is kept."""
+def notes_on(verdicts: Sequence[Verdict]) -> Notes:
+    """Return each reason once. That of a regression, or of a missing figure, is always shown."""
     verdicts_by_reason: dict[str, list[Verdict]] = {}
     for verdict in verdicts:
         if verdict.reason:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pt2bench.errors import InputError, shortened
-from pt2bench.jobs.ab import ReadySide, compare_sides, open_ready_side, run_on_own_code
+from pt2bench.jobs.ab import ReadySide, compare_each_row, open_ready_side, run_on_own_code
 from pt2bench.jobs.bisect.search import Reading
 from pt2bench.jobs.bisect.symptoms import Symptom, symptoms_in
 from pt2bench.jobs.paired_comparison import PairedComparison, Settings
@@ -78,7 +78,9 @@ class LiveProber:
     def compare_ends(self, metrics: Sequence[str]) -> list[Verdict]:
         settings = self.settings
         ends = self._side(0), self._side(len(self.line) - 1)
-        verdicts = compare_sides(*ends, self.plan, settings, coverage={})
+        verdicts = []
+        for found in compare_each_row(*ends, self.plan, settings, coverage={}):
+            verdicts += found
         self.symptoms = symptoms_in(verdicts, self.plan, settings, metrics)
         self.confirmed = [verdict for one in self.symptoms for verdict in one.verdicts]
         self.plan = [replace(one.planned, variants=[one.variant]) for one in self.symptoms]
