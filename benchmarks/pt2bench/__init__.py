@@ -1,5 +1,6 @@
 """Checked microbenchmarks for PyTorch 2. Importing this package does not import torch."""
 
+from pt2bench.ab_api import ab
 from pt2bench.api import load_results, run, tune
 from pt2bench.errors import InputError, Unsupported
 from pt2bench.metrics import Metric
@@ -13,6 +14,7 @@ __all__ = [
     "Scenario",
     "Step",
     "Unsupported",
+    "ab",
     "built_in",
     "current_device",
     "load_results",
