@@ -329,6 +329,7 @@ class TurnTaken(Message):
     """None if the step compiled during the turn, which voids it."""
     waited: float = 0.0
     """The share of the time in which a thread waited for a CPU."""
+    splits: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,8 @@ class Observed:
     """Runs before each checked step, to reset what the step accumulates."""
     totals: Callable[[Sequence[Any], Sequence[Any]], dict[str, Any]] | None = None
     """Turns all the stream's batches and their answers into entries of the row's `extra`."""
+    splits: Callable[[int], dict[str, float]] = lambda steps: {}
+    """Gives the mean seconds to named points inside the latest `steps` steps, which were timed."""
 
     @classmethod
     def of(cls, step: Step) -> Observed:

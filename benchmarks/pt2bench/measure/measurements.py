@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pt2bench import protocol
+from pt2bench.measure.splits import Splits
 from pt2bench.processes.handles import Failure
 
 
@@ -38,6 +39,7 @@ class Measurements:
     diagnostics: protocol.Diagnostics | None = None
     timings: list[Timing] = field(default_factory=list)
     """One for each round."""
+    splits: Splits = field(default_factory=Splits)
     voided_turns: int = 0
     """Those in which the step compiled."""
     retaken_turns: int = 0
@@ -83,6 +85,10 @@ class Measurements:
             caches = "warm" if self.compile_seconds else "cold"
             self.figures[f"{caches}_cache_hits"] = started.cache_hits
         self.compile_seconds.append(started.compile_seconds)
+
+    def add_turn(self, taken: protocol.TurnTaken) -> None:
+        if taken.step_seconds and taken.splits:
+            self.splits.add(len(self.timings), taken.step_seconds, taken.splits)
 
     def add_finish(self, finished: protocol.Finished) -> None:
         self.fallbacks = list(dict.fromkeys(self.fallbacks + finished.fallbacks))

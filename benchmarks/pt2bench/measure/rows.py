@@ -11,6 +11,7 @@ from pt2bench.measure.intervals import Interval
 from pt2bench.measure.measurements import Measurements
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import Runner
+from pt2bench.measure.splits import at_latency
 from pt2bench.measure.until_known import UntilKnown, baseline_of
 from pt2bench.results.rows import Row, Status
 
@@ -41,7 +42,7 @@ def row_of(runner: Runner) -> Row:
         compile_cold_s=cold,
         compile_warm_s=statistics.median(warm) if warm else None,
         peak_bytes=measured.peak_bytes,
-        extra=measured.figures | _disturbances(measured),
+        extra=measured.figures | measured.splits.figures() | _disturbances(measured),
     )
 
 
@@ -120,7 +121,11 @@ def rows_of(criterion: UntilKnown, rounds: Rounds, bandwidth: float | None) -> l
 
 def with_latency(row: Row, latency: Interval) -> Row:
     return replace(
-        row, latency_s=latency.centre, latency_low_s=latency.low, latency_high_s=latency.high
+        row,
+        latency_s=latency.centre,
+        latency_low_s=latency.low,
+        latency_high_s=latency.high,
+        extra=row.extra | at_latency(row.extra, latency.centre),
     )
 
 

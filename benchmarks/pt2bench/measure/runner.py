@@ -188,6 +188,7 @@ class Runner:
         for _ in range(MOST_VOIDED_IN_A_ROW):
             taken = self._call(request)
             if taken.step_seconds is not None:
+                self.measurements.add_turn(taken)
                 return Turn(max(taken.step_seconds, 1e-9), taken.waited)
             self.measurements.voided_turns += 1
         raise Failure("error", "it keeps compiling after warm-up, so no sample was valid")

@@ -100,7 +100,8 @@ class MeasuredStep:
         timing = self._checked.timed(request.first_batch, request.steps, request.warm_up_steps)
         if timing is None:
             return protocol.TurnTaken(step_seconds=None)
-        return protocol.TurnTaken(timing.seconds, timing.waited)
+        splits = self._checked.step.splits(request.steps)
+        return protocol.TurnTaken(timing.seconds, timing.waited, splits)
 
     def finish(self, request: protocol.Finish) -> protocol.Finished:
         assert self._log is not None
