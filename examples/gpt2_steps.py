@@ -2,6 +2,7 @@
 
 bench run --model examples/gpt2_steps.py:training --optimizer adamw --autocast bfloat16
 bench run --model examples/gpt2_steps.py:decoding
+bench run --model examples/gpt2_steps.py:prompts --mode generate --new-tokens 16
 """
 
 from typing import Any
@@ -42,3 +43,11 @@ def decoding(static: bool = False) -> tuple[torch.nn.Module, list[Any]]:
 
 def decoding_with_a_static_cache() -> tuple[torch.nn.Module, list[Any]]:
     return decoding(static=True)
+
+
+def prompts() -> tuple[torch.nn.Module, list[Any]]:
+    """Each input holds the keywords of `generate`."""
+    inputs = []
+    for ids in torch.randint(1, CONFIG.vocab_size, (2, 1, PROMPT)):
+        inputs.append({"input_ids": ids, "attention_mask": torch.ones_like(ids), "pad_token_id": 0})
+    return GPT2LMHeadModel(CONFIG), inputs

@@ -108,7 +108,7 @@ class Plan:
     def modules(self, outline: Outline) -> list[str]:
         """Return the paths of the modules that `torch.compile` is put on."""
         left_out = self.left_eager + self.broken
-        paths = outline.around(self._region_paths(outline), left_out)
+        paths = list(dict.fromkeys(outline.around(self._region_paths(outline), left_out)))
         if left_out and self.regions != Regions.LINEARS:
             # A stock layer has nothing to fuse, so it is compiled only if nothing else would be.
             worth_compiling = [path for path in paths if path not in outline.stock_layers]
@@ -136,4 +136,4 @@ class Plan:
                 if not any(is_within(path, block) for block in outline.blocks):
                     paths.append(path)
             return paths
-        return [ROOT]
+        return [ROOT, *outline.called_directly]

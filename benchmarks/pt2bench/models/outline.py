@@ -20,6 +20,8 @@ class Outline:
     """Lists, and modules whose weights a parent reads. Compiling one would do nothing."""
     shapes_recur: bool = False
     """Whether every shape of input came more than once, so that there may be no others."""
+    called_directly: list[str] = field(default_factory=list)
+    """Parts that the step calls without the model's own `forward`, as `generate` an encoder."""
 
     def parts(self, parent: str) -> list[str]:
         """Return the outermost modules inside `parent` that are called."""

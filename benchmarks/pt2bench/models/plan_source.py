@@ -83,8 +83,8 @@ def _model_lines(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str
         lines += _for_each(outline.blocks, outline, nesting)
     if ROOT in paths:
         lines.append("model.forward = _Compiled(model)")
-    else:
-        lines += _for_each(paths, outline, "module.forward = _Compiled(module)")
+    parts = [path for path in paths if path != ROOT]
+    lines += _for_each(parts, outline, "module.forward = _Compiled(module)")
     if _marks_steps(plan, paths):
         lines.append("model.forward = _Marked(model.forward)")
     return lines

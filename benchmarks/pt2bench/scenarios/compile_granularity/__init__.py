@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 from pt2bench.scenario import Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.compile_granularity.case import (
+    FIRST_TOKEN,
     PRESETS,
+    TOKEN_RATE,
     Case,
     footprint,
     plan_compiles,
@@ -24,6 +26,7 @@ scenario = Scenario(
     version=2,
     summary="torch.compile around each Linear, each block or the whole of a Llama or your model",
     presets=PRESETS,
+    metrics=[TOKEN_RATE, FIRST_TOKEN],
     takes_any_input=True,
 )
 scenario.prepare(prepare)

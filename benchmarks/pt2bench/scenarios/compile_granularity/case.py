@@ -5,14 +5,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pt2bench.errors import InputError, first_lines
+from pt2bench.metrics import Metric
 from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.scenario import default_world_size, param
 
-MODES = ("infer", "train", "decode")
+MODES = ("infer", "train", "decode", "generate")
 OPTIMIZERS = ("sgd", "adamw")
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 NAMED = (Regions.NONE, Regions.LINEARS, Regions.BLOCKS, Regions.WHOLE)
 SHAPES_BY_FLAG = {"auto": Shapes.AUTO, "true": Shapes.DYNAMIC, "false": Shapes.STATIC}
+
+NEW_TOKENS = 32
+TOKEN_RATE = Metric(
+    "tokens_per_s", worse="lower", slack=0.05, label="tokens/s", noisy=True, portable=False
+)
+FIRST_TOKEN = Metric(
+    "first_token_s", "seconds", slack=0.05, label="1st token", noisy=True, portable=False
+)
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,12 @@ class Case:
     model: str | None = param(None, "your model, as FILE.py:FACTORY or module:FACTORY", file=True)
     plan: str | None = param(None, "also measure this plan, as `bench tune` emits it", file=True)
     block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
-    mode: str = param("infer", "forward, with backward, or one token on a cache", choices=MODES)
+    mode: str = param(
+        "infer", "forward, with backward, one token on a cache, or generate()", choices=MODES
+    )
+    new_tokens: int | None = param(
+        None, f"tokens to generate; default: an input's max_new_tokens, or {NEW_TOKENS}", minimum=1
+    )
     loss: str | None = param(
         None, "train on loss(output, target), as FILE.py:FUNCTION", file=True, only_with="model"
     )
@@ -79,6 +93,10 @@ PRESETS = {
 def prepare(case: Case) -> Case:
     if case.optimizer or case.loss:
         case = _for_training(case)
+    if case.mode == "generate":
+        _require_flags_that_generate(case)
+    elif case.new_tokens:
+        raise InputError("--new-tokens has no effect without --mode generate")
     if case.fsdp:
         case = replace(case, world_size=case.world_size or default_world_size())
     elif (case.world_size or 1) > 1:
@@ -102,6 +120,14 @@ def _for_training(case: Case) -> Case:
     if case.optimizer and case.optimizer not in OPTIMIZERS:
         _require_code("--optimizer", case.optimizer, "FUNCTION")
     return replace(case, mode="train")
+
+
+def _require_flags_that_generate(case: Case) -> None:
+    if case.model is None:
+        raise InputError("--mode generate needs --model; the built-in Llama has --mode decode")
+    for name in ("fsdp", "grad", "checkpoint"):
+        if getattr(case, name):
+            raise InputError(f"--mode generate cannot be combined with --{name}")
 
 
 def _require_code(flag: str, spec: str, noun: str) -> None:

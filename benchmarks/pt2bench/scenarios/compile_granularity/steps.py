@@ -109,7 +109,7 @@ def _step_under(
             raise Unsupported(NO_BLOCKS)
         for block in dict.fromkeys(blocks):
             block.forward = _checkpointed(block.forward)
-    defined = plan_for(user_model.outline_of(model, blocks))
+    defined = plan_for(work.outline_of(case, model, blocks))
     compiled = _apply(defined, "compile_model", model)
     if case.fsdp:
         _shard([*blocks, model])

@@ -1,5 +1,6 @@
 """Runs a model once, eagerly, to learn what plans can be made for it."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,11 +20,12 @@ def _shapes_in(batch: Any) -> tuple[Any, ...]:
 
 def survey_model(case: Case, batches: Sequence[Any]) -> Outline:
     model = work.model_of(case)
-    outline = user_model.outline_of(model, user_model.find_blocks(model, case.block))
+    outline = work.outline_of(case, model, user_model.find_blocks(model, case.block))
     shapes = Counter(_shapes_in(batch) for batch in batches)
     called: set[str] = set()
 
     def noting(path: str, forward: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(forward)  # `generate` reads its signature.
         def noted(*args: Any, **kwargs: Any) -> Any:
             called.add(path)
             return forward(*args, **kwargs)
@@ -36,4 +38,6 @@ def survey_model(case: Case, batches: Sequence[Any]) -> Outline:
     for batch in batches:
         step(batch)
     uncalled = [path for path in outline.kinds if path not in called]
-    return replace(outline, uncalled=uncalled, shapes_recur=min(shapes.values()) > 1)
+    # In `generate`, each token gives the model new shapes.
+    shapes_recur = min(shapes.values()) > 1 and case.mode != "generate"
+    return replace(outline, uncalled=uncalled, shapes_recur=shapes_recur)

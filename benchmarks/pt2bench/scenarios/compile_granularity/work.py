@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from pt2bench import answers
 from pt2bench.environment import torch_private
 from pt2bench.models import llama, user_model
+from pt2bench.models.outline import Outline
 from pt2bench.scenario import Observed, current_device
-from pt2bench.scenarios.compile_granularity import training
+from pt2bench.scenarios.compile_granularity import generation, training
 from pt2bench.scenarios.compile_granularity.case import Case
 from pt2bench.scenarios.compile_granularity.forward import inference
 from pt2bench.scenarios.compile_granularity.state import State
@@ -21,18 +22,22 @@ LEAST_BATCHES = 2
 
 
 def stream(case: Case) -> Iterator[Any]:
-    batches = list(_drawn(case)) if case.model is None else _given(case, case.model)
+    if case.model is None:
+        return iter(_in_dtype(case, list(_drawn(case))))
+    model, inputs = user_model.load(case.model)
+    user_model.find_blocks(model, case.block)  # A mistyped --block stops the run here.
+    if case.mode != "generate":
+        return iter(_in_dtype(case, inputs))
+    model = _ready(case, model, inputs)
+    return iter(generation.batches(case, model, _in_dtype(case, inputs)))
+
+
+def _in_dtype(case: Case, batches: list[Any]) -> list[Any]:
     if case.dtype:
         for tensor in answers.tensors(batches):
             if tensor.is_floating_point():
                 tensor.data = tensor.data.to(getattr(torch, case.dtype))
-    return iter(batches)
-
-
-def _given(case: Case, factory: str) -> list[Any]:
-    model, inputs = user_model.load(factory)
-    user_model.find_blocks(model, case.block)  # A mistyped --block stops the run here.
-    return inputs
+    return batches
 
 
 def _drawn(case: Case) -> Iterator[Any]:
@@ -54,13 +59,16 @@ def _drawn(case: Case) -> Iterator[Any]:
 
 
 def model_of(case: Case) -> nn.Module:
-    model: nn.Module
     if case.model:
         model, inputs = user_model.load(case.model)
-        model = torch_private.uncompiled(model)
-        user_model.initialise_lazy_layers(model, _without_targets(case, inputs))
-    else:
-        model = llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa)
+        return _ready(case, model, inputs)
+    return _ready(case, llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa), [])
+
+
+def _ready(case: Case, model: nn.Module, inputs: list[Any]) -> nn.Module:
+    """Return the model uncompiled, with the step's dtype and mode, and on its device."""
+    model = torch_private.uncompiled(model)
+    user_model.initialise_lazy_layers(model, _without_targets(case, inputs))
     if case.dtype:
         model.to(getattr(torch, case.dtype))
     # A model that is already in the right mode keeps its parts' own, such as a frozen norm's.
@@ -77,6 +85,13 @@ def _without_targets(case: Case, inputs: list[Any]) -> list[Any]:
     return [loss.split(given)[0] for given in inputs]
 
 
+def outline_of(case: Case, model: nn.Module, blocks: list[nn.Module]) -> Outline:
+    outline = user_model.outline_of(model, blocks)
+    if case.mode == "generate":
+        return generation.with_encoder(outline, model)
+    return outline
+
+
 def step_of(
     case: Case,
     model: Callable[..., Any],
@@ -87,4 +102,6 @@ def step_of(
     """Build the step that a case asks for."""
     if case.mode == "train":
         return training.step_of(case, model, state, after_backward, compile_optimizer)
+    if case.mode == "generate":
+        return generation.step_of(case, model, state)
     return Observed(inference(case, model), lambda output: {"output": output, **state.changes()})
