@@ -107,6 +107,35 @@ def test_ambiguous_bags_name_the_flag(tmp_path, content, flags, message):
 
 
 @pytest.mark.parametrize(
+    ("content", "flags", "place"),
+    [
+        ("user,item\n1,5\n2,6\nTotal,\n", {}, "line 4"),
+        ("user;item;price\r\n1;5;2\r\n2;6;3\r\n;;\r\nSumme:;2;5\r\n;;\r\n", {}, "line 5"),
+        ('day,history\n1,N3 N8\n2,N8\n"Grand Total",\n', {}, "line 4"),
+        (",user,item\n0,1,5\n1,2,6\n2,TOTAL,\n", {}, "line 4"),
+        ("1 5 6 7\n2 6\nTotal 4\n", {"user_column": "1", "item_column": "2-"}, "line 3"),
+        (parquet(user=["1", "2", "合计"], item=[5, 6, None]), {}, "row 3"),
+        ({"a.csv": "user,item\n1,5\nTotal,\n", "b.csv": "user,item\n2,6\n"}, {}, "a.csv, line 3"),
+    ],
+)
+def test_a_row_of_totals_is_not_taken_for_a_bag(tmp_path, content, flags, place):
+    with pytest.raises(InputError, match=f"{place} looks like a row of totals"):
+        whole_bags(tmp_path, content, **flags)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "user,item\ntotal,5\nbo,6\ntotal,7\n",
+        "user,item\nal,Up\nbo,Heat\nal,Total\n",
+        "item,user\nUp,1\nHeat,2\nTotal Recall,1\n",
+    ],
+)
+def test_an_id_may_be_a_word_for_a_total(tmp_path, content):
+    assert whole_bags(tmp_path, content, bag_in_cell=False) == [[0, 2], [1]]
+
+
+@pytest.mark.parametrize(
     "cells",
     [
         ["fig yam", "yam nut oat"],

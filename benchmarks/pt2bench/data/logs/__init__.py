@@ -13,11 +13,11 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from pt2bench.data.logs import folders, values
+from pt2bench.data.logs import folders, totals, values
 from pt2bench.data.logs.columns import role_and_name
 from pt2bench.data.logs.items import Items, read_items
 from pt2bench.data.logs.parts import read_part
-from pt2bench.data.logs.request import Flags, Place, Request
+from pt2bench.data.logs.request import Flags, Part, Place, Request
 from pt2bench.errors import InputError, first_lines
 
 PARSERS = {
@@ -95,6 +95,8 @@ def _read_cells(
         try:
             with _library_errors(""):
                 part = read_part(db, path / file, replace(request, partition=partition))
+                if part is not None and "item" in request.flags:
+                    _refuse_a_total_as_a_user(part)
         except InputError as error:
             raise InputError(f"{label}{error}") from None
         if part is not None:
@@ -107,6 +109,13 @@ def _read_cells(
     with _library_errors("its parts differ: "):
         table = pa.concat_tables(tables, promote_options="permissive")
     return table, functools.partial(_place, spans)
+
+
+def _refuse_a_total_as_a_user(part: Part) -> None:
+    for key in part.cells.column_names:
+        role, _name = role_and_name(key)
+        if role == "user":
+            totals.refuse_totals(part.cells[key], part.place)
 
 
 def _place(spans: list[Span], row: int) -> str:

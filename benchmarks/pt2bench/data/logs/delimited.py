@@ -12,7 +12,7 @@ import duckdb
 import pyarrow.compute as pc
 
 from pt2bench.data import nameless
-from pt2bench.data.logs import adjacency, columns, text
+from pt2bench.data.logs import adjacency, columns, text, totals
 from pt2bench.data.logs.layout import Layout, find_layout, shape_of
 from pt2bench.data.logs.limits import LONGEST_LINE, TOO_LONG
 from pt2bench.data.logs.line_numbers import LineNumbers
@@ -103,6 +103,9 @@ def _read_table(
     fields = [f"field{at}" for at in range(width + 1)]  # The last is the spare one.
     whole_row = f"concat_ws({columns.text_in_sql(layout.separator)}, {', '.join(fields[:-1])})"
     checks = {"spare": f"CASE WHEN regexp_matches({fields[-1]}, {FILLED}) THEN {fields[-1]} END"}
+    if "item" in request.flags:
+        # A total is labelled in the first column, which need not be among the chosen ones.
+        checks["total"] = f"CASE WHEN regexp_matches(field0, '{totals.LABEL}') THEN field0 END"
     # The first test spares nearly every row the second.
     is_filled = (
         f"CASE WHEN regexp_matches(field0, {FILLED}) THEN true "
@@ -130,6 +133,8 @@ def _read_table(
     first_too_wide = pc.index(spare.is_valid(), True).as_py()
     if first_too_wide < len(table) - 1:
         raise _too_many_fields(lines.of_row(first_too_wide), lines)
+    if "total" in checks:
+        totals.refuse_totals(table["total"][:-1], lines.of_row)
     return Part(table.select(list(chosen))[:-1], lines.of_row)
 
 
