@@ -38,9 +38,15 @@ scenario.batches(steps.stream)
 scenario.reference(steps.reference)
 scenario.tolerance(steps.tolerance)
 scenario.baseline(steps.eager)
-scenario.variant(steps.per_linear, compiled=True)
-scenario.variant(steps.per_block, compiled=True)
+# A candidate is set against plain compile alone.
+scenario.variant(steps.per_linear, compiled=True, only_if=lambda case: not case.candidate)
+scenario.variant(steps.per_block, compiled=True, only_if=lambda case: not case.candidate)
 scenario.variant(steps.whole, compiled=True)
 scenario.variant(
     steps.plan, compiled=True, compiled_if=plan_compiles, only_if=lambda case: bool(case.plan)
+)
+scenario.variant(
+    steps.candidate,
+    reference=steps.reference_for_a_candidate,
+    only_if=lambda case: bool(case.candidate),
 )

@@ -4,6 +4,7 @@ import ast
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pt2bench import problem_files
 from pt2bench.errors import InputError, first_lines
 from pt2bench.metrics import Metric
 from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
@@ -26,7 +27,12 @@ FIRST_TOKEN = Metric(
 
 @dataclass(frozen=True)
 class Case:
-    model: str | None = param(None, "your model, as FILE.py:FACTORY or module:FACTORY", file=True)
+    model: str | None = param(
+        None, "your model, as FILE.py:FACTORY, module:FACTORY or a KernelBench problem", file=True
+    )
+    candidate: str | None = param(
+        None, "the file with the problem's ModelNew", file=True, only_with="model"
+    )
     plan: str | None = param(None, "also measure this plan, as `bench tune` emits it", file=True)
     block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
     mode: str = param(
@@ -107,8 +113,52 @@ def prepare(case: Case) -> Case:
         _parsed(case.plan)
     if case.model is None:
         return replace(case, dtype=case.dtype or "float32")
-    _require_code("--model", case.model, "FACTORY")
-    return case
+    model = case.model
+    if model.endswith(".py"):
+        model = _problem_as_a_model(model)
+    _require_code("--model", model, "FACTORY")
+    case = replace(case, model=model)
+    return replace(case, candidate=_candidate_of(case))
+
+
+def _problem_as_a_model(file: str) -> str:
+    """Return `FILE.py:Model`. In that form a file counts as code, which may change between runs."""
+    _parsed(file)
+    defined = problem_files.names_in(file)
+    lacking = [name for name in problem_files.REQUIRED if name not in defined]
+    if lacking:
+        raise InputError(
+            f"--model takes FILE.py:FACTORY, module:FACTORY or a KernelBench problem, and {file} "
+            f"is no problem: it lacks {', '.join(lacking)}"
+        )
+    return f"{file}:{problem_files.MODEL}"
+
+
+def _candidate_of(case: Case) -> str | None:
+    """Return the candidate as `FILE.py:CLASS`: the one that was given, or the problem's own."""
+    problem = problem_files.problem_in(case.model)
+    only_calls_forward = case.mode == "infer" and not (case.fsdp or case.checkpoint)
+    name = problem_files.CANDIDATE
+    if case.candidate is None:
+        if problem and only_calls_forward and name in problem_files.names_in(problem):
+            return f"{problem}:{name}"
+        return None
+
+    if problem is None:
+        raise InputError(f"--candidate needs a KernelBench problem, and {case.model} is not one")
+    if not only_calls_forward:
+        raise InputError("a candidate is measured only in inference, on one rank")
+    file = case.candidate
+    if not file.endswith(".py"):
+        file, _, name = file.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"--candidate takes FILE.py or FILE.py:CLASS, not '{case.candidate}'")
+    if not Path(file).is_file():
+        raise InputError(f"no such file: {file}")
+    # A file that is not Python is a candidate that fails, and gets its row.
+    if problem_files.parsed(file) and name not in problem_files.names_in(file):
+        raise InputError(f"{file} does not define {name}")
+    return f"{file}:{name}"
 
 
 def _for_training(case: Case) -> Case:

@@ -13,14 +13,15 @@ from torch.utils.checkpoint import checkpoint
 
 from pt2bench import answers
 from pt2bench.environment import torch_private
-from pt2bench.errors import InputError, Unsupported, located
-from pt2bench.models import user_model
+from pt2bench.errors import InputError, Unsupported, first_lines, located
+from pt2bench.models import needs_cuda, user_model
 from pt2bench.models.compile_plan import NO_BLOCKS, Regions
 from pt2bench.models.outline import Outline
 from pt2bench.models.plan_source import source_of
+from pt2bench.problem_files import problem_in
 from pt2bench.registry import import_file
 from pt2bench.scenario import Observed, Rounding, Step, current_device
-from pt2bench.scenarios.compile_granularity import work
+from pt2bench.scenarios.compile_granularity import candidates, work
 from pt2bench.scenarios.compile_granularity.case import Case, has_float64_reference, named_plan
 from pt2bench.scenarios.compile_granularity.state import State
 from pt2bench.scenarios.compile_granularity.survey import survey_model
@@ -60,6 +61,8 @@ def reference(case: Case) -> Step:
         except Exception as error:
             if not case.model:
                 raise
+            if problem_in(case.model) and needs_cuda.explains(error):
+                raise Unsupported(f"{needs_cuda.ADVICE} ({first_lines(error)})") from error
             raise InputError(_why_eager_fails(case, model, error)) from error
 
     def answer(result: Any) -> Any:
@@ -70,6 +73,12 @@ def reference(case: Case) -> Step:
         return found
 
     return Observed(run, answer)
+
+
+def reference_for_a_candidate(case: Case) -> Step:
+    """Build the reference without its state, which a candidate is free to keep in any way."""
+    step = Observed.of(reference(case))
+    return replace(step, answer=lambda result: {"output": step.answer(result)["output"]})
 
 
 def _why_eager_fails(case: Case, model: nn.Module, error: Exception) -> str:
@@ -167,6 +176,10 @@ def plan(case: Case) -> Step:
     if "compile_model" not in defined:
         raise InputError(f"{case.plan} must define compile_model(model)")
     return _step_under(case, lambda _: defined)
+
+
+def candidate(case: Case) -> Step:
+    return candidates.step_of(case)
 
 
 def _shard(modules: list[nn.Module]) -> None:

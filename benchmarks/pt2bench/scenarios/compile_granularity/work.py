@@ -1,7 +1,7 @@
 """The model, its batches and its step, whatever is compiled."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from pt2bench import answers
 from pt2bench.environment import torch_private
-from pt2bench.models import llama, user_model
+from pt2bench.models import llama, problem, user_model
 from pt2bench.models.outline import Outline
+from pt2bench.problem_files import problem_in
 from pt2bench.scenario import Observed, current_device
 from pt2bench.scenarios.compile_granularity import generation, training
 from pt2bench.scenarios.compile_granularity.case import Case
@@ -24,7 +25,8 @@ LEAST_BATCHES = 2
 def stream(case: Case) -> Iterator[Any]:
     if case.model is None:
         return iter(_in_dtype(case, list(_drawn(case))))
-    model, inputs = user_model.load(case.model)
+    model, given = _load(case.model)
+    inputs = list(given)
     user_model.find_blocks(model, case.block)  # A mistyped --block stops the run here.
     if case.mode != "generate":
         return iter(_in_dtype(case, inputs))
@@ -60,25 +62,38 @@ def _drawn(case: Case) -> Iterator[Any]:
 
 def model_of(case: Case) -> nn.Module:
     if case.model:
-        model, inputs = user_model.load(case.model)
+        model, inputs = _load(case.model)
         return _ready(case, model, inputs)
     return _ready(case, llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa), [])
 
 
-def _ready(case: Case, model: nn.Module, inputs: list[Any]) -> nn.Module:
-    """Return the model uncompiled, with the step's dtype and mode, and on its device."""
+def _load(spec: str) -> tuple[nn.Module, Iterable[Any]]:
+    file = problem_in(spec)
+    return problem.load(file) if file else user_model.load(spec)
+
+
+def _ready(case: Case, model: nn.Module, inputs: Iterable[Any]) -> nn.Module:
+    """Return the model uncompiled, in the step's mode, and placed."""
     model = torch_private.uncompiled(model)
-    user_model.initialise_lazy_layers(model, _without_targets(case, inputs))
+    if any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers())):
+        user_model.initialise_lazy_layers(model, _without_targets(case, inputs))
+    trains = case.mode == "train"
+    # KernelBench never calls eval(), so its norms use the batch's statistics.
+    keeps_its_mode = problem_in(case.model) is not None and not trains
+    # A model that is already in the right mode keeps its parts' own, such as a frozen norm's.
+    if model.training != trains and not keeps_its_mode:
+        model.train(trains)
+    return placed(case, model)
+
+
+def placed(case: Case, model: nn.Module) -> nn.Module:
+    """Return the model in the case's dtype, and on the run's device."""
     if case.dtype:
         model.to(getattr(torch, case.dtype))
-    # A model that is already in the right mode keeps its parts' own, such as a frozen norm's.
-    trains = case.mode == "train"
-    if model.training != trains:
-        model.train(trains)
     return model.to(current_device())
 
 
-def _without_targets(case: Case, inputs: list[Any]) -> list[Any]:
+def _without_targets(case: Case, inputs: Iterable[Any]) -> Iterable[Any]:
     if not case.loss:
         return inputs
     loss = UserLoss(case)
