@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pt2bench import problem_files
 from pt2bench.errors import InputError, located, unknown
 from pt2bench.scenario import OTHER_TREE_VARIABLE, Scenario
 
@@ -22,6 +23,8 @@ USER_MODULE = "pt2bench_user_"
 
 def load_scenario(source: str) -> Scenario[Any]:
     """Return the built-in scenario of that name, or the one defined in that `.py` file."""
+    if problem_files.is_problem(source):
+        source = problem_files.SCENARIO
     if source in BUILT_IN:
         return importlib.import_module(f"pt2bench.scenarios.{source.replace('-', '_')}").scenario
     if not source.endswith(".py"):

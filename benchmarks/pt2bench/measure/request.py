@@ -10,6 +10,7 @@ from typing import Any
 
 import psutil
 
+from pt2bench import problem_files
 from pt2bench.environment.devices import DEVICES
 from pt2bench.environment.machine import usable_cpus
 from pt2bench.errors import InputError, unknown
@@ -35,6 +36,18 @@ class Request:
     precision: float | None = None
     """In percent."""
     budget: float | None = None
+
+    def __post_init__(self) -> None:
+        """Take each KernelBench problem among the scenarios as a value of `--model`."""
+        problems = [source for source in self.scenarios if problem_files.is_problem(source)]
+        if not problems:
+            return
+        if "model" in self.flags:
+            raise InputError(f"{problems[0]} is a model already, so leave out --model")
+        others = [one for one in self.scenarios if one not in (*problems, problem_files.SCENARIO)]
+        model = problems[0] if len(problems) == 1 else problems
+        object.__setattr__(self, "scenarios", [problem_files.SCENARIO, *others])
+        object.__setattr__(self, "flags", {**self.flags, "model": model})
 
     @property
     def thread_count(self) -> int:

@@ -14,6 +14,8 @@ def advice(rows: Sequence[Row]) -> str | None:
         return " ".join(tuning.guidance(rows))
     if rows[0].scenario != "compile-granularity" or not rows[0].params.get("model"):
         return None
+    if rows[0].params.get("candidate"):  # The question is then the candidate, not where to compile.
+        return None
     backend = debugging_backend(rows)
     if backend:
         return f"No advice: {backend} is for debugging. Measure again without --backend."

@@ -108,6 +108,8 @@ def _planned(request: Request) -> PlannedCase:
         raise InputError("bench tune needs --model FILE.py:FACTORY")
     if "plan" in request.flags:
         raise InputError("bench tune makes a plan; to measure one, use `bench run --plan`")
+    if "candidate" in request.flags:
+        raise InputError("bench tune only compiles; to measure a candidate, use `bench run`")
     planned, *others = make_plan(replace(request, scenarios=[SCENARIO], variants=()))
     if others:
         raise InputError(f"bench tune takes one case, and these flags make {len(others) + 1}")
