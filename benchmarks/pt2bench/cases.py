@@ -230,7 +230,7 @@ def _case_name(label: str, case: Any, base: Any, known: Mapping[str, Parameter])
 
     A label may spell fields out, as in "skewed step=sgd"; those are always shown.
     """
-    words = [word for word in label.split() if "=" not in word]
+    words = [word for word in label.split() if "=" not in word or word.split("=")[0] not in known]
     has_label = bool(words)
     for name, parameter in known.items():
         value = getattr(case, name)

@@ -179,6 +179,8 @@ class Scenario(Generic[CaseT]):
         self.outline_of: Callable[[CaseT, Sequence[Any]], Any] | None = None
         """For `bench tune`, it lists the modules of a case's model from its batches."""
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
+        self.note_stream: Callable[[Sequence[Any]], None] = lambda batches: None
+        """Is shown a worker's batches before a step is built, for a step that shares a tensor."""
 
     def batches(self, function: FunctionT) -> FunctionT:
         """Register `function(case)`, which yields the stream.

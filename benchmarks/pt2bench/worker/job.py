@@ -57,6 +57,7 @@ class Job:
             own_copy(spec.stream), lambda: self._draw(collectives.rank())
         )
         self._move(self.batches)
+        self.scenario.note_stream(self.batches)
 
     def new_stream(self) -> NewStream | None:
         """Return inputs that the step has never seen, if every rank has some."""
