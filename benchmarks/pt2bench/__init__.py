@@ -1,7 +1,7 @@
 """Checked microbenchmarks for PyTorch 2. Importing this package does not import torch."""
 
 from pt2bench.ab_api import ab
-from pt2bench.api import load_results, run, tune
+from pt2bench.api import compare, load_results, run, tune
 from pt2bench.errors import InputError, Unsupported
 from pt2bench.metrics import Metric
 from pt2bench.registry import built_in
@@ -16,6 +16,7 @@ __all__ = [
     "Unsupported",
     "ab",
     "built_in",
+    "compare",
     "current_device",
     "load_results",
     "param",

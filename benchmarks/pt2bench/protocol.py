@@ -193,6 +193,30 @@ class ProbeNeed(RequestFor[Finding]):
 
 
 @dataclass(frozen=True)
+class ParcelTried(Message):
+    packages: list[str]
+
+
+@dataclass(frozen=True)
+class TryParcel(RequestFor[ParcelTried]):
+    """Load each of the caller's live objects once, and say which packages are then imported."""
+
+
+@dataclass(frozen=True)
+class OriginsCompared(Message):
+    differing: dict[str, str]
+    """By the number of a place, the origin of what the worker has there."""
+
+
+@dataclass(frozen=True)
+class CompareOrigins(RequestFor[OriginsCompared]):
+    """Find out which attributes of libraries the caller has patched."""
+
+    places: list[list[str]]
+    """Each is a module, a class or nothing, an attribute, and the origin of the caller's value."""
+
+
+@dataclass(frozen=True)
 class Stack(Message):
     versions: dict[str, str]
     gpu: str | None

@@ -13,16 +13,36 @@ from typing import Any
 
 from pt2bench import problem_files
 from pt2bench.errors import InputError, located, unknown
-from pt2bench.scenario import OTHER_TREE_VARIABLE, Scenario
+from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, Scenario
 
 CORE = ("compile-granularity", "jagged-embedding", "gauc")
 TORCHREC = ("dlrm-step", "kjt-compile", "compile-path", "pipeline")
 BUILT_IN = (*CORE, "jagged-layout", "triton-build", *TORCHREC)
 USER_MODULE = "pt2bench_user_"
+LIVE = "<live>:"
+"""What stands before the name of an object from the caller's memory, in place of a file."""
+PARCEL = "parcel"
+
+live_scenarios: dict[str, Scenario[Any]] = {}
+"""In the driver, those of the present call, by source."""
+
+
+def parcel_folder() -> Path | None:
+    """Return the folder of the caller's objects, in a worker of a call that has any."""
+    if SCRATCH_VARIABLE not in os.environ:
+        return None
+    folder = Path(os.environ[SCRATCH_VARIABLE], PARCEL)
+    return folder if folder.is_dir() else None
 
 
 def load_scenario(source: str) -> Scenario[Any]:
-    """Return the built-in scenario of that name, or the one defined in that `.py` file."""
+    """Return the built-in scenario of that name, the one in that `.py` file, or a live one."""
+    if parcel_folder() is not None:  # Before anything is imported, or a stream is read.
+        importlib.import_module("pt2bench.live.parcel").opened()
+    if source in live_scenarios:
+        return live_scenarios[source]
+    if source.startswith(LIVE):
+        return importlib.import_module("pt2bench.live.scenarios").scenario_in(source)
     if problem_files.is_problem(source):
         source = problem_files.SCENARIO
     if source in BUILT_IN:
@@ -33,11 +53,15 @@ def load_scenario(source: str) -> Scenario[Any]:
     if len(found) != 1:
         raise InputError(f"{source} must define one pt2bench.Scenario; it has {len(found)}")
     scenario = found.pop()
+    require_complete(scenario, source)
+    return scenario
+
+
+def require_complete(scenario: Scenario[Any], source: str) -> None:
     if scenario.make_batches is None:
         raise InputError(f"{source} has no @scenario.batches function")
     if scenario.baseline_name is None:
         raise InputError(f"{source} has no @scenario.baseline function")
-    return scenario
 
 
 def built_in(name: str) -> Scenario[Any]:

@@ -13,6 +13,7 @@ from pt2bench.errors import InputError
 from pt2bench.jobs.sources import Sources
 from pt2bench.measure.plan import PlannedCase
 from pt2bench.measure.request import Request
+from pt2bench.registry import LIVE
 from pt2bench.results.manifest import Manifest
 from pt2bench.results.store import Run, read_runs, write_whole
 
@@ -31,6 +32,9 @@ def _read_note(run: Run) -> dict[str, Any]:
 
 
 def remember(run: Run, request: Request, sources: Sources) -> None:
+    if _is_live(request.stored()):
+        return
+
     def findable(text: object) -> object:
         return str(Path(text).absolute()) if isinstance(text, str) and _is_a_file(text) else text
 
@@ -43,6 +47,10 @@ def remember(run: Run, request: Request, sources: Sources) -> None:
         note.parent.chmod(0o700)
         content = {"request": asdict(whole), "files": sources.files}
         write_whole(note, json.dumps(content, default=str))
+
+
+def _is_live(stored_request: dict[str, Any]) -> bool:
+    return f'"{LIVE}' in json.dumps(stored_request)
 
 
 def _is_a_file(text: str) -> bool:
@@ -65,6 +73,11 @@ def interrupted_run(request: Request | None, results: Path) -> tuple[Run, Reques
             continue
         if request and Request().stored() | run.manifest.request != request.stored():
             continue
+        if _is_live(run.manifest.request):
+            raise InputError(
+                f"run {run.id} cannot be resumed: it measured live objects, which were not "
+                "stored. Its rows are kept; to resume an earlier run, repeat that run's options"
+            )
         if run.manifest.sources is None:
             raise InputError(
                 f"run {run.id} cannot be resumed: an earlier pt2bench made it and did not record "

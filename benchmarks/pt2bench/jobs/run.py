@@ -16,6 +16,7 @@ from pt2bench.environment import git
 from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
 from pt2bench.jobs import resume
+from pt2bench.jobs.live.call import LiveCall
 from pt2bench.jobs.sources import Sources
 from pt2bench.measure.plan import PlannedCase, make_plan
 from pt2bench.measure.references import References
@@ -46,6 +47,7 @@ def run_session(
     *,
     resuming: bool = False,
     skipping: bool = False,
+    live: LiveCall | None = None,
 ) -> Run:
     """Measure and store. `on_scenario` gets each scenario's rows, also when it is cut short.
 
@@ -57,7 +59,7 @@ def run_session(
         earlier, request = resume.interrupted_run(request, results)
     assert request is not None
     plan = make_plan(request, skipping)
-    sources = Sources(request)
+    sources = Sources(request, live)
     if earlier:
         resume.require_same_sources(earlier, sources)
     writer = RunWriter(results, render=render_run)
@@ -65,7 +67,7 @@ def run_session(
         stack.callback(writer.release)
         bar = stack.enter_context(_progress(len(plan)))
         with clock.charge("toolchain"):
-            pool = stack.enter_context(pool_for(request, plan))
+            pool = stack.enter_context(pool_for(request, plan, live))
             sources.add(pool.sources)
             manifest = as_it_ran(make_manifest(request, pool, results), [], results, sources)
         if earlier:
@@ -194,7 +196,13 @@ def follow_session(request: Request) -> None:
 
 
 @contextlib.contextmanager
-def pool_for(request: Request, plan: Sequence[PlannedCase]) -> Iterator[WorkerPool]:
+def pool_for(
+    request: Request, plan: Sequence[PlannedCase], live: LiveCall | None = None
+) -> Iterator[WorkerPool]:
+    if live is not None:  # Its pool outlives the run.
+        set_up(live.pool, plan)
+        yield live.pool
+        return
     with WorkerPool(request.device, request.thread_count) as pool:
         set_up(pool, plan)
         cluster = Cluster(pool) if torchrun_world_size() else None

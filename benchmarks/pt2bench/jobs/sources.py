@@ -2,15 +2,23 @@
 
 A name is `ROOT:PATH`. The root is the nearest of: one of pt2bench's two packages; `project`, the
 folder of a file that the user named; and its `repository`. Any other file is `imported`.
+Code that was sent from the caller's memory is `live:MODULE`, with a digest of what was sent.
 """
 
 import importlib.util
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import CodeType
 
+import psutil
+
+from pt2bench.environment import git
 from pt2bench.environment.tracking import any_untracked
 from pt2bench.errors import InputError
+from pt2bench.jobs.live.call import LiveCall
+from pt2bench.live import own_code
 from pt2bench.measure.request import Request
 from pt2bench.worker.sources import digest_of
 
@@ -18,10 +26,12 @@ OWN_PACKAGES = ("pt2bench", "pt2bench_kernels")
 OWN_SUFFIXES = (".py", ".cpp", ".h")
 NOT_MEASURED = ("asv_suite", "cli", "report", "verdicts")
 IMPORTED = "imported"
+LIVE = "live"
+START_TIME_ERROR_SECONDS = 1  # The kernel gives the time of its boot in whole seconds.
 
 
 class Sources:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, live: LiveCall | None = None) -> None:
         self.digests: dict[str, str] = {}
         """By name, as the manifest holds them."""
         self.files: dict[str, Path] = {}
@@ -33,6 +43,27 @@ class Sources:
         # Workers report neither an installed pt2bench nor the kernels' C++.
         for file in [*self._named, *self._own_files()]:
             self._record(file, digest_of(file))
+        self._live_files: list[Path] = []
+        self._has_code_without_a_file = False
+        if live is not None:
+            self._add_live_code(live.code)
+
+    def _add_live_code(self, code: Mapping[CodeType, str]) -> None:
+        by_module: dict[str, list[str]] = {}
+        for one, module in code.items():
+            by_module.setdefault(module, []).append(own_code.digest_of(one))
+        for module, digests in by_module.items():
+            self.digests[f"{LIVE}:{module}"] = _as_text(
+                zlib.crc32("".join(sorted(digests)).encode())
+            )
+
+        began = psutil.Process().create_time()
+        for file in {Path(one.co_filename) for one in code}:
+            # A file that has been written since then may not be what was imported.
+            if file.is_file() and file.stat().st_mtime <= began + START_TIME_ERROR_SECONDS:
+                self._live_files.append(file.resolve())
+            else:
+                self._has_code_without_a_file = True
 
     def add(self, reported: Mapping[str, int]) -> None:
         """Record the files that workers have imported."""
@@ -61,7 +92,9 @@ class Sources:
         return changes
 
     def any_untracked(self) -> bool:
-        return any_untracked(self._imported, self._named)
+        if self._has_code_without_a_file:
+            return git.root() is not None
+        return any_untracked(self._imported, [*self._named, *self._live_files])
 
     def _own_files(self) -> Iterator[Path]:
         for package in OWN_PACKAGES:

@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from pt2bench.errors import InputError, located, unknown
+from pt2bench.live import model as live_model
 from pt2bench.models.outline import Outline
-from pt2bench.registry import import_file
+from pt2bench.registry import LIVE, import_file
 
 LISTS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
 CONTRACT = "(module, [inputs, ...]), where each input is a tuple of arguments or a dict of keywords"
@@ -22,6 +23,8 @@ CONTRACT = "(module, [inputs, ...]), where each input is a tuple of arguments or
 
 def load_function(spec: str, kind: str = "function") -> Callable[..., Any]:
     """Return the user's function that `FILE.py:FUNCTION` or `MODULE:FUNCTION` names."""
+    if spec.startswith(LIVE):
+        return live_model.function_for(kind)
     source, _, name = spec.rpartition(":")
     module = _import(source)
     function = getattr(module, name, None)
@@ -41,6 +44,8 @@ def load(spec: str) -> tuple[nn.Module, list[Any]]:
     try:
         made = factory()
     except (Exception, SystemExit) as error:
+        if spec.startswith(LIVE):
+            raise
         cause = located(error, _import(source).__file__)
         raise InputError(f"{name}() in {source} raised {cause}") from error
     wrong_shape = f"{place}: {name}() must return {CONTRACT}"

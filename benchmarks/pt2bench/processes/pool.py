@@ -214,6 +214,19 @@ class WorkerPool:
         self._end_servers()
         self._launch(interpreted=False)
 
+    def launch(self) -> None:
+        """Start the server, without waiting for it."""
+        self._launch(interpreted=False)
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self._servers) and all(server.alive for server in self._servers.values())
+
+    def delete_workers_logs(self) -> None:
+        in_use = {server.log for server in self._servers.values()}
+        for log in set(self.scratch.glob("*.log")) - in_use:
+            log.unlink()
+
     def _end_servers(self) -> None:
         while self._servers:
             self._servers.popitem()[1].close()

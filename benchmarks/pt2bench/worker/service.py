@@ -9,6 +9,7 @@ from pt2bench import protocol
 from pt2bench.environment import toolchain
 from pt2bench.environment.devices import this_device
 from pt2bench.errors import InputError, Unsupported, located
+from pt2bench.live import patches, trial
 from pt2bench.scenario import current_device
 from pt2bench.worker import collectives, preparing
 from pt2bench.worker.bandwidth import bandwidth
@@ -82,6 +83,10 @@ class Service:
             case protocol.WarmUpCompiler():
                 problem = toolchain.warm_up(request.backend, current_device(), request.options)
                 return protocol.Finding(problem)
+            case protocol.TryParcel():
+                return protocol.ParcelTried(trial.try_parcel())
+            case protocol.CompareOrigins():
+                return protocol.OriginsCompared(patches.origins_here(request.places))
             case protocol.DescribeStack():
                 return protocol.Stack(**toolchain.describe())
             case protocol.MeasureBandwidth():

@@ -10,6 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from pt2bench.errors import InputError, unknown
+from pt2bench.jobs.live.call import LiveCall
 from pt2bench.jobs.run import as_it_ran, make_manifest, pool_for
 from pt2bench.jobs.sources import Sources
 from pt2bench.jobs.tune.goal import Goal
@@ -40,7 +41,13 @@ class Tuned:
     interrupted: bool
 
 
-def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None = None) -> Tuned:
+def tune_session(
+    request: Request,
+    goal: Goal,
+    results: Path,
+    emit: Path | None = None,
+    live: LiveCall | None = None,
+) -> Tuned:
     began = time.monotonic()
     clock = WallClock()
     planned = _planned(request)
@@ -49,7 +56,7 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
         raise InputError("a nested region would bypass --checkpoint")
     if emit:
         _require_writable(emit, planned)
-    sources = Sources(request)
+    sources = Sources(request, live)
     writer = RunWriter(results, render_run)
     board = Scoreboard(goal)
     interrupted = False
@@ -63,7 +70,7 @@ def tune_session(request: Request, goal: Goal, results: Path, emit: Path | None 
         stack.callback(writer.release)
         say(f"setting up, with a budget of {goal.budget:g} s; Ctrl-C gives the best plan so far")
         with clock.charge("toolchain"):
-            pool = stack.enter_context(pool_for(request, [planned]))
+            pool = stack.enter_context(pool_for(request, [planned], live))
             manifest = make_manifest(request, pool, results)
         writer.begin(replace(manifest, request=manifest.request | {"tune": vars(goal)}))
         references = stack.enter_context(References(pool))

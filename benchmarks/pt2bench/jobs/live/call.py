@@ -1,0 +1,135 @@
+"""One Python call with live objects: its pool, and the parcel that takes them to the workers.
+
+This module imports little, so that the server can start before the driver's slow imports do.
+"""
+
+import contextlib
+import importlib
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+import psutil
+
+from pt2bench import protocol, registry
+from pt2bench.errors import InputError
+from pt2bench.live import own_code, patches
+from pt2bench.live.packer import Packer
+from pt2bench.live.patches import Patch
+from pt2bench.measure.request import Request, validate_options
+from pt2bench.processes import kept_pool
+from pt2bench.processes.handles import Failure
+from pt2bench.processes.pool import WorkerPool
+from pt2bench.scenario import torchrun_world_size
+
+SLOW_IMPORTS = ("pt2bench.jobs.run", "pt2bench.results.frames")
+
+
+class LiveCall:
+    def __init__(self, pool: WorkerPool, packer: Packer) -> None:
+        self.pool = pool
+        self.packer = packer
+        self.modes: Any = None
+        """The caller's `torch_settings.Modes`, if it has imported torch."""
+        if "torch" in sys.modules:
+            from pt2bench.environment import torch_settings
+
+            torch_settings.require_nothing_unsendable()
+            self.modes = torch_settings.Modes.current()
+
+    @property
+    def code(self) -> dict[CodeType, str]:
+        """The user's code that is sent, with the name of its module."""
+        return self.packer.contents.code
+
+    def send(self) -> None:
+        """Finish the parcel, and make sure that a worker gets from it what the caller has."""
+        self._require_the_device()
+        self.packer.seal()
+        importing = threading.Thread(target=_import_the_driver)
+        importing.start()
+        try:
+            _ = self.pool.stack  # It waits for the server, and says why if that cannot start.
+        finally:
+            importing.join()
+        self._preload_libraries()
+        try:
+            found = self._try_in_a_worker()
+            if found:
+                self.packer.seal(found)
+                self.pool.ask(protocol.TryParcel())
+        except Failure as failure:
+            raise InputError(f"a worker cannot load these objects: {failure.reason}") from None
+
+    def _require_the_device(self) -> None:
+        """The clock of one device does not wait for another's work."""
+        others = self.packer.contents.devices - {"cpu", "meta", self.pool.device.name}
+        if "cuda" in others:
+            raise InputError('some of the tensors are on a GPU, so pass device="cuda"')
+        if others:
+            raise InputError(f"tensors on the device {min(others)} cannot be measured")
+
+    def _preload_libraries(self) -> None:
+        contents = self.packer.contents
+        named = sorted(contents.homes | contents.modules)
+        if "torch" in sys.modules:
+            from pt2bench.environment.toolchain import MODEL_LIBRARIES
+
+            self.pool.preload([one for one in named if own_code.package_of(one) in MODEL_LIBRARIES])
+
+    def _try_in_a_worker(self) -> list[Patch]:
+        """Have a worker load everything, and return the patches that it then lacks."""
+        own = self.packer.own
+        with contextlib.closing(self.pool.worker()) as worker:
+            imported = worker.call(protocol.TryParcel()).packages
+            packages = set(imported) - sys.stdlib_module_names
+            packages |= {own_code.package_of(name) for name in self.packer.contents.modules}
+            suspects = list(patches.suspects(packages, own))
+            places = [
+                [one.module, one.kind, one.attribute, patches.origin_of(one.value)]
+                for one in suspects
+            ]
+            differing = worker.call(protocol.CompareOrigins(places)).differing
+        found = []
+        for number, in_worker in differing.items():
+            if patches.must_be_sent(suspects[int(number)], in_worker, own):
+                found.append(suspects[int(number)])
+        return found
+
+
+def _import_the_driver() -> None:
+    for module in SLOW_IMPORTS:
+        importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def live_call(options: Request) -> Iterator[LiveCall]:
+    """Begin a call on the device and threads of `options`. Its parcel is deleted at the end."""
+    validate_options(options)
+    if torchrun_world_size():
+        raise InputError("live objects cannot be measured under torchrun; put them in a file")
+    variables = {name: os.environ.get(name) for name in kept_pool.PASSING_VARIABLES}
+    with kept_pool.borrowed(options.device, options.thread_count) as pool:
+        pool.sources = {}  # A file may have been edited since the last call.
+        folder = pool.scratch / registry.PARCEL
+        try:
+            with contextlib.closing(Packer(folder, variables)) as packer:
+                yield LiveCall(pool, packer)
+        finally:
+            registry.live_scenarios.clear()
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def callers_threads() -> int | None:
+    """Return the count of threads that the caller has given torch, if it has."""
+    if "torch" not in sys.modules:
+        return None
+    from pt2bench.environment import torch_settings
+
+    allowed = len(os.sched_getaffinity(0))
+    cores = psutil.cpu_count(logical=False) or allowed
+    return torch_settings.chosen_threads({cores, allowed, os.cpu_count()})
