@@ -141,6 +141,8 @@ def _text(name: str, value: object) -> str:
         return as_text(value)
     if name in ("model", "inputs"):
         fix = 'give model="FILE.py:FACTORY", whose factory returns the model and its inputs'
+    elif callable(value):
+        fix = f'give {name}="FILE.py:FUNCTION"'
     else:
         fix = "give text, a number or a path"
     raise InputError(f"{name}= is a live {type(value).__name__}, which {NOT_ACROSS_COMMITS}; {fix}")

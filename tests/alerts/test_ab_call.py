@@ -129,6 +129,8 @@ def test_a_live_object_is_refused_by_name():
         pt2bench.ab(pt2bench.built_in("gauc"), base="HEAD")
     with pytest.raises(pt2bench.InputError, match=r"model= is a live Linear.*FILE\.py:FACTORY"):
         pt2bench.ab(model=torch.nn.Linear(1, 1), base="HEAD")
+    with pytest.raises(pt2bench.InputError, match=r"loss= is a live function.*FILE\.py:FUNCTION"):
+        pt2bench.ab(model="model.py:build", loss=lambda output, _: output.sum(), base="HEAD")
     with pytest.raises(pt2bench.InputError, match="a live dict cannot be compared"):
         pt2bench.ab({"mine": abs}, base="HEAD")
 
