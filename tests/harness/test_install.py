@@ -13,7 +13,8 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     subprocess.run(build, cwd=ROOT, check=True)
     (wheel,) = tmp_path.glob("*.whl")
     top = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
-    assert {name for name in top if "dist-info" not in name} == {"pt2bench", "pt2bench_kernels"}
+    modules = {name for name in top if "dist-info" not in name}
+    assert modules == {"pt2bench", "pt2bench_kernels", "pytest_pt2bench.py"}
 
     # The libraries are borrowed, to spare installing torch; the editable pt2bench is not.
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
@@ -33,3 +34,4 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert len(rows) == 3 and {row["status"] for row in rows} == {"ok"}
     run("env/bin/bench", "report")
     assert "jagged-embedding" in (tmp_path / "report.html").read_text()
+    assert "--pt2bench-results" in run("env/bin/python", "-m", "pytest", "--help")
