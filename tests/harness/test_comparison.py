@@ -91,10 +91,11 @@ def test_a_fixed_count_of_processes_must_give_way_to_a_precision():
         (2, 0.1, "ok", 2.5, "is refuted: mine is between 1.82× and 2.20× as fast as theirs"),
         (0.5, 0.1, "ok", 1, "is refuted: mine is between 0.45× and 0.55×"),
         (1.01, 0.005, "ok", 1, "is refuted: they are tied within 2%"),
-        (2, 0.1, "ok", 1.9, "is undecided: .* pass processes=83 to compare"),
+        (2, 0.1, "ok", 1.85, "is undecided: .* pass processes=36 to compare"),
+        (2, 100, "ok", 1.3, "is undecided: .* pass processes=60 to compare"),
         (2, 0.1, "ok", 2.15, "is undecided: .* expect it to be refuted"),
-        (2, 0.1, "ok", 1.99, "is undecided: .* Claim a smaller factor"),
-        (2, 0.1, "ok", 2, "is undecided: .* Claim a smaller factor"),
+        (2, 0.1, "ok", 1.99, "is undecided: .* too near the claim"),
+        (2, 0.1, "ok", 2, "is undecided: .* too near the claim"),
         (2, 0.1, "fallback", 1.5, "cannot be judged: mine fell back to eager code .the cause"),
         (None, 0.1, "wrong", 1.5, "cannot be judged: mine gave a wrong answer .the cause"),
         (None, 0.1, "error", 1.5, "cannot be judged: mine failed .the cause"),
@@ -110,6 +111,13 @@ def test_a_claim_passes_only_if_the_interval_shows_it(speed, half, status, facto
     else:
         with pytest.raises(AssertionError, match=verdict):
             result.assert_faster("mine", than="theirs", by=factor)
+
+
+def test_more_processes_are_not_advised_on_a_busy_machine():
+    result = comparison_of({"theirs": 1, "mine": 2}, half=0.5)
+    result.run.rows[0].extra["waited_share"] = 0.3
+    with pytest.raises(AssertionError, match="Measure again on an idle one"):
+        result.assert_faster("mine", than="theirs", by=1.5)
 
 
 def test_beating_an_entry_that_fell_back_shows_nothing():

@@ -15,7 +15,9 @@ WHAT_HAPPENED = {
     Status.UNSUPPORTED: "cannot run here",
     Status.CHECKED: "was checked but not timed",
 }
-MOST_PROCESSES = 200
+NEAREST_TO_SETTLE = 0.01
+MOST_GROWTH = 10
+"""How many times as many processes are advised at most. A few exaggerate the width."""
 
 
 def why_not_shown(row: Row, other: Row, factor: float) -> str | None:
@@ -32,7 +34,7 @@ def why_not_shown(row: Row, other: Row, factor: float) -> str | None:
     if lead.is_tie and factor >= 1:
         return f"{claim} is refuted: they are tied within {TIE:.0%}."
     if lead.low < factor:
-        return f"{claim} is undecided: {found}. {_what_to_do(row, lead, factor)}"
+        return f"{claim} is undecided: {found}. {_what_to_do(row, other, lead, factor)}"
     return None
 
 
@@ -44,28 +46,20 @@ def what_happened(row: Row) -> str:
     return text
 
 
-def _what_to_do(row: Row, lead: Interval, factor: float) -> str:
-    # A count is advised, because a precision lets a race stop as soon as its order is clear.
-    processes = _processes_to_settle(row, lead, factor)
-    if processes is None:
+def _what_to_do(row: Row, other: Row, lead: Interval, factor: float) -> str:
+    if any(one.extra.get("waited_share", 0) > TIE for one in (row, other)):
+        return "The machine was busy, which widens the interval. Measure again on an idle one."
+    distance = abs(math.log(lead.centre / factor))
+    if distance < NEAREST_TO_SETTLE:
         return (
             f"The estimate, {times(lead.centre)}, is too near the claim for more measuring to "
             "be likely to settle it. Claim a smaller factor."
         )
-    advice = f"To settle it, pass processes={processes} to compare, with no precision or budget."
+    # A count is advised, because a precision lets a race stop as soon as its order is clear.
+    # An interval narrows with the square root of the count, and should end halfway to the claim.
+    narrowing = math.log1p(lead.half_width) / (distance / 2)
+    processes = math.ceil(row.extra.get("processes", 2) * min(narrowing**2, MOST_GROWTH))
+    advice = f"To narrow it, pass processes={processes} to compare, with no precision or budget."
     if lead.centre < factor:
-        advice += f" The estimate is {times(lead.centre)}, so expect it to be refuted."
-    return advice
-
-
-def _processes_to_settle(row: Row, lead: Interval, factor: float) -> int | None:
-    """Return a count that should leave `factor` well outside the interval, if there is one."""
-    wanted_half_width = abs(math.log(lead.centre / factor)) / 2
-    if wanted_half_width == 0:
-        return None
-    # An interval narrows with the square root of the count.
-    narrowing = math.log1p(lead.half_width) / wanted_half_width
-    processes = math.ceil(row.extra.get("processes", 2) * narrowing**2)
-    if processes > MOST_PROCESSES:
-        return None
-    return processes
+        return f"{advice} The estimate is {times(lead.centre)}, so expect it to be refuted."
+    return f"{advice} Or claim a smaller factor."
