@@ -48,6 +48,8 @@ class CompareInTest:
         for entry in excused:
             if entry not in entries:
                 raise unknown("entry in may_fail", str(entry), map(str, entries))
+        if options.get("profile") and results is None:
+            raise InputError("profile=True stores its traces with a run, so it needs results=")
         full_name = self._new_name(name)
 
         # The samples are kept only in a run's folder, so there must be one to read them from.
