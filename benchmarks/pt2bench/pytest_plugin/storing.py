@@ -47,7 +47,7 @@ def _store_as_one_run(records: Sequence[Record], results: Path) -> Run:
     writer = RunWriter(results, render_run)
     writer.begin(_joined_manifest([record.manifest for record in records]))
     rows = []
-    samples = {}
+    samples: dict[str, list[list[float]]] = {}
     wall_s: dict[str, float] = {}
     for record in records:
         rows += record.rows
