@@ -8,6 +8,7 @@ import pytest
 
 from pt2bench import InputError
 from pt2bench.report.comparison import Comparison
+from pt2bench.report.table import render_run
 from pt2bench.results.store import Run
 from support import make_manifest, make_row
 
@@ -34,7 +35,7 @@ def comparison_of(speeds, half=0.005, statuses=None, request=None, **reasons):
             speedup_keys = ("speedup", "speedup_low", "speedup_high")
             fields |= dict(zip(speedup_keys, interval(speed / timed[baseline]), strict=True))
         rows.append(make_row(name, **fields))
-    manifest = make_manifest(request=request or {})
+    manifest = make_manifest(request={"scenarios": ["<live>:compare"], **(request or {})})
     return Comparison(Run(Path("deleted/run-id"), manifest, rows, {"total": 1.0}))
 
 
@@ -74,7 +75,7 @@ def test_advice_names_keywords_and_leaves_the_users_own_flags():
     assert result.sentence.endswith("To settle it, pass precision=1, budget=60.")
     assert "c: timeout: not finished after 5 s; pass a larger timeout=" in str(result)
     assert "d: error: ValueError: my --budget is spent" in result.notes
-    assert "bench run" not in str(result)
+    assert "bench run" not in render_run(result.run)
 
 
 def test_a_fixed_count_of_processes_must_give_way_to_a_precision():

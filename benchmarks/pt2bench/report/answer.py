@@ -8,7 +8,9 @@ from typing import Any
 
 from pt2bench.cases import flag_in_run
 from pt2bench.measure.intervals import TIE, Interval
+from pt2bench.registry import LIVE
 from pt2bench.report import tuning
+from pt2bench.report.keywords import settling_advice
 from pt2bench.report.standings import (
     Standings,
     backend_caution,
@@ -53,7 +55,11 @@ def answer(rows: Sequence[Row], request: Mapping[str, Any]) -> Answer:
     else:
         sentence = _decided(standings)
     sentence += backend_caution(rows) + "."
-    return Answer(" ".join([sentence, *_cautions(rows)]), command)
+    sentences = [sentence, *_cautions(rows)]
+    if any(LIVE in word for word in command):  # No command can reach a caller's objects.
+        sentences.append(settling_advice(command, request))
+        command = ()
+    return Answer(" ".join(sentences), command)
 
 
 def _decided(standings: Standings) -> str:

@@ -12,7 +12,7 @@ from pt2bench.report import table
 from pt2bench.report.answer import answer
 from pt2bench.report.brevity import INDENT
 from pt2bench.report.claims import why_not_shown
-from pt2bench.report.keywords import settling_keywords, with_keywords
+from pt2bench.report.keywords import with_keywords
 from pt2bench.report.notes import notes
 from pt2bench.report.standings import Standings
 from pt2bench.report.text import fitted, wrapped
@@ -55,14 +55,7 @@ class Comparison:
     @property
     def sentence(self) -> str:
         """The answer: who won and by how much, a tie, or what would settle the order."""
-        request = self.run.manifest.request
-        found = answer(self._rows, request)
-        if not found.command:
-            return found.sentence
-        keywords = settling_keywords(found.command)
-        if request.get("processes"):
-            keywords += " in place of processes"
-        return f"{found.sentence} To settle it, pass {keywords}."
+        return answer(self._rows, self.run.manifest.request).sentence
 
     @property
     def notes(self) -> list[str]:

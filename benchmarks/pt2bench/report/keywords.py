@@ -1,6 +1,7 @@
 """Advice for a Python caller, who passes keywords where `bench` takes flags."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 # Whole phrases, because a note may also quote a user's error that names a flag of their own.
 PHRASES = {
@@ -22,11 +23,14 @@ def with_keywords(text: str) -> str:
     return text
 
 
-def settling_keywords(command: Sequence[str]) -> str:
-    """Return words such as "precision=1, budget=60", from an `Answer`'s command."""
+def settling_advice(command: Sequence[str], request: Mapping[str, Any]) -> str:
+    """Return a sentence that tells a Python caller how to do what a settling command does."""
     keywords = []
     for option in command:
         flag, _, value = option.partition(" ")
         if flag in SETTLING_FLAGS:
             keywords.append(f"{flag.removeprefix('--')}={value}")
-    return ", ".join(keywords)
+    advice = f"To settle it, pass {', '.join(keywords)}"
+    if request.get("processes"):
+        advice += " in place of processes"
+    return advice + "."
