@@ -134,7 +134,9 @@ def _flags(
 ) -> dict[str, Any]:
     """Return the flags that set the fields of the cases."""
     fields = field_names(request.scenarios)
-    flags: dict[str, Any] = {}
+    flags = dict(request.flags)  # A KernelBench problem among the scenarios has set `model`.
+    if "model" in flags and parameters.get("model") is not None:
+        raise InputError("a KernelBench problem is a model already, so leave out model=")
     for keyword, value in parameters.items():
         if value is not None:
             name = keyword if keyword in fields else keyword.removeprefix(CASE_PREFIX)
