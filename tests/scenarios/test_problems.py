@@ -137,6 +137,13 @@ def test_a_problem_is_the_same_case_however_it_is_named(problem):
     assert len(make_plan(Request([str(problem), str(EXAMPLE)]))) == 2
 
 
+def test_a_problem_and_a_second_model_are_refused(problem):
+    with pytest.raises(InputError, match="leave out --model"):
+        Request([str(problem)], flags={"model": "other.py:build"})
+    with pytest.raises(InputError, match="leave out model="):
+        pt2bench.run(problem, model="other.py:build")
+
+
 def test_planning_a_problem_imports_no_torch(problem):
     code = (
         "import sys; from pt2bench.cli.measuring import parse_run_request;"

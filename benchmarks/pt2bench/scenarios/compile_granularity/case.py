@@ -123,6 +123,8 @@ def prepare(case: Case) -> Case:
 
 def _problem_as_a_model(file: str) -> str:
     """Return `FILE.py:Model`. In that form a file counts as code, which may change between runs."""
+    if not Path(file).is_file():
+        raise InputError(f"no such file: {file}; --model takes FILE.py:FACTORY or a problem's file")
     _parsed(file)
     defined = problem_files.names_in(file)
     lacking = [name for name in problem_files.REQUIRED if name not in defined]
