@@ -10,7 +10,7 @@ import inspect
 import io
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import IO, Any
 
@@ -55,12 +55,12 @@ def identity_of(storage: torch.UntypedStorage) -> int:
     return storage._cdata
 
 
-def numbers_by_storage(values: Sequence[Any]) -> dict[int, int]:
-    """Return, by the identity of each storage, the number of a tensor that has it."""
+def keys_by_storage(values: Mapping[Any, Any]) -> dict[int, Any]:
+    """Return, by the identity of each storage, the key of a tensor that has it."""
     found = {}
-    for number, value in enumerate(values):
+    for key, value in values.items():
         if type(value) in (Tensor, nn.Parameter) and torch._C._has_storage(value):
-            found[identity_of(value.untyped_storage())] = number
+            found[identity_of(value.untyped_storage())] = key
     return found
 
 

@@ -23,9 +23,10 @@ def places_in(model: nn.Module) -> list[tuple[nn.Module, str | None]]:
     return places
 
 
-def objects_at(places: Sequence[tuple[nn.Module, str | None]]) -> list[Any]:
-    """Return the modules and tensors. Sharding, or a move, may have replaced a tensor."""
-    return [module if name is None else getattr(module, name) for module, name in places]
+def objects_at(places: Sequence[tuple[nn.Module, str | None]]) -> dict[int, Any]:
+    """Number the modules and tensors. Sharding, or a move, may have replaced a tensor."""
+    found = [module if name is None else getattr(module, name) for module, name in places]
+    return dict(enumerate(found))
 
 
 def function_for(kind: str) -> Callable[..., Any]:
@@ -43,10 +44,11 @@ def function_for(kind: str) -> Callable[..., Any]:
 
 
 def _model_and_inputs() -> tuple[nn.Module, list[Any]]:
+    inputs = opened().load(INPUTS)  # First, so that any global that both use is the model's.
     model = opened().load(MODEL)
     _places[:] = places_in(model)
-    _dtypes_as_sent[:] = [_dtype_of(one) for one in objects_at(_places)]
-    return model, opened().load(INPUTS)
+    _dtypes_as_sent[:] = [_dtype_of(one) for one in objects_at(_places).values()]
+    return model, inputs
 
 
 def _dtype_of(value: Any) -> torch.dtype | None:
@@ -55,7 +57,8 @@ def _dtype_of(value: Any) -> torch.dtype | None:
 
 def _move_state_to_parameters(optimizer: torch.optim.Optimizer) -> None:
     """Follow a model that has been given another dtype or device since it was sent."""
-    for parameter, dtype_as_sent in zip(objects_at(_places), _dtypes_as_sent, strict=True):
+    for number, parameter in objects_at(_places).items():
+        dtype_as_sent = _dtypes_as_sent[number]
         state = optimizer.state.get(parameter, {})
         for name, value in state.items():
             if name != "step" and isinstance(value, torch.Tensor):

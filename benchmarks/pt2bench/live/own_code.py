@@ -112,16 +112,9 @@ class SentModule(ModuleType):
             # An AttributeError could be caught, and other code would then run in silence.
             raise InputError(
                 f"{self.__name__}.{name} was not sent to the worker, because no code that was "
-                "sent spells out its name; refer to it directly"
+                "sent spells out its name; refer to it directly, and import modules before the call"
             )
         raise AttributeError(f"module '{self.__name__}' has no attribute '{name}'")
-
-    def __forget_new_variables__(self) -> None:
-        """Delete the globals that an earlier build has made. Dynamo's own must stay."""
-        for name in list(vars(self).keys() - self.__outline.names):
-            is_dynamos = name.startswith(("__", "_builtins"))
-            if not is_dynamos and not isinstance(vars(self)[name], ModuleType):
-                delattr(self, name)
 
 
 _replaced: list[ModuleType] = []
@@ -133,12 +126,6 @@ def install(outlines: Mapping[str, ModuleOutline]) -> None:
         if name in sys.modules:
             _replaced.append(sys.modules[name])  # The worker's own __main__ is still running.
         sys.modules[name] = SentModule(name, outline)
-
-
-def forget_new_variables() -> None:
-    for module in loaded_modules().values():
-        if type(module) is SentModule:
-            module.__forget_new_variables__()
 
 
 def digest_of(code: CodeType) -> str:
@@ -173,6 +160,8 @@ def new_function(
 
 def fill_function(function: FunctionType, state: dict[str, Any]) -> None:
     function.__globals__.update(state["globals"])
+    for name in state["unset_globals"]:  # An earlier build may have set it.
+        function.__globals__.pop(name, None)
     for name, value in state["attributes"].items():
         setattr(function, name, value)
     for decorator in state["decorators"]:

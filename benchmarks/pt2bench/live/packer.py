@@ -43,7 +43,7 @@ class Packer:
         part: str,
         title: str,
         value: Any,
-        shared: Sequence[Any] = (),
+        shared: Mapping[Any, Any] | None = None,
         name: str = "",
         with_gradients: bool = True,
     ) -> Contents:
@@ -93,13 +93,13 @@ class Packer:
 
     @contextmanager
     def _pickler(
-        self, part: str, title: str, shared: Sequence[Any] = (), with_gradients: bool = True
+        self, part: str, title: str, shared: Mapping[Any, Any] | None = None, with_gradients: bool = True
     ) -> Iterator[Pickler]:
         self.label.titles[part] = title
         path = self.folder / self.label.file_of(part)
         with path.open("wb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch warns of hooks, which are sent all the same.
-            pickler = Pickler(file, self._tensors, self.own, shared, with_gradients)
+            pickler = Pickler(file, self._tensors, self.own, shared or {}, with_gradients)
             yield pickler
             pickler.dump(None)
         self._tensor_file.flush()

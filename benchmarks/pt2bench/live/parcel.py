@@ -4,7 +4,7 @@ import functools
 import os
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -34,13 +34,12 @@ class Parcel:
         if self.label.inputs_have_own_code:  # A stored stream refers to their classes by name.
             self.load(INPUTS)
 
-    def load(self, part: str, shared: Sequence[Any] = ()) -> Any:
+    def load(self, part: str, shared: Mapping[Any, Any] | None = None) -> Any:
         """Return a new copy of a part. `shared` holds the objects that it was packed without."""
-        own_code.forget_new_variables()
         pickles = self.folder / self.label.file_of(part)
         try:
             with pickles.open("rb") as file, (self.folder / TENSORS).open("rb") as raw:
-                return _Unpickler(file, raw, shared).load_all()
+                return _Unpickler(file, raw, shared or {}).load_all()
         except (InputError, MemoryError):
             raise
         except Exception as error:
@@ -62,7 +61,7 @@ def opened() -> Parcel:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], tensors: IO[bytes], shared: Sequence[Any]) -> None:
+    def __init__(self, file: IO[bytes], tensors: IO[bytes], shared: Mapping[Any, Any]) -> None:
         super().__init__(file)
         self._tensors = tensors
         self._shared = shared
@@ -77,10 +76,10 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, pid: Any) -> Any:
         match pid:
-            case ("shared", number):
-                return self._shared[number]
-            case ("shared storage", number, dtype):
-                return torch_objects.typed(self._shared[number].untyped_storage(), dtype)
+            case ("shared", key):
+                return self._shared[key]
+            case ("shared storage", key, dtype):
+                return torch_objects.typed(self._shared[key].untyped_storage(), dtype)
             case ("storage", offset, size, device, dtype):
                 if offset not in self._storages:
                     self._tensors.seek(offset)

@@ -12,7 +12,7 @@ import importlib.util
 import marshal
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import (
     BuiltinFunctionType,
@@ -26,6 +26,7 @@ from typing import IO, Any
 
 import cloudpickle
 
+from pt2bench.environment import triton_objects
 from pt2bench.live import own_code
 from pt2bench.live.own_code import namespace_of
 
@@ -91,8 +92,7 @@ def _may_be_an_address(number: float) -> bool:
 class TensorFile:
     """Holds the bytes of each storage once, however many parts use it."""
 
-    def __init__(self, file: IO[bytes] | None) -> None:
-        """Without a file, nothing is written."""
+    def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._offsets: dict[int, int] = {}
         self._kept: list[Any] = []  # Or a later storage could get the identity of an earlier one.
@@ -101,12 +101,12 @@ class TensorFile:
         from pt2bench.environment import torch_objects
 
         identity = torch_objects.identity_of(storage)
-        if self._file is not None and identity not in self._offsets:
+        if identity not in self._offsets:
             self._offsets[identity] = self._file.tell()
             self._kept.append(storage)
             torch_objects.write_storage(storage, self._file)
             self._file.write(b"\0")  # So that an empty storage has an offset of its own.
-        return self._offsets.get(identity, 0)
+        return self._offsets[identity]
 
 
 class Pickler(cloudpickle.Pickler):
@@ -115,10 +115,10 @@ class Pickler(cloudpickle.Pickler):
         file: IO[bytes],
         tensors: TensorFile,
         own: Mapping[str, ModuleType],
-        shared: Sequence[Any] = (),
-        with_gradients: bool = True,
+        shared: Mapping[Any, Any],
+        with_gradients: bool,
     ) -> None:
-        """`shared` lists objects that the worker will have already, and supply as it loads."""
+        """`shared` has objects that the worker will supply as it loads, under the same keys."""
         super().__init__(file)
         self.contents = Contents()
         self.by_value: set[int] = set()
@@ -128,14 +128,14 @@ class Pickler(cloudpickle.Pickler):
         self._tensors = tensors
         self._own = own
         self._with_gradients = with_gradients
-        self._shared = {id(one): number for number, one in enumerate(shared)}
+        self._shared = {id(one): key for key, one in shared.items()}
         self._loose_namespaces: dict[int, dict[str, Any]] = {}
         self._sent_attributes: set[tuple[str, str]] = set()
         self._torch: Any = None
-        self._shared_storages: dict[int, int] = {}
+        self._shared_storages: dict[int, Any] = {}
         if "torch" in sys.modules:  # Otherwise there is nothing of torch's to send.
             self._torch = importlib.import_module("pt2bench.environment.torch_objects")
-            self._shared_storages = self._torch.numbers_by_storage(shared)
+            self._shared_storages = self._torch.keys_by_storage(shared)
 
     def attributes_to_send(self) -> list[tuple[ModuleType, str]]:
         """Return the attributes of the user's modules that are named, but not yet sent."""
@@ -162,9 +162,9 @@ class Pickler(cloudpickle.Pickler):
             return None
         storage, dtype = self._torch.untyped(value)
         self.contents.devices.add(storage.device.type)
-        number = self._shared_storages.get(self._torch.identity_of(storage))
-        if number is not None:
-            return ("shared storage", number, dtype)
+        key = self._shared_storages.get(self._torch.identity_of(storage))
+        if key is not None:
+            return ("shared storage", key, dtype)
         offset = self._tensors.offset_of(storage)
         return ("storage", offset, storage.nbytes(), str(storage.device), dtype)
 
@@ -192,7 +192,7 @@ class Pickler(cloudpickle.Pickler):
             return own_code.cached, (value.__wrapped__, value.cache_parameters())
         if kind is functools.cached_property:
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
-        return NotImplemented
+        return triton_objects.reduce(value, self._own) or NotImplemented
 
     def _reduce_module(self, module: ModuleType) -> Any:
         if sys.modules.get(module.__name__) is not module:
@@ -236,12 +236,15 @@ class Pickler(cloudpickle.Pickler):
             basics = {"__name__": module_name}
             home = self._loose_namespaces.setdefault(id(namespace), basics)
         used = {}
+        unset = []
         if not is_library_code:
             self._read(function.__code__, namespace)
             used = globals_of(function)
+            unset = [name for name in _global_names(function.__code__) if name not in used]
         attributes = {name: getattr(function, name) for name in FUNCTION_ATTRIBUTES}
         state = {
             "globals": used,
+            "unset_globals": unset,
             "attributes": attributes | vars(function),
             "submodules": [] if is_library_code else self._submodules_named_in(function),
             "decorators": [] if self._torch is None else self._torch.compiler_marks(function),
@@ -255,6 +258,8 @@ class Pickler(cloudpickle.Pickler):
         for inner in _with_inner_code(code):
             self.contents.words.update(inner.co_names)
             self.contents.words.update(_strings_in(inner.co_consts))
+            if "globals" in inner.co_names:  # Any string may then name a global.
+                self.contents.modules.add(str(namespace.get("__name__")))
             for name in _imported_by(inner, namespace.get("__package__")):
                 if name in sys.modules:
                     self.contents.modules.add(name)

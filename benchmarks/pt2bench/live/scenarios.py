@@ -1,15 +1,19 @@
 """Scenarios whose steps are built from the parts of a parcel."""
 
+import enum
 import functools
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pt2bench.live.label import INPUTS
 from pt2bench.scenario import Observed, Scenario, Step, param
 
-_shared_tensors: list[Any] = []
-"""The tensors of the batches that this worker's steps are given."""
+
+
+_stream: list[Any] = []
+"""The batches that this worker's steps are given."""
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,7 @@ class Case:
     backend: str = param("inductor", derived=True)
 
 
-def _load(part: str, shared: Sequence[Any] = ()) -> Any:
+def _load(part: str, shared: Mapping[Any, Any] | None = None) -> Any:
     from pt2bench.live.parcel import opened  # It imports torch, and the driver may not have.
 
     return opened().load(part, shared)
@@ -38,7 +42,7 @@ class EntryBuild:
     """The caller's `torch_settings.Modes`, if it has imported torch."""
 
     def __call__(self, case: Case) -> Step:
-        function = _load(self.part, _shared_tensors)
+        function = _load(self.part, parts_of(_stream))
 
         def step(batch: Any) -> Any:
             if type(batch) is dict:
@@ -73,6 +77,17 @@ def _inputs(case: Case) -> list[Any]:
 
 
 def _note_stream(batches: Sequence[Any]) -> None:
+    _stream[:] = batches
+
+
+def parts_of(calls: list[Any]) -> dict[Any, Any]:
+    """Return, by place, the objects in the inputs that an entry could hold too."""
+    if "torch" not in sys.modules:
+        return {}
     from pt2bench import answers
 
-    _shared_tensors[:] = answers.tensors(list(batches))
+    found = {}
+    for place, part, _ in answers.walk(calls):
+        if place and not isinstance(part, (*answers.PLAIN, *answers.CODE, tuple, enum.Enum)):
+            found[place] = part
+    return found

@@ -2,8 +2,7 @@
 
 import importlib
 
-from pt2bench import answers
-from pt2bench.live import model, own_code
+from pt2bench.live import model, own_code, scenarios
 from pt2bench.live.label import INPUTS, MODEL, SURROUNDINGS
 from pt2bench.live.parcel import opened
 
@@ -19,7 +18,7 @@ def try_parcel() -> list[str]:
         elif part in ("loss", "optimizer"):
             model.function_for(part)
         else:
-            parcel.load(part, answers.tensors(inputs))
+            parcel.load(part, scenarios.parts_of(inputs))
     for module in parcel.label.imported_later:
         importlib.import_module(module)
     return sorted({own_code.package_of(name) for name in own_code.loaded_modules()})

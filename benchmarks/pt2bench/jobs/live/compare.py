@@ -69,7 +69,7 @@ def _pack(
     call: LiveCall, entries: Mapping[str, Any], calls: list[Any], name: str | None, is_stored: bool
 ) -> None:
     of_inputs = live_inputs.pack_inputs(call.packer, calls)
-    shared = live_inputs.tensors_in(calls)
+    shared = scenarios.parts_of(calls)
     packed: dict[str, Contents] = {}
     for key, entry in entries.items():
         packed[key] = call.packer.pack(f"entry {key}", f"entry '{key}'", entry, shared)

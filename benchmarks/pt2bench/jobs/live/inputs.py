@@ -1,6 +1,5 @@
 """The `inputs=` of a live call: calls, each a tuple of arguments or a dict of keywords."""
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,14 +53,6 @@ def pack_inputs(packer: Packer, calls: list[Any]) -> Contents:
     contents = packer.pack(INPUTS, "the inputs", calls, name="inputs")
     packer.label.inputs_have_own_code = contents.has_own_classes or bool(contents.code)
     return contents
-
-
-def tensors_in(calls: list[Any]) -> list[Any]:
-    if "torch" not in sys.modules:
-        return []
-    from pt2bench import answers
-
-    return answers.tensors(calls)
 
 
 def described(calls: list[Any]) -> str:
