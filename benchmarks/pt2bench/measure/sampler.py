@@ -70,7 +70,7 @@ class Sampler:
 
     def _take_turns(self) -> tuple[TurnPlan, dict[Runner, list[Turn]]]:
         """Give the variants one turn each, again and again, for whole passes of the stream."""
-        first_cpu = random.randrange(1 << 16)
+        first_cpu = random.SystemRandom().randrange(1 << 16)
         speeds = self._speeds(first_cpu)
         turns: dict[Runner, list[Turn]] = {runner: [] for runner in self._running}
         plan = _plan_for(speeds)
@@ -119,7 +119,7 @@ class Sampler:
 
     def _for_each(self, action: Callable[[Runner], None]) -> None:
         """Act in random order. Even the first to start may gain, from better-placed memory."""
-        for runner in random.sample(self._running, len(self._running)):
+        for runner in random.SystemRandom().sample(self._running, len(self._running)):
             try:
                 action(runner)
             except Failure as failure:
