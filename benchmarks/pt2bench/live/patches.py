@@ -50,6 +50,14 @@ class Patch:
         return getattr(found, kind) if kind else found
 
 
+_cleared: dict[tuple[str, str], dict[str, Any]] = {}
+"""By module and class, the values that a worker was found to have too. It spares later calls."""
+
+
+def clear(patch: Patch) -> None:
+    _cleared.setdefault((patch.module, patch.kind), {})[patch.attribute] = patch.value
+
+
 def suspects(packages: Collection[str], own: Collection[str]) -> Iterator[Patch]:
     """Yield the callable attributes of these libraries that were not defined where they stand."""
     for name, module in loaded_modules().items():
@@ -59,16 +67,23 @@ def suspects(packages: Collection[str], own: Collection[str]) -> Iterator[Patch]
         namespace = namespace_of(module)
         if namespace.get("__name__") != name:  # It is another name for a module.
             continue
-        for attribute, value in list(namespace.items()):
-            if not callable(value):
-                continue
+        for attribute, value in _uncleared(name, "", namespace):
             if not _is_at_home(value, attribute, namespace):
                 yield Patch(name, "", attribute, value)
             elif issubclass(type(value), type):
-                for member_name, member in list(vars(value).items()):
-                    is_code = callable(member) or type(member) in (classmethod, property)
-                    if is_code and not _is_at_home(_inside(member), member_name, namespace):
+                for member_name, member in _uncleared(name, attribute, vars(value)):
+                    if not _is_at_home(_inside(member), member_name, namespace):
                         yield Patch(name, attribute, member_name, member)
+
+
+def _uncleared(module: str, kind: str, variables: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    cleared = _cleared.get((module, kind), {})
+    found = []
+    for name, value in list(variables.items()):
+        is_code = callable(value) or type(value) in (classmethod, property)
+        if is_code and cleared.get(name) is not value:
+            found.append((name, value))
+    return found
 
 
 def _is_at_home(value: Any, name: str, namespace: dict[str, Any]) -> bool:

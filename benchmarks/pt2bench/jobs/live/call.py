@@ -59,11 +59,10 @@ class LiveCall:
         self._preload_libraries()
         try:
             found = self._try_in_a_worker()
-            if found:
-                self.packer.seal(found)
-                self.pool.ask(protocol.TryParcel())
         except Failure as failure:
             raise InputError(f"a worker cannot load these objects: {failure.reason}") from None
+        if found:
+            self.packer.seal(found)
 
     def _require_the_device(self) -> None:
         """The clock of one device does not wait for another's work."""
@@ -95,9 +94,11 @@ class LiveCall:
             ]
             differing = worker.call(protocol.CompareOrigins(places)).differing
         found = []
-        for number, in_worker in differing.items():
-            if patches.must_be_sent(suspects[int(number)], in_worker, own):
-                found.append(suspects[int(number)])
+        for number, suspect in enumerate(suspects):
+            if str(number) not in differing:
+                patches.clear(suspect)
+            elif patches.must_be_sent(suspect, differing[str(number)], own):
+                found.append(suspect)
         return found
 
 
