@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pt2bench.errors import InputError
 from pt2bench.processes.pool import CACHE_VARIABLES, WorkerPool
 
-PASSING_VARIABLES = ("PYTEST_CURRENT_TEST",)
+PASSING_VARIABLES = ("PYTEST_CURRENT_TEST", "TRITON_CACHE_DIR")
 """These change from call to call, and no library reads them as it is imported."""
 
 
