@@ -194,7 +194,8 @@ class ProbeNeed(RequestFor[Finding]):
 
 @dataclass(frozen=True)
 class ParcelTried(Message):
-    packages: list[str]
+    packages: dict[str, str | None]
+    """By name, the file of each."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from pt2bench import InputError
+from pt2bench.live.own_code import own_modules
 
 X = torch.arange(1.0, 9.0)
 
@@ -182,6 +183,7 @@ def test_tensors_keep_their_views_ties_gradients_and_hooks(quickly):
     tied[0].bias.grad = torch.full((3,), 7.0)
     tied[1].bias.register_hook(lambda gradient: 5 * gradient)
     nothing = object()
+    columns = np.arange(12).reshape(3, 4)[:, 1::2]
 
     def facts(given, pair, *, marker):
         (gradient,) = torch.autograd.grad(tied[1].bias.sum(), tied[1].bias)
@@ -194,11 +196,12 @@ def test_tensors_keep_their_views_ties_gradients_and_hooks(quickly):
             int(tied[1].weight is tied[0].weight),
             int(tied[0].bias.grad[0]),
             int(gradient[0]),
+            *(*columns.strides, columns[1, 1]),
         ]
 
     call = {"given": view, "pair": Pair(weight, weight), "marker": nothing}
     expected = facts(**call)
-    assert expected == [6, 2, 6, 24, 1, 1, 1, 7, 5]
+    assert expected == [6, 2, 6, 24, 1, 1, 1, 7, 5, 32, 16, 7]
 
     def checked(**call):
         # The check also passes altered copies of the inputs, which share nothing.
@@ -272,12 +275,14 @@ def test_patches_of_libraries_go_along(quickly, monkeypatch):
     monkeypatch.setattr(F, "hardswish", F.relu)  # One library's function in the place of another.
     monkeypatch.setattr(nn.Tanh, "forward", nn.Identity.forward)
     monkeypatch.setattr(math, "cbrt", lambda value: 3)
+    monkeypatch.setitem(np.sctypeDict, "three", lambda: 3)
     entries = {
         "right": lambda x: 3 * x,
         "own code": nn.GELU(),
         "wrapper": nn.Softsign(),
         "library code": lambda x: 3 * nn.Tanh()(nn.Hardswish()(x / 10)) * 10,
         "standard library": lambda x: x * math.cbrt(1),
+        "table": lambda x: x * np.sctypeDict["three"](),
     }
     assert failures(quickly(entries, X)) == {}
 
@@ -332,6 +337,7 @@ def test_what_cannot_be_sent_is_refused_by_name(quickly):
     assert "entry 'mine' cannot be sent to a worker, because of `lock`" in refusal(lambda x: lock)
     assert "`holder.0.guard`, a lock" in refusal(lambda x: holder(x))
     assert "`inputs[1][0]`, a generator" in refusal(torch.relu, [(X,), ((x for x in X),)])
+    assert "an input is a strided view" in refusal(torch.relu, np.arange(4)[::2])
     with torch.overrides.BaseTorchFunctionMode():
         assert "the mode BaseTorchFunctionMode is in force" in refusal(torch.relu)
 
@@ -361,3 +367,17 @@ def test_a_triton_kernel_is_rebuilt_from_the_source_that_the_caller_has(
     here = copy.deepcopy(facts())
     rows = quickly({"here": lambda x: (x * 2, here), "there": lambda x: (x * 2, facts())}, X)
     assert failures(rows) == {}
+
+
+def test_a_library_that_a_worker_would_get_from_elsewhere_is_refused(quickly, monkeypatch):
+    monkeypatch.setattr(np, "__file__", "/elsewhere/site-packages/numpy/__init__.py")
+    with pytest.raises(InputError, match="this process has numpy from /elsewhere/"):
+        quickly({"mine": lambda x: np.sqrt(x)}, X)
+
+
+def test_a_package_that_pip_put_in_another_folder_is_a_library(imported, tmp_path):
+    imported("live_installed", "")
+    imported("live_mine", "")
+    (tmp_path / "live_installed-1.dist-info").mkdir()
+    (tmp_path / "live_installed-1.dist-info" / "RECORD").write_text("live_installed.py,,\n")
+    assert {"live_installed", "live_mine"} & own_modules().keys() == {"live_mine"}

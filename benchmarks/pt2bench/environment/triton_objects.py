@@ -20,9 +20,11 @@ def reduce(value: Any, own: Collection[str]) -> tuple[Any, ...] | None:
     if jit is None or not issubclass(type(value), jit.JITFunction):
         return None
     module = value.fn.__module__
-    if module not in own and getattr(sys.modules.get(module), value.fn.__name__, None) is value:
-        return _imported, (module, value.fn.__name__)
-    options = {name: getattr(value, name) for name in OPTIONS} | {"repr": value._repr}
+    name = value.fn.__name__
+    found = getattr(sys.modules.get(module), name, None)
+    if module not in own and id(found) == id(value):
+        return _imported, (module, name)
+    options = {option: getattr(value, option) for option in OPTIONS} | {"repr": value._repr}
     return _kernel, (type(value), value.fn, value.src, options)
 
 

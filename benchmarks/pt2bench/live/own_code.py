@@ -9,11 +9,13 @@ import builtins
 import functools
 import hashlib
 import marshal
+import re
 import site
 import sys
 import sysconfig
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -40,18 +42,42 @@ def loaded_modules() -> dict[str, ModuleType]:
     return {name: module for name, module in modules if issubclass(type(module), ModuleType)}
 
 
+def package_files() -> dict[str, str | None]:
+    """Return the file from which each package was imported."""
+    files = {}
+    for name, module in loaded_modules().items():
+        if "." not in name:
+            file = namespace_of(module).get("__file__")
+            files[name] = file if isinstance(file, str) else None
+    return files
+
+
 def own_modules() -> dict[str, ModuleType]:
     """Return the imported modules that are the user's own Python code, by name."""
+    libraries = ALWAYS_LIBRARIES | _installed_elsewhere()
     found = {}
     for name, module in loaded_modules().items():
         namespace = namespace_of(module)
         if name == "__main__":
             found[name] = module
-        elif package_of(name) in ALWAYS_LIBRARIES or namespace.get("__name__") != name:
+        elif package_of(name) in libraries or namespace.get("__name__") != name:
             continue
         elif _has_own_files(namespace):
             found[name] = module
     return found
+
+
+def _installed_elsewhere() -> set[str]:
+    """Return the packages that an installer has put in other folders, as `pip --target` does."""
+    packages = set()
+    for folder in sys.path:
+        if is_installed(f"{folder}/"):
+            continue
+        for record in Path(folder).glob("*.dist-info/RECORD"):
+            packages.update(
+                re.findall(r"^(\w+)(?:/|\.py,)", record.read_text("utf-8"), re.MULTILINE)
+            )
+    return packages
 
 
 def _has_own_files(namespace: Mapping[str, Any]) -> bool:

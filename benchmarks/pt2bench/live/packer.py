@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from pt2bench.errors import InputError, first_lines
-from pt2bench.live import blame, own_code
+from pt2bench.live import blame, own_code, tables
 from pt2bench.live.label import LABEL, SURROUNDINGS, TENSORS, Label
 from pt2bench.live.own_code import ModuleOutline, namespace_of
 from pt2bench.live.patches import Patch
 from pt2bench.live.pickler import Call, Contents, Pickler, TensorFile
+from pt2bench.live.tables import TableEntry
 
 
 class Packer:
@@ -56,7 +57,7 @@ class Packer:
             self._dump_attributes(pickler, title)
         return pickler.contents
 
-    def seal(self, patches: Sequence[Patch] = ()) -> None:
+    def seal(self, patches: Sequence[Patch] = (), entries: Sequence[TableEntry] = ()) -> None:
         """Write what makes a worker like the caller, and the label. It may be done again."""
         with self._pickler(SURROUNDINGS, "the caller's settings") as pickler:
             pickler.by_value = {id(patch.value) for patch in patches if patch.is_a_wrapper}
@@ -67,6 +68,10 @@ class Packer:
                     pickler, title, patch.value, Call(setattr, owner, patch.attribute, patch.value)
                 )
                 self._dump_attributes(pickler, title)
+            for entry in entries:
+                putting = Call(tables.put, entry.module, entry.path, entry.key, entry.value)
+                self._dump(pickler, f"the patched {entry.name}", entry.value, putting)
+                self._dump_attributes(pickler, f"the patched {entry.name}")
             if "torch" in sys.modules:
                 self._dump_torchs_state(pickler)
             pickler.dump(True)  # A part has at least one pickle before its None.
@@ -93,7 +98,11 @@ class Packer:
 
     @contextmanager
     def _pickler(
-        self, part: str, title: str, shared: Mapping[Any, Any] | None = None, with_gradients: bool = True
+        self,
+        part: str,
+        title: str,
+        shared: Mapping[Any, Any] | None = None,
+        with_gradients: bool = True,
     ) -> Iterator[Pickler]:
         self.label.titles[part] = title
         path = self.folder / self.label.file_of(part)

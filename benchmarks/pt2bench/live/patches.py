@@ -9,7 +9,7 @@ import importlib
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pt2bench.live.own_code import loaded_modules, namespace_of, package_of
@@ -58,15 +58,20 @@ def clear(patch: Patch) -> None:
     _cleared.setdefault((patch.module, patch.kind), {})[patch.attribute] = patch.value
 
 
-def suspects(packages: Collection[str], own: Collection[str]) -> Iterator[Patch]:
-    """Yield the callable attributes of these libraries that were not defined where they stand."""
+def library_modules(
+    packages: Collection[str], own: Collection[str]
+) -> Iterator[tuple[str, ModuleType]]:
     for name, module in loaded_modules().items():
         package = package_of(name)
-        if package not in packages or package in NOT_LOOKED_AT or name in own:
-            continue
+        is_an_alias = namespace_of(module).get("__name__") != name
+        if package in packages and not (package in NOT_LOOKED_AT or name in own or is_an_alias):
+            yield name, module
+
+
+def suspects(packages: Collection[str], own: Collection[str]) -> Iterator[Patch]:
+    """Yield the callable attributes of these libraries that were not defined where they stand."""
+    for name, module in library_modules(packages, own):
         namespace = namespace_of(module)
-        if namespace.get("__name__") != name:  # It is another name for a module.
-            continue
         for attribute, value in _uncleared(name, "", namespace):
             if not _is_at_home(value, attribute, namespace):
                 yield Patch(name, "", attribute, value)
@@ -112,7 +117,8 @@ def origin_of(value: Any) -> str:
         wrapped = vars(value).get("__wrapped__")
         return origin if wrapped is None else f"{origin} {origin_of(wrapped)}"
     if kind is BuiltinFunctionType or issubclass(kind, type):
-        return f"{value.__module__}:{value.__qualname__}"
+        module = getattr(value, "__module__", None)
+        return f"{module if isinstance(module, str) else None}:{value.__qualname__}"
     if kind is functools.partial:
         return f"{origin_of(value.func)} functools:partial"
     return f"{kind.__module__}:{kind.__qualname__}()"

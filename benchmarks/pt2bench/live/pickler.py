@@ -27,7 +27,7 @@ from typing import IO, Any
 import cloudpickle
 
 from pt2bench.environment import triton_objects
-from pt2bench.live import own_code
+from pt2bench.live import arrays, own_code
 from pt2bench.live.own_code import namespace_of
 
 FUNCTION_ATTRIBUTES = (
@@ -69,6 +69,7 @@ class Contents:
     """Those of the compiled functions and modules."""
     devices: set[str] = field(default_factory=set)
     has_own_classes: bool = False
+    has_strided_arrays: bool = False
     numbers: list[float] = field(default_factory=list)
     """In order. They include the shapes of tensors, but not their values."""
 
@@ -184,6 +185,9 @@ class Pickler(cloudpickle.Pickler):
             return self._reduce_class(value)
         if issubclass(kind, ModuleType):
             return self._reduce_module(value)
+        if arrays.is_strided(value):
+            self.contents.has_strided_arrays = True
+            return arrays.reduce(value)
         if kind is CodeType:
             return own_code.code_from, (marshal.dumps(value),)
         if kind is CellType:  # Two closures may share one.

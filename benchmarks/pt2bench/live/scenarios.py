@@ -10,8 +10,6 @@ from typing import Any
 from pt2bench.live.label import INPUTS
 from pt2bench.scenario import Observed, Scenario, Step, param
 
-
-
 _stream: list[Any] = []
 """The batches that this worker's steps are given."""
 

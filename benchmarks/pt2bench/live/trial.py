@@ -7,8 +7,8 @@ from pt2bench.live.label import INPUTS, MODEL, SURROUNDINGS
 from pt2bench.live.parcel import opened
 
 
-def try_parcel() -> list[str]:
-    """Load each part, and return the packages that are then imported."""
+def try_parcel() -> dict[str, str | None]:
+    """Load each part, and return the file of each package that is then imported."""
     parcel = opened()
     parts = [part for part in parcel.label.titles if part not in (SURROUNDINGS, INPUTS)]
     inputs = parcel.load(INPUTS) if INPUTS in parcel.label.titles else []
@@ -21,4 +21,4 @@ def try_parcel() -> list[str]:
             parcel.load(part, scenarios.parts_of(inputs))
     for module in parcel.label.imported_later:
         importlib.import_module(module)
-    return sorted({own_code.package_of(name) for name in own_code.loaded_modules()})
+    return own_code.package_files()

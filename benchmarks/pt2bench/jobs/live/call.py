@@ -9,7 +9,8 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -17,7 +18,8 @@ import psutil
 
 from pt2bench import protocol, registry
 from pt2bench.errors import InputError
-from pt2bench.live import own_code, patches
+from pt2bench.live import own_code, patches, tables
+from pt2bench.live.own_code import package_of
 from pt2bench.live.packer import Packer
 from pt2bench.live.patches import Patch
 from pt2bench.measure.request import Request, validate_options
@@ -58,11 +60,12 @@ class LiveCall:
             importing.join()
         self._preload_libraries()
         try:
-            found = self._try_in_a_worker()
+            packages, found = self._try_in_a_worker()
         except Failure as failure:
             raise InputError(f"a worker cannot load these objects: {failure.reason}") from None
-        if found:
-            self.packer.seal(found)
+        entries = list(tables.own_entries(packages, self.packer.own))
+        if found or entries:
+            self.packer.seal(found, entries)
 
     def _require_the_device(self) -> None:
         """The clock of one device does not wait for another's work."""
@@ -72,21 +75,41 @@ class LiveCall:
         if others:
             raise InputError(f"tensors on the device {min(others)} cannot be measured")
 
-    def _preload_libraries(self) -> None:
+    @property
+    def _named_libraries(self) -> list[str]:
+        """The modules of libraries that the parcel refers to."""
         contents = self.packer.contents
-        named = sorted(contents.homes | contents.modules)
-        if "torch" in sys.modules:
-            from pt2bench.environment.toolchain import MODEL_LIBRARIES
+        return sorted((contents.homes | contents.modules) - self.packer.own.keys())
 
-            self.pool.preload([one for one in named if own_code.package_of(one) in MODEL_LIBRARIES])
+    def _preload_libraries(self) -> None:
+        """Import the slow ones in the server, which lacks the caller's additions to `sys.path`."""
+        if "torch" not in sys.modules:
+            return
+        from pt2bench.environment.toolchain import MODEL_LIBRARIES
 
-    def _try_in_a_worker(self) -> list[Patch]:
-        """Have a worker load everything, and return the patches that it then lacks."""
+        files = own_code.package_files()
+        usual = [name for name in MODEL_LIBRARIES if own_code.is_installed(files.get(name) or "")]
+        self.pool.preload([one for one in self._named_libraries if package_of(one) in usual])
+
+    def _require_same_libraries(self, in_worker: Mapping[str, str | None]) -> None:
+        files = own_code.package_files()
+        for package in sorted(set(map(package_of, self._named_libraries))):
+            here = files.get(package)
+            there = in_worker.get(package)
+            if here and there and Path(here).resolve() != Path(there).resolve():
+                raise InputError(
+                    f"this process has {package} from {Path(here).parent}, but a worker gets it "
+                    f"from {Path(there).parent}; set PYTHONPATH so that both get the first"
+                )
+
+    def _try_in_a_worker(self) -> tuple[set[str], list[Patch]]:
+        """Have a worker load everything. Return the libraries in use, and the patches it lacks."""
         own = self.packer.own
         with contextlib.closing(self.pool.worker()) as worker:
             imported = worker.call(protocol.TryParcel()).packages
+            self._require_same_libraries(imported)
             packages = set(imported) - sys.stdlib_module_names
-            packages |= {own_code.package_of(name) for name in self.packer.contents.modules}
+            packages |= {package_of(name) for name in self.packer.contents.modules}
             suspects = list(patches.suspects(packages, own))
             places = [
                 [one.module, one.kind, one.attribute, patches.origin_of(one.value)]
@@ -99,7 +122,7 @@ class LiveCall:
                 patches.clear(suspect)
             elif patches.must_be_sent(suspect, differing[str(number)], own):
                 found.append(suspect)
-        return found
+        return packages, found
 
 
 def _import_the_driver() -> None:

@@ -51,6 +51,11 @@ def _is_an_array(value: Any) -> bool:
 
 def pack_inputs(packer: Packer, calls: list[Any]) -> Contents:
     contents = packer.pack(INPUTS, "the inputs", calls, name="inputs")
+    if contents.has_strided_arrays:  # The stored stream would lose the strides.
+        raise InputError(
+            "an input is a strided view of a numpy array, and would be measured as a contiguous "
+            "one; take the view inside the function, or pass a copy or a tensor"
+        )
     packer.label.inputs_have_own_code = contents.has_own_classes or bool(contents.code)
     return contents
 
