@@ -105,11 +105,11 @@ def test_a_model_trains_with_its_own_loss_and_optimizer(tmp_path):
 
     optimizer.register_step_pre_hook(require_the_callers_state)
     frame = pt2bench.run(
-        model=net,
+        model=torch.compile(net, backend="eager"),
         inputs=[(X, torch.ones(2, 1))],
         loss=lambda output, target: F.mse_loss(output, target) + net[0].weight.square().sum(),
         optimizer=optimizer,
-        variants=["eager", "whole"],
+        variants=["eager", "per-linear"],
         backend="eager",
         results=tmp_path,
         **SMALL,

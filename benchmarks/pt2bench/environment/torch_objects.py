@@ -110,6 +110,11 @@ def backends_of(value: Any) -> list[str]:
     return [str(getattr(backend, "compiler_name", "custom"))]
 
 
+def is_a_wrapper(module: nn.Module) -> bool:
+    """Return whether it is what `torch.compile` returns for a module."""
+    return _context_of(module) is not None
+
+
 def compiler_marks(function: Any) -> list[Callable[[Any], Any]]:
     """Return the decorators, such as `allow_in_graph`, that were applied to a function."""
     rules = sys.modules.get("torch._dynamo.trace_rules")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from pt2bench.environment import torch_objects
 from pt2bench.live.label import INPUTS, MODEL
 from pt2bench.live.parcel import opened
 
@@ -17,6 +18,9 @@ _dtypes_as_sent: list[torch.dtype | None] = []
 def places_in(model: nn.Module) -> list[tuple[nn.Module, str | None]]:
     places: list[tuple[nn.Module, str | None]] = []
     for module in model.modules():
+        # A run takes these off, and one that stayed alive would look as if it had been bypassed.
+        if torch_objects.is_a_wrapper(module):
+            continue
         places.append((module, None))
         tensors = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
         places += [(module, name) for name, _ in tensors]
@@ -44,6 +48,7 @@ def function_for(kind: str) -> Callable[..., Any]:
 
 
 def _model_and_inputs() -> tuple[nn.Module, list[Any]]:
+    _places.clear()  # This frees the last copy.
     inputs = opened().load(INPUTS)  # First, so that any global that both use is the model's.
     model = opened().load(MODEL)
     _places[:] = places_in(model)

@@ -39,13 +39,14 @@ def borrowed(device: str, threads: int) -> Iterator[WorkerPool]:
     variables = dict(os.environ)
     for name in (*PASSING_VARIABLES, *CACHE_VARIABLES):
         variables.pop(name, None)
-    conditions = (device, threads, variables)
+    conditions = (device, threads, variables)  # numpy takes its threads as it is imported.
     with _lock:
         if _kept is not None and not _kept.suits(conditions):
             close()
         if _kept is None:
             _kept = _Kept(WorkerPool(device, threads), conditions, threading.current_thread())
             _kept.pool.launch()
+        _kept.pool.threads = threads  # The last run may have chosen others.
         try:
             yield _kept.pool
         except InputError:  # A refusal is orderly, and the caller will soon try again.

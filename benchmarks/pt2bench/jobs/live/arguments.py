@@ -64,9 +64,10 @@ def pack_model(call: LiveCall, parameters: Mapping[str, Any]) -> dict[str, Any]:
     # Each step starts without gradients.
     of_model = call.packer.pack(MODEL, "the model", model, name="model", with_gradients=False)
     digest = hashlib.sha256((of_inputs.digest() + of_model.digest()).encode()).hexdigest()[:8]
-    flags["model"] = _spec(name or f"{_name_of(model)}-{digest}")
-
     shared = live_model.objects_at(live_model.places_in(model))
+    without_wrapper = shared[0]
+    flags["model"] = _spec(name or f"{_name_of(without_wrapper)}-{digest}")
+
     for part in ("loss", "optimizer"):
         value = flags.get(part)
         if value is None or isinstance(value, str):
