@@ -2,6 +2,7 @@ import atexit
 import contextlib
 import functools
 import io
+import itertools
 import json
 import os
 import subprocess
@@ -22,7 +23,10 @@ from pt2bench.report.table import render_run
 from pt2bench.results.manifest import Manifest
 from pt2bench.results.rows import Row
 from pt2bench.results.store import RunWriter
+from pt2bench.scenario import Observed
 from pt2bench.worker.check import Check, Expected
+from pt2bench.worker.recorder import Recorder
+from pt2bench.worker.reference import read_pass
 
 ROOT = Path(__file__).parents[1]
 PLANTED = ROOT / "tests" / "planted"
@@ -92,6 +96,26 @@ def by_variant(rows, **params):
 
 def mismatch(got, want, tolerance=None, has_own_reference=True):
     return Check(tolerance, has_own_reference).mismatch(flatten(got), Expected.of(flatten(want)))
+
+
+def record(folder, build, batches, tolerance=None):
+    """Record a reference in this process, and return a function that learns its rounding."""
+    recorder = Recorder(lambda: Observed.of(build()), batches, tolerance, folder)
+    recorder.record()
+
+    def learn_rounding():
+        for number in itertools.count():
+            if not recorder.probe(number).goes_on:
+                return
+
+    return learn_rounding
+
+
+def with_rounding(folder, build, batches, tolerance=None):
+    """The first batch's right answer, with its rounding learnt."""
+    learn_rounding = record(folder / "answers", build, batches, tolerance)
+    learn_rounding()
+    return read_pass(folder / "answers", "0")[0]
 
 
 def statuses(rows):

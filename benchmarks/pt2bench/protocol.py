@@ -257,7 +257,6 @@ class MakeStream(RequestFor[StreamMade]):
 class Recorded(Message):
     bytes_moved: float | None
     libraries: list[str]
-    probes_left: int
 
 
 @dataclass(frozen=True)
@@ -268,14 +267,26 @@ class RecordReference(RequestFor[Recorded]):
 @dataclass(frozen=True)
 class Probed(Message):
     goes_on: bool
-    disagreement: str | None
+    disagreement: str | None = None
     """How the reference differs from its own first run."""
 
 
 @dataclass(frozen=True)
 class ProbeRounding(RequestFor[Probed]):
+    """Make one of the runs from which the reference's rounding is learnt. They count from 0."""
+
     reference: ReferenceSpec
     number: int
+
+
+@dataclass(frozen=True)
+class NeedsRounding(Message):
+    """Comes before the reply of a request that checks answers. The worker then waits for GoOn."""
+
+
+@dataclass(frozen=True)
+class GoOn(RequestFor[Any]):
+    """The rounding has been learnt. The reply is that of the request that was waiting."""
 
 
 @dataclass(frozen=True)

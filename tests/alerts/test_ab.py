@@ -9,12 +9,10 @@ import torch
 
 from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.report.verdicts import format_verdicts
-from pt2bench.scenario import Observed
 from pt2bench.verdicts.compare import Verdict, compare_rows
 from pt2bench.worker.across_sides import changed_answer
-from pt2bench.worker.recorder import Recorder
 from repositories import FILE, PAIRED, commit, plant, regressions, write
-from support import ROOT, bench, commit_all, git, make_row
+from support import ROOT, bench, commit_all, git, make_row, record
 
 
 def ab(repo, *arguments, **options):
@@ -32,14 +30,9 @@ def test_each_side_runs_its_own_package_and_a_changed_answer_fails(repo):
     assert git(repo, "status", "--porcelain") == "M shop/settings.py"
 
 
-def recorded(folder, name, step):
-    batches = [torch.arange(1.0, 5), torch.ones(2)]
-    Recorder(lambda: Observed.of(step), batches, None, folder / f"{name}-rank0").record()
-    return folder / name
-
-
 def test_rounding_is_no_change_of_answer_but_shape_value_and_state_are(tmp_path):
-    base, calls = recorded(tmp_path, "base", lambda x: x / 3 * 7), []
+    batches, calls = [torch.arange(1.0, 5), torch.ones(2)], []
+    learn_rounding = record(tmp_path / "base-rank0", lambda: lambda x: x / 3 * 7, batches)
 
     def with_state(x):
         calls.append(x)
@@ -52,7 +45,8 @@ def test_rounding_is_no_change_of_answer_but_shape_value_and_state_are(tmp_path)
         "stateful": (with_state, "on a later pass"),
     }
     for name, (step, words) in steps.items():
-        change = changed_answer(base, recorded(tmp_path, name, step), None)
+        record(tmp_path / f"{name}-rank0", lambda step=step: step, batches)
+        change = changed_answer(tmp_path / "base", tmp_path / name, None, learn_rounding)
         assert words in change if words else change is None
 
 

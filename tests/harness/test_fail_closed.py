@@ -1,8 +1,8 @@
 """The check never gets looser by failing, and it does not fail right code."""
 
 import errno
-import itertools
 import runpy
+from unittest import mock
 
 import pytest
 import torch
@@ -10,17 +10,16 @@ import torch.nn.functional as F
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
-from pt2bench import Observed, answers
+from pt2bench import answers
 from pt2bench.environment import torch_private
 from pt2bench.scenario import Rounding
 from pt2bench.worker import streams
 from pt2bench.worker.across_sides import changed_answer
 from pt2bench.worker.check import Check, Expected
 from pt2bench.worker.judge import Judge, NoVerdict, WrongAnswer
-from pt2bench.worker.recorder import Recorder
 from pt2bench.worker.reference import Reference
 from pt2bench.worker.watcher import Watcher
-from support import PLANTED, by_variant, run_rows, statuses
+from support import PLANTED, by_variant, record, run_rows, statuses, with_rounding
 
 MODELS = PLANTED / "ordinary_models.py"
 KINDS = ("refuses-probes", "outlives-a-build", "unordered", "random", "by-process")
@@ -44,16 +43,17 @@ def test_rounding_is_learnt_though_a_second_build_differs(hard, kind):
     assert statuses(hard[kind]) == expected
 
 
-def test_state_that_cycles_back_to_its_start_is_not_learnt_as_rounding(tmp_path, monkeypatch):
-    # Three passes of two batches end just where a cycle of three starts again.
-    monkeypatch.setattr("pt2bench.worker.recorder.MAX_PASSES", 3)
-    factors = itertools.cycle([1, 2, 3])
-    step = Observed(lambda x: x * next(factors))
-    batches = [torch.full((8,), 0.3), torch.full((8,), 0.7)]
-    probes_left = Recorder(lambda: step, batches, None, tmp_path / "a").record()
-    assert probes_left > 0
-    wrong = answers.flatten(1.07 * batches[0])
-    assert Check().mismatch(wrong, Reference(tmp_path / "a").expected(0, 0))
+def test_rounding_is_learnt_once_and_only_for_an_answer_that_needs_it(tmp_path):
+    x = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)).bfloat16()
+    learn_rounding = mock.Mock(wraps=record(tmp_path / "a", lambda: lambda x: x @ x @ x, [x]))
+    reference = Reference(tmp_path / "a", learn_rounding)
+
+    def passes(answer):
+        return reference.worst(Check(), {(): answer}, "0", 0) is None
+
+    assert passes(x @ x @ x) and learn_rounding.call_count == 0
+    assert passes(x @ (x @ x)) and learn_rounding.call_count == 1
+    assert not passes(1.07 * x @ x @ x) and learn_rounding.call_count == 1
 
 
 @pytest.mark.parametrize("kind", ["random", "by-process"])
@@ -62,39 +62,45 @@ def test_a_reference_that_disagrees_with_itself_blames_no_variant(hard, kind):
         assert row["status"] == "error" and "disagrees with itself" in row["reason"]
 
 
-def verdict(why_unknown, *factors):
+def without_probes(factor=1):
+    def step(x):
+        assert not _get_current_dispatch_mode(), "no probes"
+        return x * factor
+
+    return lambda: step
+
+
+def verdict(folder, *factors):
     want = torch.linspace(1, 2, 64).bfloat16()
-    with Judge(Check(Rounding(1e-4)), len(factors), "", why_unknown) as judge:
+    learn_rounding = record(folder, without_probes(), [want] * len(factors), Rounding(1e-4))
+    with Judge(Check(Rounding(1e-4)), Reference(folder, learn_rounding), "0", "") as judge:
         for position, factor in enumerate(factors):
-            judge.compare(position, {(): want * factor}, Expected.of({(): want}))
+            judge.compare(position, {(): want * factor})
 
 
-def test_what_rounding_might_explain_is_neither_right_nor_wrong_without_it():
-    with pytest.raises(NoVerdict, match=r"cannot be checked.*\(no probes\)"):
-        verdict("no probes", 1.07)
+def test_what_rounding_might_explain_is_neither_right_nor_wrong_without_it(tmp_path):
+    with pytest.raises(NoVerdict, match=r"cannot be checked.*no probes"):
+        verdict(tmp_path / "near", 1.07)
     with pytest.raises(WrongAnswer, match="batch 2 of 2"):
-        verdict("no probes", 1.07, 2)
+        verdict(tmp_path / "far", 1.07, 2)
 
 
 def test_ab_calls_no_answer_changed_that_unknown_rounding_might_explain(tmp_path):
-    def recorded(name, factor):
-        def step(x):
-            assert not _get_current_dispatch_mode()
-            return x * factor
+    batches, tolerance = [torch.ones(3).bfloat16()], Rounding(1e-4)
+    learn_rounding = record(tmp_path / "base-rank0", without_probes(), batches, tolerance)
 
-        batches, folder = [torch.ones(3).bfloat16()], tmp_path / f"{name}-rank0"
-        Recorder(lambda: Observed(step), batches, Rounding(1e-4), folder).record()
-        return tmp_path / name
+    def change(name, factor):
+        record(tmp_path / f"{name}-rank0", without_probes(factor), batches, tolerance)
+        return changed_answer(tmp_path / "base", tmp_path / name, tolerance, learn_rounding)
 
-    base = recorded("base", 1)
     with pytest.raises(NoVerdict, match="rounding is not known"):
-        changed_answer(base, recorded("near", 1.05), Rounding(1e-4))
-    assert "is off by" in changed_answer(base, recorded("far", 2), Rounding(1e-4))
+        change("near", 1.05)
+    assert "is off by" in change("far", 2)
 
 
-def test_a_mismatch_reports_the_worst_batch_and_the_worst_part():
+def test_a_mismatch_reports_the_worst_batch_and_the_worst_part(tmp_path):
     with pytest.raises(WrongAnswer, match=r"batch 3 of 4: output is off by up to 2 .* worst of 3"):
-        verdict(None, 1.05, 1, 2, 1.5)
+        verdict(tmp_path / "a", 1.05, 1, 2, 1.5)
     want = answers.flatten({"a": torch.ones(3), "b": torch.ones(3)})
     got = answers.flatten({"a": torch.full((3,), 1.01), "b": torch.zeros(3)})
     assert Check().mismatch(got, Expected.of(want)).startswith("b is off")
@@ -110,7 +116,7 @@ def test_a_disk_that_fills_while_rounding_is_learnt_fails_the_reference(tmp_path
 
     monkeypatch.setattr(torch, "save", save_only_answers)
     with pytest.raises(OSError, match=r"scratch disk.*TMPDIR"):
-        Recorder(lambda: Observed(torch.sin), [torch.ones(3)], None, tmp_path / "a").record()
+        with_rounding(tmp_path, lambda: torch.sin, [torch.ones(3)])
 
 
 def model_rows(tmp_path, factory, *options, status=0):
@@ -200,9 +206,8 @@ def test_tf32_is_allowed_for_only_where_it_is_used(tmp_path, place):
         return run
 
     step = with_tf32(unfolded) if place == "in the step" else unfolded
-    record = Recorder(lambda: Observed(step), [x], Rounding(1e-4), tmp_path / "a").record
-    with_tf32(record)() if place == "in the device" else record()
-    expected, check = Reference(tmp_path / "a").expected(0, 0), Check(Rounding(1e-4))
+    learn = with_tf32(with_rounding) if place == "in the device" else with_rounding
+    expected, check = learn(tmp_path, lambda: step, [x], Rounding(1e-4)), Check(Rounding(1e-4))
     folded = with_tf32(F.conv2d)(x, filters * scale[..., None])
     assert (check.mismatch({(): folded}, expected) is None) == (place != "nowhere")
     assert check.mismatch({(): 1.01 * folded}, expected)

@@ -4,10 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from pt2bench import Observed
 from pt2bench.worker.check import Check
-from pt2bench.worker.recorder import Recorder
-from pt2bench.worker.reference import Reference
+from support import with_rounding
 
 
 def rms_norm(x):
@@ -37,8 +35,7 @@ def in_float32(work):
 
 
 def recorded(reference, x, folder):
-    Recorder(lambda: Observed(reference), [x], None, folder / "answers").record()
-    return Reference(folder / "answers").expected(0, 0)
+    return with_rounding(folder, lambda: reference, [x])
 
 
 @pytest.mark.parametrize(("dtype", "fault"), [(torch.bfloat16, 1.05), (torch.float16, 1.008)])

@@ -9,11 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from pt2bench import Observed, answers
+from pt2bench import answers
 from pt2bench.worker.check import Check
-from pt2bench.worker.recorder import Recorder
-from pt2bench.worker.reference import Reference
-from support import mismatch
+from support import mismatch, with_rounding
 
 SCALES = st.integers(-30, 30).map(lambda exponent: 10.0**exponent)
 CONTAINERS = [
@@ -53,8 +51,7 @@ def test_any_leaf_at_any_scale_beside_any_mask(data, scales, corruption):
 
 
 def recorded(build, batches, folder):
-    Recorder(lambda: Observed.of(build()), batches, None, folder / "answers").record()
-    return Reference(folder / "answers").expected(0, 0)
+    return with_rounding(folder, build, batches)
 
 
 def training(autocast, dtype=torch.float32):

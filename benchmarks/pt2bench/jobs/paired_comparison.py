@@ -135,7 +135,7 @@ class PairedComparison:
         if key not in compared:
             worker = head.pool.worker(head.timeout, interpreted=head.interpreted)
             with contextlib.closing(worker):
-                compared[key] = worker.call(request).problem
+                compared[key] = base.check_in(worker, request).problem
         return compared[key]
 
 

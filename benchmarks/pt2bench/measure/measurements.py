@@ -24,7 +24,6 @@ class Timing:
 class Measurements:
     scenario_version: int
     failure: Failure | None = None
-    has_reference: bool = True
     answers: str | None = None
     """The place of the right answers that it was checked against."""
     bytes_moved: float | None = None

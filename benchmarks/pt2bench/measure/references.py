@@ -1,9 +1,11 @@
 """The streams and right answers of one case."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +19,10 @@ from pt2bench.scenario import Scenario, Variant
 
 DISAGREES = "the reference disagrees with itself, so no variant can be checked"
 Spawn = Callable[[], Callee]
+
+
+class BadReference(Failure):
+    """A failure for which no variant is to blame."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,9 @@ class References:
         self._specs: dict[str, protocol.ReferenceSpec] = {}
         """By the place of the answers."""
         self._disagreements: dict[str, str | None] = {}
+        self._learnt: dict[str, Failure | None] = {}
+        """By the place of the answers, why learning their rounding failed, if it did."""
+        self.learning_seconds = 0.0
 
     def __enter__(self) -> "References":
         return self
@@ -101,11 +110,31 @@ class References:
                     return replace(of_peer, stand_in=peer.name)
         raise found
 
+    def call(self, worker: Callee, request: RequestFor[ReplyT], place: str, spawn: Spawn) -> ReplyT:
+        """Send a request that checks against these answers, and learn their rounding if it asks."""
+        reply = worker.call(request)
+        while isinstance(reply, protocol.NeedsRounding):
+            self.learn_rounding(place, spawn)
+            reply = worker.call(protocol.GoOn())
+        return reply
+
+    def learn_rounding(self, place: str, spawn: Spawn) -> None:
+        """Raise BadReference if the reference fails meanwhile, or disagrees with itself."""
+        if place not in self._learnt:
+            began = time.monotonic()
+            self._learnt[place] = _probe(self._specs[place], spawn)
+            self.learning_seconds += time.monotonic() - began
+        failure = self._learnt[place]
+        if failure is not None:
+            raise failure
+
     def disagreement(self, place: str, spawn: Spawn) -> Failure | None:
         """Before a variant is blamed, see whether the reference passes its own check."""
         if place not in self._disagreements:
             try:
-                problem = _ask(spawn, protocol.CheckReference(self._specs[place])).problem
+                with contextlib.closing(spawn()) as worker:
+                    request = protocol.CheckReference(self._specs[place])
+                    problem = self.call(worker, request, place, spawn).problem
             except Failure as failure:
                 problem = failure.reason
             self._disagreements[place] = problem
@@ -127,15 +156,8 @@ class References:
             self._make_stream(spec.job, spawn)
             recorded = _ask(spawn, protocol.RecordReference(spec))
             self.pool.preload(recorded.libraries)
-            for number in range(recorded.probes_left):
-                probed = _ask(spawn, protocol.ProbeRounding(spec, number))
-                if probed.disagreement:
-                    return _disagreeing(probed.disagreement)
-                if not probed.goes_on:
-                    break
         except Failure as failure:
-            cause = "" if failure.status == "unsupported" else "the reference failed: "
-            return Failure(failure.status, cause + failure.reason)
+            return _failed(failure)
         return Answers(spec.answers, recorded.bytes_moved, stand_in=None)
 
     def _make_stream(self, job: protocol.JobSpec, spawn: Spawn) -> None:
@@ -150,8 +172,24 @@ def _ask(spawn: Spawn, request: RequestFor[ReplyT]) -> ReplyT:
         return worker.call(request)
 
 
+def _probe(spec: protocol.ReferenceSpec, spawn: Spawn) -> Failure | None:
+    for number in itertools.count():
+        try:
+            probed = _ask(spawn, protocol.ProbeRounding(spec, number))
+        except Failure as failure:
+            return _failed(failure)
+        if not probed.goes_on:
+            break
+    return _disagreeing(probed.disagreement) if probed.disagreement else None
+
+
+def _failed(failure: Failure) -> Failure:
+    cause = "" if failure.status == "unsupported" else "the reference failed: "
+    return BadReference(failure.status, cause + failure.reason)
+
+
 def _disagreeing(where: str) -> Failure:
-    return Failure(
+    return BadReference(
         "error",
         f"{DISAGREES}. In another process, {where}. Draw random numbers from the global "
         "generators of torch, numpy or random, which are seeded",

@@ -9,6 +9,7 @@ from pt2bench.cases import parameters, stored_params
 from pt2bench.measure.groups import groups, typical
 from pt2bench.measure.intervals import Interval
 from pt2bench.measure.measurements import Measurements
+from pt2bench.measure.references import BadReference
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import Runner
 from pt2bench.measure.splits import at_latency
@@ -61,7 +62,7 @@ def _row_without_figures(runner: Runner) -> Row:
         scenario_version=measured.scenario_version,
         baseline=planned.scenario.baseline_name,
         # Whatever the variant declares, it is not that its reference fails.
-        expected=expected if measured.has_reference else None,
+        expected=None if isinstance(measured.failure, BadReference) else expected,
         metrics=planned.scenario.metrics,
         **counts,
     )

@@ -161,8 +161,10 @@ class Runner:
             wants_diagnostics=self.wants_diagnostics and not self.measurements.timings,
         )
         began = time.monotonic()
+        learning_before = self.references.learning_seconds
         started = self._call(request)
-        seconds = time.monotonic() - began
+        learning = self.references.learning_seconds - learning_before
+        seconds = time.monotonic() - began - learning
         self._note_work(started)
 
         self.cold_seconds = self.cold_seconds or seconds
@@ -211,9 +213,8 @@ class Runner:
             self.end_worker()
 
     def _refuse_stored_answers(self) -> None:
-        assert self._worker is not None
         try:
-            sign = self._worker.call(protocol.LookForStoredAnswers()).problem
+            sign = self._call_unrecorded(protocol.LookForStoredAnswers()).problem
         except (Failure, InputError):  # The altered inputs may be to blame.
             sign = self._look_gently_for_stored_answers()
         if sign:
@@ -226,10 +227,9 @@ class Runner:
         """Use a new worker, because bad inputs may have ended the last one or its device."""
         self.end_worker()
         request = dataclasses.replace(self._new_worker(), passes=1)
-        assert self._worker is not None
-        self._worker.call(request)
+        self._call_unrecorded(request)
         try:
-            return self._worker.call(protocol.LookForStoredAnswers(gently=True)).problem
+            return self._call_unrecorded(protocol.LookForStoredAnswers(gently=True)).problem
         except (Failure, InputError) as error:
             raise Failure(
                 "error",
@@ -246,14 +246,12 @@ class Runner:
             disagreement = self.references.disagreement(self.measurements.answers, self._spawn)
             if disagreement is not None:
                 self.measurements.failure = disagreement
-                self.measurements.has_reference = False
 
     def save_profile(self, folder: Path) -> None:
         """Profile the step in one more process, so that tracing touches no figure."""
         try:
             start = self._new_worker()
-            assert self._worker is not None
-            self._worker.call(protocol.Profile(start, str(folder.resolve())))
+            self._call_unrecorded(protocol.Profile(start, str(folder.resolve())))
         finally:
             self.close()
 
@@ -301,11 +299,10 @@ class Runner:
 
     def _right_answers(self, job: protocol.JobSpec) -> str:
         scenario = self.planned.scenario
-        try:
-            answers = self.references.answers_for(scenario, self.variant, job, self._spawn)
-        except Failure:
-            self.measurements.has_reference = False
-            raise
+        answers = self.references.answers_for(scenario, self.variant, job, self._spawn)
+        # Ranks cannot stop one at a time to wait for it, and a GPU may lack room beside the steps.
+        if self.planned.ranks or not self.pool.device.shares_memory:
+            self.references.learn_rounding(answers.place, self._spawn)
         self.measurements.answers = answers.place
         self.measurements.bytes_moved = answers.bytes_moved
         if answers.stand_in is not None:
@@ -318,13 +315,21 @@ class Runner:
         return self.pool.worker(self.timeout, interpreted=interpreted, parent=parent)
 
     def _call(self, request: RequestFor[ReplyT]) -> ReplyT:
-        assert self._worker is not None
         try:
-            return self._worker.call(request)
+            return self._call_unrecorded(request)
         except Failure as failure:
             if failure.status != "unsupported":
                 self.measurements.add_counts(failure.counts)
             raise
+
+    def _call_unrecorded(self, request: RequestFor[ReplyT]) -> ReplyT:
+        assert self._worker is not None
+        return self.check_in(self._worker, request)
+
+    def check_in(self, worker: Callee, request: RequestFor[ReplyT]) -> ReplyT:
+        """Send any worker a request that may need the rounding of this variant's reference."""
+        assert self.measurements.answers is not None
+        return self.references.call(worker, request, self.measurements.answers, self._spawn)
 
     def _note_work(self, reply: protocol.Started | protocol.Finished) -> None:
         self.measurements.add_counts(reply.counts)

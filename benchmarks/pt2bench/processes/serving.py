@@ -16,6 +16,7 @@ def serve(channel: Channel, service: Service | None = None) -> None:
     """Serve until the driver closes the channel. A parent's forks inherit its `service`."""
     if service is None:
         service = Service()
+    service.ask_driver = functools.partial(_ask_driver, channel)
     while True:
         request = channel.receive()
         if isinstance(request, protocol.LaunchRanks):
@@ -24,6 +25,11 @@ def serve(channel: Channel, service: Service | None = None) -> None:
         channel.send(response)
         if response.reply == protocol.ParentReady(can_fork=True):
             Server(channel, functools.partial(serve, service=service)).run()
+
+
+def _ask_driver(channel: Channel, message: protocol.Message) -> None:
+    channel.send(protocol.Response(message))
+    channel.receive()
 
 
 def _serve_through_ranks(channel: Channel, count: int) -> None:

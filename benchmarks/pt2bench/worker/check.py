@@ -3,7 +3,7 @@
 This file chooses the tolerance for each tensor. comparison.py applies it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,7 +93,7 @@ class Check:
         if not self.allows_for_rounding:
             return False
         loose = Check(has_own_reference=self.has_own_reference, guesses_rounding=True)
-        return loose.worst(actual, expected) is None
+        return loose.passes(actual, expected)
 
     def mismatch(self, actual: Mapping[Place, Any], expected: Expected) -> str | None:
         """Describe the worst mismatch, or return None if the answer is right."""
@@ -102,15 +102,22 @@ class Check:
 
     def worst(self, actual: Mapping[Place, Any], expected: Expected) -> Mismatch | None:
         """Return the worst mismatch, or None if the answer is right."""
+        found = self._mismatches(actual, expected)
+        return max(found, key=lambda mismatch: mismatch.size, default=None)
+
+    def passes(self, actual: Mapping[Place, Any], expected: Expected) -> bool:
+        """Return whether the answer is right, looking no further than its first mismatch."""
+        return next(self._mismatches(actual, expected), None) is None
+
+    def _mismatches(self, actual: Mapping[Place, Any], expected: Expected) -> Iterator[Mismatch]:
         in_only_one = expected.leaves.keys() ^ actual.keys()
         if in_only_one:
-            return _wrong_structure(min(in_only_one), expected)
-        found = []
+            yield _wrong_structure(min(in_only_one), expected)
+            return
         for place in expected.leaves:
             mismatch = self._compare_leaf(place, actual[place], expected)
             if mismatch is not None:
-                found.append(Mismatch(f"{name_of(place)} {mismatch.text}", mismatch.size))
-        return max(found, key=lambda mismatch: mismatch.size, default=None)
+                yield Mismatch(f"{name_of(place)} {mismatch.text}", mismatch.size)
 
     def _compare_leaf(self, place: Place, got: Any, expected: Expected) -> Mismatch | None:
         want = expected.leaves[place]

@@ -21,7 +21,7 @@ from pt2bench.worker.job import Job
 from pt2bench.worker.judge import Judge, WrongAnswer
 from pt2bench.worker.kept_outputs import KeptOutputs, returned_arrays
 from pt2bench.worker.passes import leaves_of, output_of, seed
-from pt2bench.worker.reference import PASSES, Reference
+from pt2bench.worker.reference import FIRST_PASS, NEW_PASS, PASSES, Reference
 
 MAX_EXTRA_PASSES = 12
 """How many more passes a step gets, in which to stop compiling."""
@@ -41,7 +41,7 @@ class CheckedStep:
         self.inputs = [Input(batch) for batch in job.batches]
         self.kept = KeptOutputs()
         self.figures: dict[str, Any] = {}
-        self._not_compared = list(reference.facts.uncomparable)
+        self._not_compared: list[str] = []
         self._lazy_types: set[str] = set()
         self._passes_checked = 0
         self._ran_unchecked = False
@@ -134,12 +134,12 @@ class CheckedStep:
         """Run the stream once, and raise if an answer is wrong. `run` may wrap the step."""
         compiles_before = torch_private.attempt_count()
         is_first_pass = self._passes_checked == 0
-        expected = self.reference.whole_pass(self._passes_checked)
+        pass_name = self.reference.pass_name(self._passes_checked)
         answers_for_totals = []
-        with self._judge(when="" if is_first_pass else ", on a later pass") as judge:
+        with self._judge(pass_name, when="" if is_first_pass else ", on a later pass") as judge:
             for position, given in enumerate(self.inputs):
-                answer, leaves = self._answer(given, position, expected[position], run)
-                judge.compare(position, leaves, expected[position])
+                answer, leaves = self._answer(given, position, judge.expected(position), run)
+                judge.compare(position, leaves)
                 if is_first_pass and position == 0:
                     self.figures = self.step.figures(answer)
                 if is_first_pass and self.step.totals:
@@ -180,23 +180,22 @@ class CheckedStep:
     def caveats(self) -> dict[str, Any]:
         """Return the entries of the row's `extra` that qualify its check and its time."""
         found = {}
-        if self._not_compared:
-            found["not_compared"] = self._not_compared
+        not_compared = self.reference.facts.uncomparable + self._not_compared
+        if not_compared:
+            found["not_compared"] = not_compared
         if self._lazy_types:
             found["read_on_the_clock"] = sorted(self._lazy_types)
         return found
 
     def _require_right_answers(self, inputs: Sequence[Input]) -> None:
-        expected = self.reference.new_pass()
-        with self._judge(when=", with new values after the stream") as judge:
+        with self._judge(NEW_PASS, when=", with new values after the stream") as judge:
             for position, given in enumerate(inputs):
-                _, leaves = self._answer(given, position, expected[position])
-                judge.compare(position, leaves, expected[position])
+                _, leaves = self._answer(given, position, judge.expected(position))
+                judge.compare(position, leaves)
 
     def _require_answers_to_change(self, inputs: Sequence[Input]) -> None:
         """Check inputs that may be invalid. On those, only the old inputs' answer is wrong."""
-        old_answers = self.reference.whole_pass(0)
-        new_answers = self.reference.new_pass()
+        new_answers = self.reference.whole_pass(NEW_PASS)
         for position, given in enumerate(inputs):
             try:
                 _, leaves = self._answer(given, position, new_answers[position])
@@ -205,9 +204,9 @@ class CheckedStep:
                     raise
                 self._not_compared.append(f"new inputs (it refuses them: {first_lines(error, 1)})")
                 return
-            if self._check.mismatch(leaves, new_answers[position]) is None:
+            if self.reference.worst(self._check, leaves, NEW_PASS, position) is None:
                 continue
-            if self._check.mismatch(leaves, old_answers[position]) is None:
+            if self.reference.worst(self._check, leaves, FIRST_PASS, position) is None:
                 raise WrongAnswer(
                     f"batch {position + 1} of {len(inputs)}, with new values after the stream: "
                     "it gives the answer for the old ones, as if it had stored that"
@@ -224,13 +223,9 @@ class CheckedStep:
                 "overwrote it, and the reference's stays as it was"
             )
 
-    def _judge(self, when: str) -> Judge:
-        return Judge(
-            check=replace(self._check, growth=self.reference.growth(self._passes_checked)),
-            batches=len(self.inputs),
-            when=when,
-            why_rounding_is_unknown=self.reference.facts.why_rounding_is_unknown,
-        )
+    def _judge(self, pass_name: str, when: str) -> Judge:
+        check = replace(self._check, growth=self.reference.growth(self._passes_checked))
+        return Judge(check, self.reference, pass_name, when)
 
     def _answer(
         self, given: Input, position: int, expected: Expected, run: Step | None = None

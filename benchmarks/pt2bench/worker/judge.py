@@ -7,6 +7,7 @@ from typing import Any
 from pt2bench.answers import Place
 from pt2bench.worker.check import Check, Expected
 from pt2bench.worker.comparison import Mismatch
+from pt2bench.worker.reference import Reference
 
 
 class WrongAnswer(Exception):
@@ -34,23 +35,24 @@ class Judge:
     It raises even if a later batch ended the pass with an error of its own.
     """
 
-    def __init__(
-        self, check: Check, batches: int, when: str, why_rounding_is_unknown: str | None
-    ) -> None:
+    def __init__(self, check: Check, reference: Reference, pass_name: str, when: str) -> None:
         """Start a pass. In a message, `when` follows the number of the batch."""
         self.check = check
-        self.batches = batches
+        self.reference = reference
+        self.pass_name = pass_name
         self.when = when
-        self.why_rounding_is_unknown = why_rounding_is_unknown
         self._findings: list[_Finding] = []
 
-    def compare(self, position: int, leaves: Mapping[Place, Any], expected: Expected) -> None:
-        mismatch = self.check.worst(leaves, expected)
+    def expected(self, position: int) -> Expected:
+        return self.reference.whole_pass(self.pass_name)[position]
+
+    def compare(self, position: int, leaves: Mapping[Place, Any]) -> None:
+        mismatch = self.reference.worst(self.check, leaves, self.pass_name, position)
         if mismatch is None:
             return
         may_be_rounding = False
-        if self.why_rounding_is_unknown:
-            may_be_rounding = self.check.rounding_may_explain(leaves, expected)
+        if self.reference.facts.why_rounding_is_unknown:
+            may_be_rounding = self.check.rounding_may_explain(leaves, self.expected(position))
         self._findings.append(_Finding(position, mismatch, may_be_rounding))
 
     def __enter__(self) -> "Judge":
@@ -60,12 +62,14 @@ class Judge:
         if not self._findings:
             return
         worst = max(self._findings, key=_Finding.severity)
-        reason = f"batch {worst.position + 1} of {self.batches}{self.when}: {worst.mismatch.text}"
+        batches = len(self.reference.whole_pass(self.pass_name))
+        reason = f"batch {worst.position + 1} of {batches}{self.when}: {worst.mismatch.text}"
         if len(self._findings) > 1:
             reason += f". It is the worst of {len(self._findings)} batches that differ"
         if worst.may_be_rounding:
+            cause = self.reference.facts.why_rounding_is_unknown
             raise NoVerdict(
                 "it cannot be checked, because the reference's rounding could not be learnt "
-                f"({self.why_rounding_is_unknown}), and rounding may explain this: {reason}"
+                f"({cause}), and rounding may explain this: {reason}"
             )
         raise WrongAnswer(reason)

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ class MeasuredStep:
     _checked: CheckedStep
     _skips: cuda_graphs.Skips
 
-    def __init__(self) -> None:
+    def __init__(self, learn_rounding: Callable[[], None]) -> None:
+        self._learn_rounding = learn_rounding
         self._log: compiles.CompileLog | None = None
         self._built: BuiltStep | None = None
 
@@ -53,7 +55,7 @@ class MeasuredStep:
             self._skips = cuda_graphs.Skips()
         else:
             inherited_compiles = torch_private.attempt_count()
-        reference = Reference(own_copy(request.answers))
+        reference = Reference(own_copy(request.answers), self._learn_rounding)
         self._checked = CheckedStep(job, reference, thorough=request.passes is None)
         build_seconds = time.monotonic() - began
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -11,7 +12,6 @@ from pt2bench.environment import toolchain, torch_private
 from pt2bench.worker import across_sides, recording
 from pt2bench.worker.job import Job
 from pt2bench.worker.recorder import Recorder
-from pt2bench.worker.rounding import CannotProbe
 
 
 def make_stream(request: protocol.MakeStream) -> protocol.StreamMade:
@@ -23,33 +23,36 @@ def make_stream(request: protocol.MakeStream) -> protocol.StreamMade:
 
 def record_reference(request: protocol.RecordReference) -> protocol.Recorded:
     reference = request.reference
-    job, probes_left = recording.record(reference.job, reference.answers, reference.standing_in)
+    job = recording.record(reference.job, reference.answers, reference.standing_in)
     bytes_of = job.scenario.bytes_of
     bytes_moved = None
     if bytes_of is not None:
         bytes_moved = statistics.mean(bytes_of(job.case, batch) for batch in job.batches)
-    return protocol.Recorded(bytes_moved, toolchain.model_libraries(), probes_left)
+    return protocol.Recorded(bytes_moved, toolchain.model_libraries())
 
 
 def probe_rounding(request: protocol.ProbeRounding) -> protocol.Probed:
-    recorder = _recorder(request.reference)
-    try:
-        return protocol.Probed(goes_on=True, disagreement=recorder.probe(request.number))
-    except CannotProbe:  # The record still says that rounding is not learnt.
-        return protocol.Probed(goes_on=False, disagreement=None)
+    return _recorder(request.reference).probe(request.number)
 
 
-def check_reference(request: protocol.CheckReference) -> protocol.Finding:
-    return protocol.Finding(_recorder(request.reference).first_failed_check())
+def check_reference(
+    request: protocol.CheckReference, learn_rounding: Callable[[], None]
+) -> protocol.Finding:
+    return protocol.Finding(_recorder(request.reference).first_failed_check(learn_rounding))
 
 
 def _recorder(reference: protocol.ReferenceSpec) -> Recorder:
     return recording.recorder_of(Job(reference.job), reference.answers, reference.standing_in)
 
 
-def compare_sides(request: protocol.CompareSides) -> protocol.Finding:
+def compare_sides(
+    request: protocol.CompareSides, learn_rounding: Callable[[], None]
+) -> protocol.Finding:
     change = across_sides.changed_answer(
-        Path(request.base_answers), Path(request.head_answers), Job(request.job).tolerance
+        Path(request.base_answers),
+        Path(request.head_answers),
+        Job(request.job).tolerance,
+        learn_rounding,
     )
     if change and across_sides.inputs_differ(Path(request.base_stream), Path(request.head_stream)):
         change += ". The inputs changed too; if that is meant, raise the scenario's version"

@@ -8,6 +8,7 @@ from typing import Any
 from pt2bench import answers
 from pt2bench.answers import Place
 from pt2bench.errors import InputError, first_lines
+from pt2bench.protocol import Probed
 from pt2bench.scenario import Observed
 from pt2bench.worker import collectives, kept_outputs
 from pt2bench.worker.check import Check, Expected, Tolerance, declared_tolerances
@@ -15,7 +16,7 @@ from pt2bench.worker.inputs import Input
 from pt2bench.worker.kept_outputs import KeptOutputs
 from pt2bench.worker.new_inputs import NewStream
 from pt2bench.worker.passes import leaves_of, load, output_of, save
-from pt2bench.worker.reference import FIRST_PASS, NEW_PASS, PASSES, Facts, Reference
+from pt2bench.worker.reference import FIRST_PASS, NEW_PASS, PASSES, Facts, Reference, read_pass
 from pt2bench.worker.rounding import PLAIN_RUNS, PROBES, CannotProbe, RoundingRuns
 
 # A step with state is followed for as many passes as fit in CHEAP_SECONDS, within these bounds.
@@ -49,65 +50,75 @@ class Recorder:
         self.new_inputs = [Input(batch) for batch in new.batches] if new else []
         self.allows_for_rounding = Check(tolerance).allows_for_rounding
 
-    def record(self) -> int:
-        """Record the answers. Return how many new processes must still call `probe`."""
+    def record(self) -> None:
         self.folder.mkdir(exist_ok=True)
         facts = self._record_answers()
         first_pass = load(self.folder / FIRST_PASS)
-        needs_rounding = self.allows_for_rounding or any(map(_has_a_tiny_part, first_pass))
-        probes_left = 0
-        if collectives.on_any_rank(needs_rounding):
-            if self._new_builds_repeat(first_pass, has_state=facts.passes > 1):
-                facts.why_rounding_is_unknown = self._learn_rounding_here(facts)
-            else:
-                facts.why_rounding_is_unknown = "the reference does not repeat its answers"
-                probes_left = len(PROBES) + PLAIN_RUNS
+        may_need_rounding = self.allows_for_rounding or any(map(_has_a_tiny_part, first_pass))
+        facts.may_learn_rounding = collectives.on_any_rank(may_need_rounding)
         self._write(facts)
-        return probes_left
 
-    def probe(self, number: int) -> str | None:
-        """Make one of the runs that `record` left: the rounding probes, and then the plain runs.
+    def probe(self, number: int) -> Probed:
+        """Make one of the runs that learn the rounding, and say whether another must follow.
 
-        A new process is rid of state that outlives a build, so what still differs there is the
-        order of sums, or randomness. The last run returns how the reference disagrees with
-        itself, if it does.
+        The first shows whether the reference repeats its answers. The rounding probes come next,
+        and then plain runs if it does not. Each run needs a new process, which is rid of state
+        that outlives a build. What still differs there is the order of sums, or randomness.
         """
         facts = Facts.read(self.folder)
+        if not facts.may_learn_rounding:
+            return Probed(goes_on=False)
+        if number == 0:
+            again = _run_pass(self.build(), self.inputs)
+            facts.repeats = not _differs_on_any_rank(again, load(self.folder / FIRST_PASS))
+            facts.write(self.folder)
+            return Probed(goes_on=True)
+
         runs = self._rounding_runs(facts)
-        if number < len(PROBES):
-            seed, sign = PROBES[number]
-            runs.run_with_probe(self.build(), seed, sign)
-            return None
+        if number > len(PROBES):
+            runs.run_plainly(self.build())
+        else:
+            seed, sign = PROBES[number - 1]
+            try:
+                runs.run_with_probe(self.build(), seed, sign)
+            except CannotProbe as error:
+                facts.why_rounding_is_unknown = str(error)
+                return self._end_probing(facts)
+        last_number = len(PROBES) if facts.repeats else len(PROBES) + PLAIN_RUNS
+        if number < last_number:
+            return Probed(goes_on=True)
 
-        runs.run_plainly(self.build())
-        if number + 1 < len(PROBES) + PLAIN_RUNS:
-            return None
+        if not facts.repeats:
+            declared = [one for one in declared_tolerances(self.tolerance) if one is not None]
+            disagreement = runs.disagreement(tolerance=max(declared, default=0.0))
+            if disagreement is not None:
+                return Probed(goes_on=False, disagreement=disagreement)
+        runs.learn()
+        return self._end_probing(facts)
 
-        declared = [one for one in declared_tolerances(self.tolerance) if one is not None]
-        disagreement = runs.disagreement(tolerance=max(declared, default=0.0))
-        if disagreement is None:
-            runs.learn()
-            facts.why_rounding_is_unknown = None
-            self._write(facts)
-        return disagreement
+    def _end_probing(self, facts: Facts) -> Probed:
+        facts.may_learn_rounding = False
+        self._write(facts)
+        return Probed(goes_on=False)
 
-    def first_failed_check(self) -> str | None:
+    def first_failed_check(self, learn_rounding: Callable[[], None]) -> str | None:
         """Put the reference to the check that the variants must pass, and return any mismatch."""
-        reference = Reference(self.folder)
+        reference = Reference(self.folder, learn_rounding)
         step = self.build()
         for pass_number in range(max(reference.passes, PASSES)):
             check = Check(self.tolerance, growth=reference.growth(pass_number))
+            name = reference.pass_name(pass_number)
             for position, given in enumerate(self.inputs):
-                expected = reference.expected(pass_number, position)
                 answer = step.answer(output_of(step, given, position))
-                mismatch = check.mismatch(leaves_of(answer, given, expected), expected)
+                leaves = leaves_of(answer, given, reference.whole_pass(name)[position])
+                mismatch = reference.worst(check, leaves, name, position)
                 if mismatch is not None:
-                    return f"batch {position + 1} of {len(self.inputs)}: {mismatch}"
+                    return f"batch {position + 1} of {len(self.inputs)}: {mismatch.text}"
         return None
 
     def run_once(self) -> None:
         """Run one pass and record nothing, to see whether the reference raises."""
-        _run_pass(self.build(), self.inputs, KeptOutputs())
+        _run_pass(self.build(), self.inputs)
 
     def _record_answers(self) -> Facts:
         step = self.build()
@@ -157,28 +168,6 @@ class Recorder:
         save(_as_expected(new_pass), self.folder / NEW_PASS)
         facts.has_new_pass = True
 
-    def _new_builds_repeat(self, first_pass: Sequence[Expected], has_state: bool) -> bool:
-        """Return whether a new build starts afresh, so that the probes can run in this process."""
-        # State that outlives a build may go in a cycle, and be back at its start by chance. One
-        # pass later it is not, or the recorded passes would all have been equal.
-        builds = 2 if has_state else 1
-        for _ in range(builds):
-            again = _run_pass(self.build(), self.inputs, KeptOutputs())
-            if _differs_on_any_rank(again, first_pass):
-                return False
-        return True
-
-    def _learn_rounding_here(self, facts: Facts) -> str | None:
-        """Run the probes in this process. Return why they cannot run, if they cannot."""
-        runs = self._rounding_runs(facts)
-        try:
-            for seed, sign in PROBES:
-                runs.run_with_probe(self.build(), seed, sign)
-        except CannotProbe as error:
-            return str(error)
-        runs.learn()
-        return None
-
     def _rounding_runs(self, facts: Facts) -> RoundingRuns:
         passes = {str(number): self.inputs for number in range(facts.passes)}
         if facts.has_new_pass:
@@ -187,19 +176,23 @@ class Recorder:
 
     def _write(self, facts: Facts) -> None:
         """Store the facts, with the parts of the answer that no batch lets the check judge."""
-        by_batch = [set(expected.uncomparable()) for expected in load(self.folder / FIRST_PASS)]
+        first_pass = read_pass(self.folder, FIRST_PASS)
+        by_batch = [set(expected.uncomparable()) for expected in first_pass]
         in_every_batch = set.intersection(*by_batch)
         facts.uncomparable = sorted(in_every_batch.union(facts.uncomparable))
         facts.write(self.folder)
 
 
-def _run_pass(step: Observed, inputs: Sequence[Input], kept: KeptOutputs) -> list[Leaves]:
+def _run_pass(
+    step: Observed, inputs: Sequence[Input], kept: KeptOutputs | None = None
+) -> list[Leaves]:
     """Return a copy of each batch's answer."""
     found = []
     for position, given in enumerate(inputs):
         answer = step.answer(output_of(step, given, position))
         found.append(answers.owned(leaves_of(answer, given)))
-        kept.keep(position, kept_outputs.arrays_of(answer))
+        if kept is not None:
+            kept.keep(position, kept_outputs.arrays_of(answer))
     return found
 
 
@@ -209,7 +202,7 @@ def _as_expected(one_pass: Sequence[Leaves]) -> list[Expected]:
 
 def _differs_on_any_rank(one_pass: Sequence[Leaves], first_pass: Sequence[Expected]) -> bool:
     pairs = zip(one_pass, first_pass, strict=True)
-    differs = any(IDENTICAL.mismatch(leaves, expected) for leaves, expected in pairs)
+    differs = not all(IDENTICAL.passes(leaves, expected) for leaves, expected in pairs)
     return collectives.on_any_rank(differs)
 
 

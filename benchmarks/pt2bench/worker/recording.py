@@ -29,8 +29,8 @@ def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
     )
 
 
-def record(spec: JobSpec, answers: str, standing_in: bool) -> tuple[Job, int]:
-    """Record the reference. Return the job, and how many rounding probes need a new process."""
+def record(spec: JobSpec, answers: str, standing_in: bool) -> Job:
+    """Record the reference, and return the job whose batches it ran on."""
     job = Job(spec)
 
     def runs_with(on_host: list[Place]) -> bool:
@@ -47,4 +47,5 @@ def record(spec: JobSpec, answers: str, standing_in: bool) -> tuple[Job, int]:
         needed = streams.needed_on_the_host(job.batches, runs_with)
         job.keep_on_host([] if needed is None else needed)
         job = Job(spec)
-    return job, recorder_of(job, answers, standing_in).record()
+    recorder_of(job, answers, standing_in).record()
+    return job

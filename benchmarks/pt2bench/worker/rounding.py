@@ -21,6 +21,7 @@ from pt2bench.worker.check import Expected, usual_tolerance
 from pt2bench.worker.differences import distance, gain_of, is_16_bit, magnitudes, norm
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.passes import leaves_of, load, output_of, save
+from pt2bench.worker.reference import scales_file
 from pt2bench.worker.rounding_probe import RoundingProbe
 
 # The seed and the sign of each probe.
@@ -100,7 +101,7 @@ class RoundingRuns:
         return None
 
     def learn(self) -> None:
-        """Add the rounding to the recorded answers, and delete the probes' files."""
+        """Store error scales that allow for the rounding, and delete the probes' files."""
         for name in self.passes:
             answers: list[Expected] = load(self.folder / name)
             firsts: PassMovements = load(self._probe_file(name, seed=0))
@@ -113,7 +114,7 @@ class RoundingRuns:
                         second=second[place].by_element,
                         gain=max(first[place].gain, second[place].gain),
                     )
-            save(answers, self.folder / name)
+            save([expected.scales for expected in answers], scales_file(self.folder, name))
             self._probe_file(name, seed=0).unlink()
             self._probe_file(name, seed=1).unlink()
 

@@ -1,5 +1,6 @@
 """Carries out a worker's requests. `Service._carry_out` leads from each request to its code."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,11 @@ from pt2bench.worker.sources import source_digests
 
 
 class Service:
+    ask_driver: Callable[[protocol.Message], object]
+    """Sends a message in the middle of a request, and waits. Each process sets its own."""
+
     def __init__(self) -> None:
-        self._step = MeasuredStep()
+        self._step = MeasuredStep(self._learn_rounding)
         self._user_file: str | None = None
 
     def respond(self, request: protocol.RequestFor[Any]) -> protocol.Response:
@@ -62,9 +66,9 @@ class Service:
             case protocol.ProbeRounding():
                 return preparing.probe_rounding(request)
             case protocol.CheckReference():
-                return preparing.check_reference(request)
+                return preparing.check_reference(request, self._learn_rounding)
             case protocol.CompareSides():
-                return preparing.compare_sides(request)
+                return preparing.compare_sides(request, self._learn_rounding)
             case protocol.Survey():
                 return preparing.survey(request)
 
@@ -92,6 +96,9 @@ class Service:
             case protocol.MeasureBandwidth():
                 return protocol.Bandwidth(bandwidth(this_device()))
         raise TypeError(f"a worker does not take {request}")
+
+    def _learn_rounding(self) -> None:
+        self.ask_driver(protocol.NeedsRounding())
 
     def _explain(self, error: BaseException) -> tuple[protocol.FailureStatus, str]:
         match error:
