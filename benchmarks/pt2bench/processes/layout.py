@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+M_MMAP_MAX = -4
 BLOCKS = 1500
 SMALLEST_BITS, LARGEST_BITS = 6, 18
 MOST_FRAMES = 32
@@ -22,6 +23,13 @@ def steady_the_allocator() -> None:
     if hasattr(libc, "mallopt"):
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def reuse_large_blocks() -> None:
+    """Keep even the largest freed blocks, and so their pages. It is only for untimed workers."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt"):
+        libc.mallopt(M_MMAP_MAX, 0)
 
 
 def run_in_a_new_layout(work: Callable[[], object]) -> None:

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from pt2bench import protocol
+from pt2bench.processes import layout
 from pt2bench.processes.channel import Channel
 from pt2bench.processes.ranks import LocalRanks
 from pt2bench.processes.server import Server
@@ -21,6 +22,8 @@ def serve(channel: Channel, service: Service | None = None) -> None:
         request = channel.receive()
         if isinstance(request, protocol.LaunchRanks):
             _serve_through_ranks(channel, request.count)
+        if isinstance(request, protocol.RecordReference | protocol.ProbeRounding):
+            layout.reuse_large_blocks()  # Page faults would take half of their time.
         response = service.respond(request)
         channel.send(response)
         if response.reply == protocol.ParentReady(can_fork=True):

@@ -14,9 +14,11 @@ from pt2bench.answers import is_inexact
 from pt2bench.scenario import Normwise
 from pt2bench.worker.differences import (
     distance,
+    distances,
     gain_of,
     is_16_bit,
     magnitudes,
+    positions_above,
     root_mean_square,
     widened,
 )
@@ -49,32 +51,30 @@ class Comparison:
     """How many times coarser the variant's type may be than the type that the probes ran in."""
 
     def mismatch(self) -> Mismatch | None:
-        error = distance(self.got, self.want)
-        if self._is_clearly_close(error):
+        if self._is_clearly_close():
             return None
-        sizes = magnitudes(self.want)
-        band_numbers = self.scale.band_numbers(self.want)
-
-        mismatch = self._test_elements(error, sizes, band_numbers)
+        error = distance(self.got, self.want)
+        mismatch = self._test_elements(error)
         if mismatch is not None:
             return mismatch
 
         if is_inexact(self.want):
+            sizes = magnitudes(self.want)
             for number, band in enumerate(self.scale.bands):
-                band_error = self.scale.select(error, band_numbers, number)
-                band_sizes = self.scale.select(sizes, band_numbers, number)
+                band_error = self.scale.select(error, sizes, number)
+                band_sizes = self.scale.select(sizes, sizes, number)
                 mismatch = self._test_root_mean_square(band_error, band_sizes, band)
                 if mismatch is not None:
                     return mismatch
 
         return self._test_gain()
 
-    def _is_clearly_close(self, error: Tensor) -> bool:
+    def _is_clearly_close(self) -> bool:
         """Return whether the errors are too small to need the tests, as they nearly always are."""
-        if error.numel() == 0:
+        if self.want.numel() == 0:
             return True
         strictest = min(self.tolerance * band.typical for band in self.scale.bands)
-        return float(error.max()) <= strictest / 2
+        return all(float(error.max()) <= strictest / 2 for error in distances(self.got, self.want))
 
     def _margin(self, band: MagnitudeBand) -> float:
         """Return the factor by which a band's learnt rounding is allowed."""
@@ -83,8 +83,17 @@ class Comparison:
             return MARGIN * self.rounding_factor
         return 0.0
 
-    def _test_elements(self, error: Tensor, sizes: Tensor, band_numbers: Tensor) -> Mismatch | None:
+    def _test_elements(self, all_errors: Tensor) -> Mismatch | None:
         bands = self.scale.bands
+        # Most errors are below what any element is allowed, so only the rest are looked at.
+        least_allowed = min(
+            self.tolerance * band.typical + self._margin(band) * band.usual_rounding
+            for band in bands
+        )
+        suspects = positions_above(all_errors, least_allowed)
+        error = all_errors[suspects]
+        sizes = magnitudes(self.want.flatten()[suspects])
+        band_numbers = self.scale.band_numbers(sizes)
 
         def by_element(by_band: list[float]) -> Tensor:
             return torch.tensor(by_band, dtype=torch.float64)[band_numbers]
@@ -98,15 +107,14 @@ class Comparison:
         margin = by_element([self._margin(band) for band in bands])
         max_rounding = by_element([band.max_rounding for band in bands])
         own_rounding = by_element([band.usual_rounding for band in bands])
-        if self.scale.fragile is not None:
-            own_rounding = own_rounding.expand(len(error)).clone()
-            own_rounding[self.scale.fragile.positions] += self.scale.fragile.moved
+        own_rounding += self.scale.fragility(suspects)
 
         # A few elements may exceed their own allowance, but none may exceed the band's limit.
         outliers = error > tolerated + margin * own_rounding
         beyond_limit = error > tolerated + MARGIN * margin * max_rounding
         if beyond_limit.any() or int(outliers.count_nonzero()) > self.scale.outliers_allowed:
-            return self._describe_elements(error, wrong=outliers | beyond_limit, base=base)
+            wrong = outliers | beyond_limit
+            return self._describe_elements(suspects[wrong], error[wrong], base[wrong])
         return None
 
     def _test_root_mean_square(
@@ -137,15 +145,15 @@ class Comparison:
         direction = "large" if gain > 0 else "small"
         return self._with_tolerance(f"is {abs(gain):.1%} too {direction} as a whole", abs(gain))
 
-    def _describe_elements(self, error: Tensor, wrong: Tensor, base: Tensor) -> Mismatch:
-        count = f"{int(wrong.sum())} of {len(wrong)} elements"
+    def _describe_elements(self, positions: Tensor, error: Tensor, base: Tensor) -> Mismatch:
+        count = f"{len(positions)} of {self.want.numel()} elements"
         if not is_inexact(self.want):
-            return Mismatch(f"differs in {count}", size=1 + float(wrong.float().mean()))
-        worst = int(error.where(wrong, 0).argmax())
+            return Mismatch(f"differs in {count}", size=1 + len(positions) / self.want.numel())
+        worst = positions[error.argmax()]
         got = widened(self.got)[worst].item()
         want = widened(self.want)[worst].item()
-        text = f"is off by up to {error[worst]:.3g} (got {got:.7g}, expected {want:.7g}) in {count}"
-        return self._with_tolerance(text, relative=float((error / base)[wrong].max()))
+        text = f"is off by up to {error.max():.3g} (got {got:.7g}, expected {want:.7g}) in {count}"
+        return self._with_tolerance(text, relative=float((error / base).max()))
 
     def _with_tolerance(self, text: str, relative: float) -> Mismatch:
         """Return a mismatch whose text ends with what would have been allowed."""

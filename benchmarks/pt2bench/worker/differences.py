@@ -1,11 +1,16 @@
 """Measures of a tensor's size, and of its difference from another."""
 
 import math
+from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pt2bench.answers import is_inexact
+
+AT_ONCE = 1 << 17
+"""Elements to work on at a time, so that temporaries stay in the CPU's cache."""
 
 
 def is_16_bit(x: Tensor) -> bool:
@@ -27,11 +32,21 @@ def magnitudes(x: Tensor) -> Tensor:
 
 
 def norm(x: Tensor) -> float:
-    return float(torch.linalg.vector_norm(x, dtype=torch.float64))
+    squares = 0.0
+    for part in x.flatten().split(AT_ONCE):
+        wide = part.double()
+        squares += float(wide @ wide)
+    return math.sqrt(squares)
 
 
 def root_mean_square(x: Tensor) -> float:
     return norm(x) / math.sqrt(max(len(x), 1))
+
+
+def positions_above(values: Tensor, limit: float) -> Tensor:
+    """Return where a flat tensor exceeds a limit. numpy does that several times faster."""
+    limit = min(limit, torch.finfo(values.dtype).max)  # An infinity exceeds any limit.
+    return torch.from_numpy(np.flatnonzero(values.numpy() > limit))
 
 
 def distance(got: Tensor, expected: Tensor) -> Tensor:
@@ -48,6 +63,13 @@ def distance(got: Tensor, expected: Tensor) -> Tensor:
         equal = (got == expected) | (got.isnan() & expected.isnan())
         error = error.nan_to_num(nan=torch.inf, posinf=torch.inf).masked_fill(equal, 0)
     return error
+
+
+def distances(got: Tensor, expected: Tensor) -> Iterator[Tensor]:
+    """Yield each element's error, a part of the tensor at a time."""
+    parts = zip(got.flatten().split(AT_ONCE), expected.flatten().split(AT_ONCE), strict=True)
+    for got_part, expected_part in parts:
+        yield distance(got_part, expected_part)
 
 
 def gain_of(got: Tensor, expected: Tensor) -> float:

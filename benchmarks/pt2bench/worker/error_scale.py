@@ -11,7 +11,13 @@ import torch
 from torch import Tensor
 
 from pt2bench.answers import is_inexact
-from pt2bench.worker.differences import magnitudes, root_mean_square
+from pt2bench.worker.differences import (
+    AT_ONCE,
+    magnitudes,
+    positions_above,
+    root_mean_square,
+    widened,
+)
 
 # An octave holds the magnitudes between two neighbouring powers of 2. They are numbered from this
 # exponent, which is below any float64's, so that number 0 is free to hold the zeros.
@@ -78,10 +84,10 @@ class ErrorScale:
         """Return the scale of a tensor, with no rounding learnt yet."""
         if not is_inexact(expected):
             return cls([MagnitudeBand()])
-        sizes = magnitudes(expected)
+        sizes, repeats = _tally(expected)
         octaves = torch.where(sizes > 0, torch.frexp(sizes).exponent - LOWEST_EXPONENT, 0)
-        counts = torch.bincount(octaves).tolist()
-        sums = torch.bincount(octaves, weights=sizes.double()).tolist()
+        counts = torch.bincount(octaves, weights=repeats).long().tolist()
+        sums = torch.bincount(octaves, weights=sizes * repeats).tolist()
         bands = [_band_of(group, counts, sums) for group in _split_at_gaps(counts)]
         if not bands:
             return cls([MagnitudeBand()])
@@ -89,31 +95,37 @@ class ErrorScale:
         bands[-1].largest = float(sizes.max())
         return cls(bands)
 
-    def band_numbers(self, expected: Tensor) -> Tensor:
-        """Return the number of each element's band.
-
-        Nearly always there is one band. The result is then a single 0, which broadcasts.
-        """
-        if len(self.bands) == 1:
-            return torch.zeros(1, dtype=torch.int64)
+    def band_numbers(self, sizes: Tensor) -> Tensor:
+        """Return the number of the band to which each of these magnitudes belongs."""
         starts = torch.tensor([band.start for band in self.bands[1:]], dtype=torch.float64)
-        return torch.bucketize(magnitudes(expected).double(), starts, right=True)
+        return torch.bucketize(sizes.double(), starts, right=True)
 
-    def select(self, values: Tensor, band_numbers: Tensor, number: int) -> Tensor:
-        """Return the values for the elements of one band."""
+    def select(self, values: Tensor, sizes: Tensor, number: int) -> Tensor:
+        """Return the values for the elements of one band, given all the elements' magnitudes."""
         if len(self.bands) == 1:
             return values
-        return values[band_numbers == number]
+        is_inside = sizes >= self.bands[number].start
+        if number + 1 < len(self.bands):
+            is_inside &= sizes < self.bands[number + 1].start
+        return torch.from_numpy(values.numpy()[is_inside.numpy()])  # torch's own is far slower.
+
+    def fragility(self, positions: Tensor) -> Tensor:
+        """Return how far the probes moved each of these elements if it is fragile, or else 0."""
+        if self.fragile is None:
+            return torch.zeros(len(positions))
+        known = self.fragile.positions
+        nearest = torch.searchsorted(known, positions).clamp(max=len(known) - 1)
+        return self.fragile.moved[nearest].where(known[nearest] == positions, 0)
 
     def learn_rounding(self, expected: Tensor, first: Tensor, second: Tensor, gain: float) -> None:
         """Record the rounding, given how far each element moved under each of two seeds."""
-        first = first.flatten().float()
-        second = second.flatten().float()
-        moved = torch.maximum(first, second)
-        band_numbers = self.band_numbers(expected)
+        first = first.flatten()
+        second = second.flatten()
+        moved = torch.maximum(first, second).float()
+        sizes = magnitudes(expected)
 
         # Exact zeros seldom move, and would pull the median down. They count only if all are zero.
-        counted = magnitudes(expected) > 0
+        counted = sizes > 0
         if self.bands[0].largest == 0:
             counted = torch.ones_like(counted)
         self.gain = gain * _small_sample_factor(max(int(counted.count_nonzero()), 1))
@@ -121,21 +133,44 @@ class ErrorScale:
         for number, band in enumerate(self.bands):
             _learn_band(
                 band,
-                moved=self.select(moved, band_numbers, number),
-                counted=self.select(counted, band_numbers, number),
+                moved=self.select(moved, sizes, number),
+                counted=self.select(counted, sizes, number),
                 is_float=is_inexact(expected),
             )
 
-        usual = torch.tensor([band.usual_rounding for band in self.bands])[band_numbers]
-        positions = (moved > usual).nonzero()[:, 0]
+        usual_by_band = torch.tensor([band.usual_rounding for band in self.bands])
+        candidates = positions_above(moved, float(usual_by_band.min()))
+        usual = usual_by_band[self.band_numbers(sizes[candidates])]
+        is_fragile = moved[candidates] > usual
+        positions = candidates[is_fragile]
         if len(positions):
             self.fragile = FragileElements(positions, moved[positions])
 
         # Each element that only one seed tipped suggests another that neither did.
-        tipped_by_one_seed = moved > 2 * (usual + torch.minimum(first, second))
+        by_both_seeds = torch.minimum(first[positions], second[positions])
+        tipped_by_one_seed = moved[positions] > 2 * (usual[is_fragile] + by_both_seeds)
         self.outliers_allowed = int(tipped_by_one_seed.count_nonzero())
         if is_inexact(expected):
             self.outliers_allowed += len(positions) // 2 + MIN_OUTLIERS_ALLOWED
+
+
+def _tally(expected: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the elements' magnitudes in float64, and how many elements have each.
+
+    In a large tensor they are cut to 8 bits, which is ten times quicker and never allows more.
+    """
+    values = widened(expected)
+    if values.dtype != torch.float32 or len(values) < 1 << 15:
+        sizes = magnitudes(values).double()
+        return sizes, torch.ones_like(sizes)
+    # The 15 bits after the sign are the exponent and the start of the mantissa.
+    repeats = torch.zeros(1 << 15, dtype=torch.int64)
+    for part in values.split(AT_ONCE):
+        leading_bits = (part.view(torch.int32) >> 16) & 0x7FFF
+        repeats += torch.bincount(leading_bits, minlength=len(repeats))
+    seen = repeats.nonzero()[:, 0]
+    sizes = magnitudes((seen.int() << 16).view(torch.float32))
+    return sizes.double(), repeats[seen].double()
 
 
 def _learn_band(band: MagnitudeBand, moved: Tensor, counted: Tensor, is_float: bool) -> None:
@@ -146,8 +181,10 @@ def _learn_band(band: MagnitudeBand, moved: Tensor, counted: Tensor, is_float: b
     band.max_rounding = factor * float(moved.max())
     band.rms_rounding = factor * root_mean_square(moved)
     if is_float:
-        sample = moved if count == len(moved) else moved[counted]
-        usual = factor * USUAL_ROUNDING_IN_MEDIANS * float(sample.median())
+        sample = moved.numpy()[counted.numpy()]
+        middle = (count - 1) // 2
+        sample.partition(middle)  # numpy finds a median several times faster than torch.
+        usual = factor * USUAL_ROUNDING_IN_MEDIANS * float(sample[middle])
         band.usual_rounding = min(band.max_rounding, usual)
 
 

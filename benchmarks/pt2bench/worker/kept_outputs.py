@@ -84,5 +84,7 @@ def _address(array: Any) -> int:
 
 def _checksum(array: Any) -> int:
     dense = answers.flatten(array)[()].resolve_conj().resolve_neg()
-    packed = torch.empty(dense.numel(), dtype=dense.dtype).copy_(dense.flatten())
+    packed = dense.flatten()
+    if packed.stride() != (1,):
+        packed = torch.empty(dense.numel(), dtype=dense.dtype).copy_(packed)
     return zlib.crc32(packed.view(torch.uint8).numpy().data)

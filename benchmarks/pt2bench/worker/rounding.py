@@ -18,7 +18,7 @@ from pt2bench.answers import Place, is_inexact, name_of
 from pt2bench.errors import first_lines
 from pt2bench.scenario import Observed, Step
 from pt2bench.worker.check import Expected, usual_tolerance
-from pt2bench.worker.differences import distance, gain_of, is_16_bit, magnitudes, norm
+from pt2bench.worker.differences import distances, gain_of, is_16_bit, magnitudes, norm
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.passes import leaves_of, load, output_of, save
 from pt2bench.worker.reference import scales_file
@@ -197,8 +197,8 @@ def _movements(found: Mapping[Place, Any], expected: Expected) -> dict[Place, Mo
         if not isinstance(got, Tensor) or got.shape != want.shape:
             got = want  # A change of structure is not rounding, so it counts as no movement.
         gain = abs(gain_of(got, want)) if is_16_bit(want) else 0.0
-        by_element = distance(got, want).nan_to_num(nan=0, posinf=0)
-        movements[place] = Movement(by_element.bfloat16(), gain)
+        parts = [error.nan_to_num_(nan=0, posinf=0).bfloat16() for error in distances(got, want)]
+        movements[place] = Movement(torch.cat(parts), gain)
     return movements
 
 

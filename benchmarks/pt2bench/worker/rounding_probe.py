@@ -3,6 +3,7 @@
 Each operation errs in its own type, so the result follows the precision of the computation.
 """
 
+import functools
 import random
 import re
 from collections.abc import Iterable, Iterator
@@ -50,7 +51,8 @@ class RoundingProbe(torch_private.DispatchMode):
         super().__init__()
         self._offsets = random.Random(seed)
         generator = torch.Generator().manual_seed(seed)
-        self._noise = sign * (3 * torch.rand(NOISE_LENGTH, generator=generator) - 1.5)
+        noise = sign * (3 * torch.rand(NOISE_LENGTH, generator=generator) - 1.5)
+        self._noise = noise.repeat(2)  # So that a whole length can start anywhere in the first.
         # The addresses of tensors made from integers and constants alone, such as masks. They
         # often sit exactly on a step of some later function, and no compiler moves them.
         self._constants: set[int] = set()
@@ -73,7 +75,7 @@ class RoundingProbe(torch_private.DispatchMode):
         for output in _floats([result]):
             self._constants.discard(_address(output))
             if _rounds(op, inputs, output) and _address(output) not in views:
-                output.copy_(self._perturbed(output))
+                self._perturb(output)
         return result
 
     def _run_higher_order(self, op: Any, args: Any, kwargs: Any) -> Any:
@@ -83,7 +85,7 @@ class RoundingProbe(torch_private.DispatchMode):
         for output in _floats([result]):
             self._constants.discard(_address(output))
             if _address(output) not in views:
-                output.detach().copy_(self._perturbed(output.detach()))
+                self._perturb(output.detach())
         return result
 
     def _gives_constants(self, op: Any, inputs: list[Tensor]) -> bool:
@@ -119,36 +121,43 @@ class RoundingProbe(torch_private.DispatchMode):
         return self._tf32_by_call[call]
 
     def _perturbed(self, x: Tensor, relative_error: float | None = None) -> Tensor:
-        """Return a copy in which each element has a random relative error."""
+        copy = x.clone()
+        self._perturb(copy, relative_error)
+        return copy
+
+    def _perturb(self, x: Tensor, relative_error: float | None = None) -> None:
+        """Give each element a random relative error, in place."""
         if relative_error is None:
             relative_error = RELATIVE_ERRORS[x.dtype]
-        noise = self._next_noise(x.numel())
+        start = self._offsets.randrange(NOISE_LENGTH)
+        noise = self._noise[start : start + min(x.numel(), NOISE_LENGTH)].to(x.device)
         if x.element_size() == 2:
             noise = noise.round()  # A part of a unit in the last place would be lost.
-        wide = x.to(torch.promote_types(x.dtype, torch.float32))
-        perturbed = torch.empty_like(x)
-        torch.addcmul(wide, wide, noise.view(x.shape).to(wide), value=relative_error, out=perturbed)
 
-        if _is_all_below_one(x):  # Most weights are, and they need no mask.
-            return perturbed
-        # A 1 is nearly always exact, and one minus a mask must stay zero. Nothing may overflow.
-        sizes = x.abs()
-        may_move = (sizes != 1) & (sizes < torch.finfo(x.dtype).max / 2)
-        return torch.where(may_move, perturbed, x, out=perturbed)
-
-    def _next_noise(self, count: int) -> Tensor:
-        """Return random numbers between -1.5 and 1.5."""
-        start = self._offsets.randrange(NOISE_LENGTH)
-        if len(self._noise) < start + count:
-            self._noise = self._noise[:NOISE_LENGTH].repeat(2 + count // NOISE_LENGTH)
-        return self._noise[start : start + count]
+        flat = x.flatten()
+        for part in flat.split(NOISE_LENGTH):
+            _add_noise(part, noise[: len(part)], relative_error)
+        if flat.data_ptr() != x.data_ptr():  # Flattening had to copy it.
+            x.copy_(flat.view(x.shape))
 
 
+def _add_noise(x: Tensor, noise: Tensor, relative_error: float) -> None:
+    if _is_all_below_one(x):  # Most weights are, and they need no mask.
+        x.addcmul_(x, noise, value=relative_error)
+        return
+    # A 1 is nearly always exact, and one minus a mask must stay zero. Nothing may overflow.
+    sizes = x.abs()
+    may_move = (sizes != 1) & (sizes < torch.finfo(x.dtype).max / 2)
+    torch.where(may_move, torch.addcmul(x, x, noise, value=relative_error).to(x.dtype), x, out=x)
+
+
+@functools.cache
 def _name_of(op: Any) -> str:
     """Return `add` for `add.Tensor` and `add_.Scalar` alike."""
     return op.__name__.partition(".")[0].rstrip("_")
 
 
+@functools.cache
 def _errs_with_its_terms(op: Any) -> bool:
     """Return whether an operation's error follows its first operand, and not only its result."""
     name = _name_of(op)
