@@ -1,11 +1,9 @@
 """Large tensors in memory that outlives a worker, so that each round need not fault it in."""
 
 import contextlib
-import fcntl
 import math
 import mmap
 import os
-import struct
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,11 +11,13 @@ import torch
 from torch import Tensor
 
 _file: Path | None = None
+_bytes_handed_out = 0
 
 
 def use(file: Path) -> None:
     """Use the file in memory that the driver made for this case, if it made one."""
-    global _file
+    global _file, _bytes_handed_out
+    _bytes_handed_out = 0
     _file = file if file.exists() else None
 
 
@@ -35,31 +35,19 @@ def read_only(elements: int, dtype: torch.dtype, fill: Callable[[Tensor], object
         return _mapped(stream.fileno(), elements, dtype, mmap.MAP_PRIVATE)
 
 
-def borrowed(elements: int, dtype: torch.dtype) -> Tensor:
-    """Map the first slot that no live tensor uses.
+def writable(elements: int, dtype: torch.dtype) -> Tensor:
+    """Map the pages that every variant writes to. Each fills them, and is checked, in its turn.
 
-    Variants start in random order, so no variant keeps a lucky slot.
+    Some pages are several percent quicker than others, so separate ones would be unequal terms.
+    What the timed steps leave in them is never checked.
     """
+    global _bytes_handed_out
     assert _file is not None
-    pages = math.ceil(elements * dtype.itemsize / mmap.PAGESIZE)
-    size = pages * mmap.PAGESIZE
+    start = _bytes_handed_out
+    _bytes_handed_out += math.ceil(elements * dtype.itemsize / mmap.PAGESIZE) * mmap.PAGESIZE
     with _file.open("r+b") as stream:
-        start = 0
-        while not _try_to_lock(stream.fileno(), start, size):
-            start += size
-        stream.truncate(max(start + size, os.fstat(stream.fileno()).st_size))
+        stream.truncate(max(_bytes_handed_out, os.fstat(stream.fileno()).st_size))
         return _mapped(stream.fileno(), elements, dtype, mmap.MAP_SHARED | mmap.MAP_POPULATE, start)
-
-
-def _try_to_lock(file: int, start: int, size: int) -> bool:
-    """Lock a range of a file, unless it is taken. The lock lasts as long as the mapping."""
-    # A `struct flock`: type, whence, start, length and process id.
-    lock = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, start, size, 0)
-    try:
-        fcntl.fcntl(file, fcntl.F_OFD_SETLK, lock)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _mapped(file: int, elements: int, dtype: torch.dtype, flags: int, start: int = 0) -> Tensor:
