@@ -31,7 +31,6 @@ class Drawn:
     measurements: Measurements = field(default_factory=lambda: Measurements(1))
     has_time = True
     cold_seconds = 0
-    costly_rounds = 1
 
 
 def drawn(*truths, most_rounds=40):
@@ -89,7 +88,7 @@ def test_time_goes_where_the_order_is_in_doubt():
 def test_the_budget_ends_a_pair_that_stays_in_doubt():
     runners = drawn(1, 1.01, most_rounds=10)
     criterion, rounds = measure(runners, np.random.default_rng(0), spread=0.2)
-    assert len(rounds) == 11 and criterion.stopped_on(runners[0], rounds) == "budget"
+    assert len(rounds) == 12 and criterion.stopped_on(runners[0], rounds) == "budget"
 
 
 def test_a_variant_that_stopped_early_is_not_charged_for_later_drift():

@@ -72,6 +72,8 @@ class PairedComparison:
         return verdicts
 
     def _measure(self, pair: Pair, question: Question | None) -> None:
+        pair.base.label = "the base"
+        pair.head.label = "the head"
         rows = self.settings.rows
         threshold = self.settings.threshold_for(pair.metric)
         with contextlib.closing(pair.base), contextlib.closing(pair.head):

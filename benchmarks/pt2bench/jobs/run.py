@@ -10,8 +10,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tqdm import tqdm
-
 from pt2bench.environment import git
 from pt2bench.environment.hardware import describe_hardware, hardware_key
 from pt2bench.errors import InputError
@@ -30,6 +28,7 @@ from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.cluster import Cluster
 from pt2bench.processes.handles import Failure
 from pt2bench.processes.pool import WorkerPool
+from pt2bench.progress import Progress
 from pt2bench.report.table import render_run
 from pt2bench.results.manifest import Manifest
 from pt2bench.results.rows import Row
@@ -65,7 +64,6 @@ def run_session(
     writer = RunWriter(results, render=render_run)
     with contextlib.ExitStack() as stack:
         stack.callback(writer.release)
-        bar = stack.enter_context(_progress(len(plan)))
         with clock.charge("toolchain"):
             pool = stack.enter_context(pool_for(request, plan, live))
             sources.add(pool.sources)
@@ -78,14 +76,12 @@ def run_session(
         for name, cases in itertools.groupby(plan, key=lambda planned: planned.scenario.name):
             try:
                 for planned in cases:
-                    _announce(bar, f"{name}: {planned.named.name}")
+                    _announce(planned, plan)
                     _measure(planned, request, pool, writer, sources, clock)
-                    bar.update()
             finally:
                 rows = [row for row in writer.rows if row.scenario == name]
                 if rows:
-                    with tqdm.external_write_mode():
-                        on_scenario(rows, request)
+                    on_scenario(rows, request)
     resume.forget(writer.run)
     return writer.finish(clock.split())
 
@@ -214,6 +210,11 @@ def pool_for(
 
 def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     """Probe and preload all that the plan needs, so that every worker starts from one state."""
+    with Progress("starting torch, and what the variants need").shown():
+        _set_up(pool, plan)
+
+
+def _set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     files = {Path(file).resolve() for planned in plan for file in planned.code_files}
     pool.sources = {str(file): digest_of(file) for file in files if file.is_file()}
     variants = [(planned, variant) for planned in plan for variant in planned.variants]
@@ -228,13 +229,9 @@ def set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     pool.prepare(needs, interpreter=interpreted and not pool.device.runs_triton)
 
 
-def _progress(total: int) -> tqdm:
-    shape = "{percentage:3.0f}% |{bar:20}| {elapsed} {desc}"
-    return tqdm(total=total, desc="setting up", bar_format=shape, leave=False, disable=None)
-
-
-def _announce(bar: tqdm, text: str) -> None:
-    if bar.disable:
-        print(f"measuring {text}", file=sys.stderr, flush=True)
-    else:
-        bar.set_description_str(text)
+def _announce(planned: PlannedCase, plan: Sequence[PlannedCase]) -> None:
+    text = f"measuring {planned.scenario.name}: {planned.named.name}"
+    if len(plan) > 1:
+        number = [one is planned for one in plan].index(True) + 1
+        text += f" ({number} of {len(plan)})"
+    print(text, file=sys.stderr, flush=True)

@@ -5,6 +5,7 @@ from typing import Self
 
 USUAL_COLD_SECONDS = 30
 MOST_SECONDS = 1800.0
+ROUNDS_IN_A_BUDGET = 8
 PATIENCE = 4  # For a --precision that comes without a --budget.
 BUDGET_SECONDS = 180.0  # Of process pairs, for each row of a live comparison.
 
@@ -21,12 +22,10 @@ class Budget:
     share_for_minor_ratios: float = 0.3
     """What may go to ratios that are far from 1, or that the table does not show."""
     least_processes: int = 3
-    least_timing: float = 0.1
+    least_timing: float = 0.05
     """Seconds of turns, for each variant in each round."""
-    least_timing_for_all: float = 0.6
-    """With few variants, a process would otherwise cost more than its few turns are worth."""
-    most_timing: float = 2.0
-    """Seconds of turns for all variants, beyond which a costly round earns no more."""
+    most_timing: float = 3.0
+    """Seconds of turns for all variants, after which a round ends even if it is not steady."""
 
     def paced(self, cold_seconds: float) -> Self:
         """Lengthen it for a slow machine or a large model, which needs longer for an answer."""
@@ -36,6 +35,11 @@ class Budget:
             seconds = min(pace * seconds, MOST_SECONDS)
         return replace(self, seconds=seconds, most_timing=pace * self.most_timing)
 
+    @property
+    def round_timing(self) -> float:
+        """The most seconds of turns in a round. A short budget must still buy several rounds."""
+        return min(self.most_timing, self.seconds / ROUNDS_IN_A_BUDGET)
+
     def for_precision(self, precision: float) -> Self:
         # An interval narrows with the square root of the time.
         enough = PATIENCE * self.seconds * (self.precision / precision) ** 2
@@ -44,9 +48,7 @@ class Budget:
 
 
 PRESETS = {
-    "smoke": Budget(
-        timeout=300, processes=3, least_timing=0.05, least_timing_for_all=0, most_timing=0
-    ),
+    "smoke": Budget(timeout=300, processes=3, most_timing=0),
     "quick": Budget(timeout=600),
     "full": Budget(timeout=7200, seconds=120, least_timing=0.3, most_timing=6),
 }

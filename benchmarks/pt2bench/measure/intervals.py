@@ -7,6 +7,8 @@ from typing import NamedTuple
 from pt2bench.measure.groups import groups
 
 TIE = 0.02
+USUAL_TAIL = 0.025
+TAIL_WITH_INTERIM_TESTS = 0.01
 
 
 class Interval(NamedTuple):
@@ -35,7 +37,7 @@ class Interval(NamedTuple):
         return Interval(self.centre, self.low / stretch_above, self.high * stretch_below)
 
 
-def estimate(values: Sequence[float], tail: float = 0.025) -> Interval:
+def estimate(values: Sequence[float], tail: float = USUAL_TAIL) -> Interval:
     """Return the geometric mean, in Student's interval with `tail` outside each end."""
     from scipy.special import stdtrit  # Slow to import, and most commands never need it.
 

@@ -9,11 +9,12 @@ from pt2bench.cases import parameters, stored_params
 from pt2bench.measure.groups import groups, typical
 from pt2bench.measure.intervals import Interval
 from pt2bench.measure.measurements import Measurements
+from pt2bench.measure.purpose import baseline_of
 from pt2bench.measure.references import BadReference
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import Runner
 from pt2bench.measure.splits import at_latency
-from pt2bench.measure.until_known import UntilKnown, baseline_of
+from pt2bench.measure.until_known import UntilKnown
 from pt2bench.results.rows import Row, Status
 
 INTERPRETED = "run in Triton's interpreter on a reduced case; time it on a GPU"

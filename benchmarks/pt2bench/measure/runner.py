@@ -48,8 +48,9 @@ class Runner:
         self.measurements = Measurements(planned.scenario.version)
         self.timeout = planned.budget.timeout
         self.reuse = reuse or _usual_reuse(planned)
-        self.costly_rounds = COMPILING_ROUNDS if self.reuse is Reuse.BUILT_STEP else 1
-        """The first rounds, for which no budget is charged. A built step is kept from the last."""
+        self.building_rounds = COMPILING_ROUNDS
+        """With a built parent, the first rounds, which build the step. The last one's is kept."""
+        self.label = variant.name
         self.wants_diagnostics = False
 
         self.case = planned.named.case
@@ -59,8 +60,6 @@ class Runner:
             self.interpreted = True
         self.timed = variant.timed and not self.interpreted
 
-        self.set_up_seconds = 0.0
-        """What an ordinary round costs before its timing."""
         self.cold_seconds = 0.0
         """What the first round cost before its timing."""
         self._worker: Callee | None = None
@@ -73,6 +72,10 @@ class Runner:
     @property
     def has_time(self) -> bool:
         return self.timed and self.measurements.failure is None
+
+    @property
+    def is_about_to_compile(self) -> bool:
+        return self.variant.compiled and self._parent is None
 
     @property
     def _rounds_done(self) -> int:
@@ -109,14 +112,12 @@ class Runner:
         compile_seconds = 0.0
         if self._parent is None:
             compile_seconds = self._note_start(self._build())
-            is_last_costly_round = self._rounds_done + 1 >= self.costly_rounds
-            if self.timed and is_last_costly_round:
+            is_last_build = self._rounds_done + 1 >= self.building_rounds
+            if self.timed and is_last_build:
                 self._make_parent(keep_step=True)
         if self._parent is not None:
-            began = time.monotonic()
             self._worker = self._spawn(parent=self._parent)
             self._call(protocol.TakeOverStep())
-            self.set_up_seconds = time.monotonic() - began
         return compile_seconds
 
     def _build_from_warm_parent(self) -> protocol.Started | None:
@@ -168,9 +169,6 @@ class Runner:
         self._note_work(started)
 
         self.cold_seconds = self.cold_seconds or seconds
-        self.set_up_seconds = seconds
-        if is_compiling_round:  # It checked two passes, and an ordinary round checks one.
-            self.set_up_seconds = (seconds - (started.compile_seconds or 0)) / 2
         return started
 
     def _note_start(self, started: protocol.Started) -> float:

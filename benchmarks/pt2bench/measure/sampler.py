@@ -7,17 +7,19 @@ from typing import Protocol
 
 from pt2bench.measure.budget import Budget
 from pt2bench.measure.measurements import Timing
+from pt2bench.measure.purpose import baseline_of
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import Runner
+from pt2bench.measure.so_far import estimate_so_far
+from pt2bench.measure.steadiness import unsteady
 from pt2bench.measure.turn_plan import WARM_UP_BELOW_SECONDS, TurnPlan, shared_speeds
 from pt2bench.measure.turns import Turn, stretch
 from pt2bench.measure.wall_clock import WallClock
 from pt2bench.processes.handles import Failure
+from pt2bench.progress import Progress
 from pt2bench.protocol import TakeTurn
 
 LEAST_PASSES = 3
-# More processes and more turns both narrow an interval; this is near the best split of the time.
-TIMING_PER_SET_UP = 1.6
 
 
 class Criterion(Protocol):
@@ -36,37 +38,51 @@ class Sampler:
         """`on_untimed` hears at once of a variant that failed, or that is only checked."""
         self.clock = clock or WallClock()
         self.on_untimed = on_untimed
+        self._progress = Progress()
         self._running: list[Runner] = []
+        self._everyone: dict[Runner, None] = {}
+        """Each runner that has been in a round, in order."""
 
     def run(self, criterion: Criterion, rounds: Rounds) -> None:
         """Add rounds until the criterion wants no more. The caller closes the runners."""
         runners = criterion.unfinished(rounds)
-        while runners:
-            self.take_round(runners, rounds)
-            runners = criterion.unfinished(rounds)
-            if runners:
-                for known_enough in set(self._running) - set(runners):
-                    known_enough.close()
+        with self._progress.shown():
+            while runners:
+                self.take_round(runners, rounds)
+                runners = criterion.unfinished(rounds)
+                if runners:
+                    for known_enough in set(self._running) - set(runners):
+                        known_enough.close()
 
     def take_round(self, runners: Sequence[Runner], rounds: Rounds) -> None:
         began = time.monotonic()
         self._running = list(dict.fromkeys(runners))
-        with self.clock.charge("checking"):
-            self._for_each(Runner.end_worker)
-            self._for_each(self._start)
-        with self.clock.charge("measuring"):
-            plan, turns = self._take_turns()
-        with self.clock.charge("checking"):
-            self._for_each(Runner.finish)
+        self._everyone |= dict.fromkeys(runners)
+        with self._progress.shown():
+            with self.clock.charge("checking"):
+                self._for_each(Runner.end_worker)
+                self._for_each(self._start)
+            with self.clock.charge("measuring"):
+                self._progress.activity = f"timing round {len(rounds) + 1}"
+                plan, turns = self._take_turns()
+            with self.clock.charge("checking"):
+                self._for_each(self._finish)
         self._record(plan, turns)
         rounds.add(self._running, began, ended=time.monotonic())
+        self._progress.set_estimate(estimate_so_far(list(self._everyone), rounds))
 
     def _start(self, runner: Runner) -> None:
+        work = "compiling and checking" if runner.is_about_to_compile else "checking"
+        self._progress.activity = f"{work} {runner.label}"
         compile_seconds = runner.start()
         self.clock.move(compile_seconds, "checking", "compiling")
         if not runner.timed:
             runner.close()
             self._take_out(runner)
+
+    def _finish(self, runner: Runner) -> None:
+        self._progress.activity = f"checking {runner.label}"
+        runner.finish()
 
     def _take_turns(self) -> tuple[TurnPlan, dict[Runner, list[Turn]]]:
         """Give the variants one turn each, again and again, for whole passes of the stream."""
@@ -74,19 +90,40 @@ class Sampler:
         speeds = self._speeds(first_cpu)
         turns: dict[Runner, list[Turn]] = {runner: [] for runner in self._running}
         plan = _plan_for(speeds)
+        taking_turns = set(self._running)
 
         def take_turn(runner: Runner) -> None:
-            own = plan.for_stream_of(runner.measurements.batches)
-            request = own.turn(len(turns[runner]), speeds[runner], first_cpu)
-            turns[runner].append(runner.take_turn(request))
+            if runner in taking_turns:
+                own = plan.for_stream_of(runner.measurements.batches)
+                request = own.turn(len(turns[runner]), speeds[runner], first_cpu)
+                turns[runner].append(runner.take_turn(request))
 
-        deadline = time.monotonic() + self._timing_seconds()
+        began = time.monotonic()
         passes = 0
-        while self._running and (passes < LEAST_PASSES or time.monotonic() < deadline):
+        while taking_turns:
             for _ in range(plan.parts):
                 self._for_each(take_turn)
             passes += 1
+            if passes >= LEAST_PASSES:
+                taking_turns = self._going_on(taking_turns, turns, plan, time.monotonic() - began)
         return plan, turns
+
+    def _going_on(
+        self, present: set[Runner], turns: dict[Runner, list[Turn]], plan: TurnPlan, seconds: float
+    ) -> set[Runner]:
+        """Return the runners that take another pass. One that has left does not come back."""
+        present = present.intersection(self._running)
+        if not present:
+            return present
+        budget = paced_budget(self._running)
+        if seconds < budget.least_timing * len(self._running):
+            return present
+        if seconds >= budget.round_timing:
+            return set()
+        step_seconds = {runner: _step_seconds(turns[runner]) for runner in self._running}
+        baseline = baseline_of(list(self._everyone))
+        going_on = present & unsteady(step_seconds, plan.parts, baseline, budget.precision)
+        return going_on if len(going_on) > 1 else set()
 
     def _speeds(self, first_cpu: int) -> dict[Runner, float]:
         """Return the step times by which the turns are sized."""
@@ -99,19 +136,10 @@ class Sampler:
         self._for_each(find_speed)
         return dict(zip(speeds, shared_speeds(list(speeds.values())), strict=True))
 
-    def _timing_seconds(self) -> float:
-        if not self._running:
-            return 0.0
-        budget = paced_budget(self._running)
-        set_up_seconds = sum(runner.set_up_seconds for runner in self._running)
-        earned = min(TIMING_PER_SET_UP * set_up_seconds, budget.most_timing)
-        least = max(budget.least_timing * len(self._running), budget.least_timing_for_all)
-        return max(earned, least)
-
     def _record(self, plan: TurnPlan, turns: dict[Runner, list[Turn]]) -> None:
         if not self._running:
             return
-        seconds = [[turn.step_seconds for turn in turns[runner]] for runner in self._running]
+        seconds = [_step_seconds(turns[runner]) for runner in self._running]
         typical = plan.step_seconds(seconds)
         for number, runner in enumerate(self._running):
             timing = Timing(typical[number], plan.passes(seconds[number]), stretch(turns[runner]))
@@ -136,6 +164,10 @@ def paced_budget(runners: Iterable[Runner]) -> Budget:
     runners = list(runners)
     cold_seconds = sum(runner.cold_seconds for runner in runners if runner.has_time)
     return runners[0].planned.budget.paced(cold_seconds)
+
+
+def _step_seconds(turns: Sequence[Turn]) -> list[float]:
+    return [turn.step_seconds for turn in turns]
 
 
 def _plan_for(speeds: dict[Runner, float]) -> TurnPlan:

@@ -95,14 +95,22 @@ class TurnPlan:
 
 
 def _without_drift(turns_by_variant: Sequence[Sequence[float]]) -> list[float]:
-    """Return each variant's typical time, by Tukey's median polish on the logarithms."""
+    """Return each variant's typical time, by Tukey's median polish on the logarithms.
+
+    A variant that left the round early has only the first turns.
+    """
     logs = [[math.log(seconds) for seconds in turns] for turns in turns_by_variant]
     levels = [statistics.median(own) for own in logs]
     for _ in range(POLISHING_SWEEPS):
-        drift = [_median_excess(side_by_side, levels) for side_by_side in zip(*logs, strict=True)]
-        levels = [_median_excess(own, drift) for own in logs]
+        drift = [_drift_in(turn, logs, levels) for turn in range(max(map(len, logs)))]
+        levels = [_level_of(own, drift) for own in logs]
     return [math.exp(level + statistics.median(drift)) for level in levels]
 
 
-def _median_excess(values: Sequence[float], others: Sequence[float]) -> float:
-    return statistics.median(value - other for value, other in zip(values, others, strict=True))
+def _drift_in(turn: int, logs: Sequence[Sequence[float]], levels: Sequence[float]) -> float:
+    present = [(own, level) for own, level in zip(logs, levels, strict=True) if turn < len(own)]
+    return statistics.median(own[turn] - level for own, level in present)
+
+
+def _level_of(own: Sequence[float], drift: Sequence[float]) -> float:
+    return statistics.median(log - drift[turn] for turn, log in enumerate(own))

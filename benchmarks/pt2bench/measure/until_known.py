@@ -6,36 +6,22 @@ leaves at least 95% at the moment of stopping, as `test_stopping.py` shows over 
 """
 
 import enum
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pt2bench.measure.intervals import TIE, Interval
+from pt2bench.measure.budget import MOST_SECONDS
+from pt2bench.measure.intervals import TAIL_WITH_INTERIM_TESTS, TIE, USUAL_TAIL, Interval
+from pt2bench.measure.purpose import CLOSE, Purpose, baseline_of, precision_for, purposes
 from pt2bench.measure.rounds import Rounds
-from pt2bench.measure.runner import Runner
+from pt2bench.measure.runner import COMPILING_ROUNDS, Runner
 from pt2bench.measure.sampler import paced_budget
 
-USUAL_TAIL = 0.025
-TAIL_WITH_INTERIM_TESTS = 0.01
 ROOM_TO_SPARE = 1.3
-CLOSE = 1.25
 # A spread that is taken from few rounds is too often small by luck.
 LEAST_ROUNDS_WHEN_CLOSE = 6
 LEAST_ROUNDS_WHEN_FAR = 4
-# Beyond CLOSE, an interval may be wider by this many precisions for each 1% of the ratio.
-WIDENING = 0.5
-MOST_WIDENING = 10
 WIDENING_IF_NOT_SHOWN = 3
-
-
-class Purpose(enum.Flag):
-    """Why the ratio of two variants matters. With neither reason, the table does not show it."""
-
-    SPEEDUP = enum.auto()
-    """One of them is the baseline."""
-    LEAD = enum.auto()
-    """One of them is the fastest so far."""
 
 
 class Stop(enum.StrEnum):
@@ -55,9 +41,7 @@ def is_known(ratio: Interval, rounds: int, precision: float, purpose: Purpose) -
     if not purpose:
         return is_ordered or ratio.half_width <= WIDENING_IF_NOT_SHOWN * precision
 
-    percent_beyond_close = 100 * max(distance - math.log(CLOSE), 0)
-    widening = min(1 + WIDENING * percent_beyond_close, MOST_WIDENING)
-    if ratio.half_width > precision * widening:
+    if ratio.half_width > precision_for(ratio.centre, precision):
         return False
     if Purpose.LEAD not in purpose:
         return True
@@ -90,7 +74,10 @@ class UntilKnown:
         if len(rounds) < budget.least_processes:
             return running
         spent = self.seconds_spent(rounds)
-        if spent + rounds[-1].seconds > budget.seconds:
+        # Unless the user set a limit, a slow step gets the rounds that any answer needs.
+        is_owed_rounds = len(rounds) < LEAST_ROUNDS_WHEN_CLOSE and not budget.seconds_are_given
+        most_seconds = MOST_SECONDS if is_owed_rounds else budget.seconds
+        if spent + rounds[-1].seconds > most_seconds:
             return []
 
         has_time_to_spare = spent < budget.share_for_minor_ratios * budget.seconds
@@ -103,9 +90,8 @@ class UntilKnown:
         return [runner for runner in running if runner in in_doubt]
 
     def seconds_spent(self, rounds: Rounds) -> float:
-        """Return what has been charged to the budget, which starts after the costly rounds."""
-        costly_rounds = max(runner.costly_rounds for runner in self.runners)
-        return sum(one.seconds for one in rounds[costly_rounds:])
+        """Return what has been charged to the budget, which starts once all is compiled."""
+        return sum(one.seconds for one in rounds[COMPILING_ROUNDS:])
 
     def stopped_on(self, runner: Runner, rounds: Rounds) -> Stop:
         if self.budget.processes:
@@ -116,39 +102,11 @@ class UntilKnown:
 
     def doubts(self, rounds: Rounds) -> list[Doubt]:
         timed = [runner for runner in self.runners if runner.has_time]
-        baseline = baseline_of(self.runners)
-        may_lead = [runner for runner in timed if not runner.measurements.fallbacks]
-        latencies = rounds.latencies(timed)
-        leader = min(may_lead, key=latencies.__getitem__, default=None)
-
         doubts = []
-        for first, second in itertools.combinations(timed, 2):
-            pair = {first, second}
-            purpose = Purpose(0)
-            if baseline in pair:
-                purpose |= Purpose.SPEEDUP
-            if leader in pair and pair <= set(may_lead):
-                purpose |= Purpose.LEAD
+        for first, second, purpose in purposes(rounds.latencies(timed), baseline_of(self.runners)):
             ratio = rounds.ratio(first, second, TAIL_WITH_INTERIM_TESTS)
             shared_rounds = len(rounds.times(first, beside=second))
             if not is_known(ratio, shared_rounds, self.budget.precision, purpose):
                 is_far = ratio.shows_order and not 1 / CLOSE < ratio.centre < CLOSE
-                doubts.append(Doubt(pair, purpose, is_close=not is_far))
+                doubts.append(Doubt({first, second}, purpose, is_close=not is_far))
         return doubts
-
-
-def baseline_of(runners: Sequence[Runner]) -> Runner | None:
-    """Return the scenario's baseline, or the next peer if that cannot run here."""
-    by_name = {runner.variant.name: runner for runner in runners}
-    declared, *peers = runners[0].planned.scenario.baseline_and_peers()
-    baseline = by_name.get(declared.name)
-    if baseline is None or baseline.has_time:
-        return baseline
-    failure = baseline.measurements.failure
-    if failure is None or failure.status != "unsupported":
-        return None
-    for variant in peers:
-        peer = by_name.get(variant.name)
-        if peer is not None and peer.has_time and not peer.measurements.fallbacks:
-            return peer
-    return None

@@ -83,8 +83,8 @@ class CheckedStep:
         return (functools.partial(run, given.restored()) for given in self.inputs)
 
     def warm_up(self) -> None:
-        """Run one pass, and check it if that is still possible."""
-        if self.can_check:
+        """Run one pass. Check it if the step has state, which cannot be checked after timing."""
+        if self.can_check and not self.reference.stateless:
             self.checked_pass()
         else:
             self.total_seconds(first=0, count=len(self.inputs))

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pt2bench.jobs.tune.plan_runner import PlanRunner
 from pt2bench.jobs.tune.scoreboard import LEAST_FOR_AN_INTERVAL, Scoreboard
 from pt2bench.measure.budget import Budget
+from pt2bench.measure.purpose import Purpose
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import Runner
-from pt2bench.measure.until_known import LEAST_ROUNDS_WHEN_FAR, Purpose, is_known
+from pt2bench.measure.until_known import LEAST_ROUNDS_WHEN_FAR, is_known
 
 LEAST_SCREENING_ROUNDS = 3
 MOST_SCREENING_ROUNDS = 8

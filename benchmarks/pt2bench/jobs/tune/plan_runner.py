@@ -19,7 +19,7 @@ class PlanRunner(Runner):
         variant = planned.scenario.variants[self._runs_as]
         variant = replace(variant, name=name, compiled=plan.compiles)
         super().__init__(planned, variant, references, Reuse.BUILT_STEP)
-        self.costly_rounds = 1  # A search has no time to spare for a warm compile.
+        self.building_rounds = 1  # A search has no time to spare for a warm compile.
         self.wants_diagnostics = True
 
         self.plan = plan
@@ -54,7 +54,9 @@ class PlanRunner(Runner):
 
     def failure_status(self) -> str | None:
         """Build and check the plan without timing it, and return how it fails, if it does."""
-        self.costly_rounds = COMPILING_ROUNDS  # So that its first worker does not become a parent.
+        self.building_rounds = (
+            COMPILING_ROUNDS  # So that its first worker does not become a parent.
+        )
         try:
             self.start()
             self.finish()  # Some faults show only on new inputs, which come last.
