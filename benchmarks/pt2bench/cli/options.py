@@ -64,7 +64,7 @@ what_to_measure = _together(
         "--case", "cases", multiple=True, metavar="NAME", help="only this case; repeatable"
     ),
     click.option("--device", default="cpu", metavar="NAME", help="cpu (default) or cuda"),
-    click.option("--threads", type=int, metavar="N", help="default: the physical cores"),
+    click.option("--threads", type=int, metavar="N", help="default: the cores, or 1 of only 2"),
     click.option("--backend", metavar="NAME", help="torch.compile's backend; default: inductor"),
     click.option("--tolerance", metavar="X", help="relative error allowed in an answer"),
     click.option(

@@ -63,6 +63,7 @@ def paired_plan(request: Request) -> list[PlannedCase]:
     plan = [skipped_if_too_big(case, device, paired=True) for case in make_plan(request, True)]
     if all(planned.skipped for planned in plan):
         raise too_big(plan[0])
+    request.announce_threads()
     return plan
 
 

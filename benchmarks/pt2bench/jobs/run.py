@@ -58,6 +58,7 @@ def run_session(
         earlier, request = resume.interrupted_run(request, results)
     assert request is not None
     plan = make_plan(request, skipping)
+    request.announce_threads()
     sources = Sources(request, live)
     if earlier:
         resume.require_same_sources(earlier, sources)

@@ -3,6 +3,7 @@
 import json
 import numbers
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,9 @@ from pt2bench.errors import InputError, unknown
 from pt2bench.measure.budget import PRESETS, Budget
 from pt2bench.redaction import redacted, scrubbed
 from pt2bench.scenario import Scenario, torchrun_world_size
+
+# With so few, a step on all of them shares a core with whatever else the machine does.
+FEW_CORES = 2
 
 
 @dataclass(frozen=True)
@@ -51,9 +55,23 @@ class Request:
 
     @property
     def thread_count(self) -> int:
-        cores = min(usable_cpus(), psutil.cpu_count(logical=False) or 1)
+        if self.threads:
+            return self.threads
+        cores = usable_cores()
+        if cores <= FEW_CORES:
+            return 1
         sharing = int(os.environ["LOCAL_WORLD_SIZE"]) if torchrun_world_size() else 1
-        return self.threads or max(1, cores // sharing)
+        return max(1, cores // sharing)
+
+    def announce_threads(self) -> None:
+        """Say so if the default leaves a core unused."""
+        if self.threads is None and 1 < usable_cores() <= FEW_CORES:
+            print(
+                f"using 1 thread, because {usable_cores()} cores cannot all be timed steadily; "
+                "the option `threads` sets another count",
+                file=sys.stderr,
+                flush=True,
+            )
 
     @property
     def code_files(self) -> list[Path]:
@@ -96,6 +114,10 @@ class Request:
             least_processes=max(of_scenario or budget.least_processes, 2),
             timeout=self.timeout or budget.timeout,
         )
+
+
+def usable_cores() -> int:
+    return min(usable_cpus(), psutil.cpu_count(logical=False) or 1)
 
 
 def python_files(values: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from pt2bench.errors import InputError, shortened
+from pt2bench.progress import Progress
 
 WORKING_TREE_VARIABLE = "PT2BENCH_WORKING_TREE"
 # These would lead git or pip out of the copy, to the user's own files.
@@ -41,7 +42,8 @@ def build(command: str, label: str, cwd: Path, origin: Path, python: str, venv: 
     environment["VIRTUAL_ENV"] = str(venv)
     environment["PYTHON"] = str(own_python)
     environment[WORKING_TREE_VARIABLE] = str(origin)
-    _run(["sh", "-c", command], f"the --build command on {label}", cwd, environment)
+    with Progress(f"building {label}").shown():
+        _run(["sh", "-c", command], f"the --build command on {label}", cwd, environment)
     borrowed.unlink()  # Workers run under the interpreter itself, which has those libraries.
     return installs
 

@@ -16,6 +16,7 @@ from pt2bench.environment import toolchain
 from pt2bench.processes import layout
 from pt2bench.processes.channel import Channel
 from pt2bench.processes.process_tree import children, kill_child, tie_to_parent
+from pt2bench.worker import sources
 
 
 class Server:
@@ -43,6 +44,7 @@ class Server:
 
     def _fork(self, log: str) -> protocol.Forked:
         descriptor = self.channel.descriptors.pop()
+        sources.imported_files()  # Once here, and not in each worker.
         gc.freeze()  # Or each worker's collector would copy every page of the shared heap.
         pid = os.fork()
         if pid == 0:

@@ -10,7 +10,7 @@ import torch
 
 from pt2bench import answers
 from pt2bench.answers import Place
-from pt2bench.scenario import Observed, Step
+from pt2bench.scenario import Observed, Step, current_device
 from pt2bench.units import human_bytes
 from pt2bench.worker.check import Expected
 from pt2bench.worker.inputs import Input, is_input
@@ -19,7 +19,10 @@ from pt2bench.worker.inputs import Input, is_input
 def seed(value: int = 0) -> None:
     random.seed(value)
     np.random.seed(value)
-    torch.manual_seed(value)
+    if current_device() == "cpu":  # Seeding absent devices takes milliseconds.
+        torch.default_generator.manual_seed(value)
+    else:
+        torch.manual_seed(value)
 
 
 def output_of(step: Observed, given: Input, position: int, run: Step | None = None) -> Any:

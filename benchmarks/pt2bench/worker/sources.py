@@ -1,6 +1,7 @@
 """Finds out which source files a worker has imported."""
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -26,12 +27,9 @@ def source_digests() -> dict[str, int]:
     They show an edit in the middle of a run. On a side of `ab`, the files are logged too.
     """
     digests = {}
-    for name, module in list(sys.modules.items()):
-        file = str(getattr(module, "__dict__", {}).get("__file__"))
-        is_code = file.endswith((".py", ".so"))
-        if is_code and not name.startswith("torch.") and not _is_installed(file):
-            with contextlib.suppress(OSError):
-                digests[file] = digest_of(Path(file))
+    for file in imported_files():
+        with contextlib.suppress(OSError):
+            digests[file] = digest_of(Path(file))
     if LOG_VARIABLE in os.environ:
         mapped = _mapped_files()
         libraries = [file for file in mapped if _is_shared_library(file)]
@@ -39,6 +37,22 @@ def source_digests() -> dict[str, int]:
         _log(LOADED, [*digests, *libraries])
         _log(MAPPED, data_files)
     return digests
+
+
+def imported_files() -> list[str]:
+    """List the imported files that no installed library owns. A fork inherits the list."""
+    return _imported_files(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)  # In a new fork, a look at every module copies thousands of pages.
+def _imported_files(module_count: int) -> list[str]:
+    files = []
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        is_code = file.endswith((".py", ".so"))
+        if is_code and not name.startswith("torch.") and not _is_installed(file):
+            files.append(file)
+    return files
 
 
 def _is_installed(file: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pt2bench.jobs.calibrate import planted
 from pt2bench.jobs.calibrate.trials import Check, against_itself, against_work, sized
-from pt2bench.measure.request import Request
+from pt2bench.measure.request import Request, usable_cores
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.units import human_seconds
 from pt2bench.verdicts.compare import Change
@@ -27,7 +27,7 @@ def calibrate_intervals(
     trials: int, budget: float, threads: int | None, only_twins: bool = False
 ) -> list[Check]:
     """Without `threads`, every check runs on one thread and on all."""
-    counts = [threads] if threads else sorted({1, Request().thread_count})
+    counts = [threads] if threads else sorted({1, usable_cores()})
     checks: list[Check] = []
     for count in counts:
         with WorkerPool("cpu", count) as pool, WorkerPool("cpu", count) as other_side:

@@ -56,6 +56,7 @@ def tune_session(
         raise InputError("a nested region would bypass --checkpoint")
     if emit:
         _require_writable(emit, planned)
+    request.announce_threads()
     sources = Sources(request, live)
     writer = RunWriter(results, render_run)
     board = Scoreboard(goal)

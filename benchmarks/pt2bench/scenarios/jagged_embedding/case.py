@@ -204,12 +204,8 @@ def reads_one_table(case: Case) -> bool:
     return tables == 1 and case.step == "forward" and not case.bits
 
 
-def shares_tables(case: Case) -> bool:
-    return case.step == "forward" and case.pages == "small"
-
-
 def shared_footprint(case: Case) -> int:
-    return footprint(replace(case, batches=0)) if shares_tables(case) else 0
+    return footprint(replace(case, batches=0)) if case.pages == "small" else 0
 
 
 def tolerance(case: Case) -> float:

@@ -10,7 +10,7 @@ from torch import Tensor
 from pt2bench.data import shared
 from pt2bench.errors import Unsupported
 from pt2bench.scenario import current_device
-from pt2bench.scenarios.jagged_embedding.case import SCALE_AND_BIAS_BYTES, Case, shares_tables
+from pt2bench.scenarios.jagged_embedding.case import SCALE_AND_BIAS_BYTES, Case
 
 PATTERN_ROWS = 1021
 QUANTIZED_TABLE_ALIGNMENT = 128
@@ -47,7 +47,7 @@ def tables_in(weights: Tensor, case: Case, starts: Sequence[int] | None = None) 
 
 
 def filled(case: Case, starts: Sequence[int] | None = None, huge: bool = False) -> Tensor:
-    """Return all tables in one flat tensor. If nothing writes to it, workers share one copy."""
+    """Return all tables in one flat tensor. On small pages, all variants share one copy."""
     if case.bits and case.step != "forward":
         raise Unsupported(f"{case.dtype} tables cannot be trained; use --step forward")
     if case.bits == 4 and any(dim % 2 for dim in case.table_dims):
@@ -67,7 +67,7 @@ def filled(case: Case, starts: Sequence[int] | None = None, huge: bool = False) 
     if current_device() != "cpu":
         return fill(torch.zeros(elements, dtype=dtype, device=current_device()))
     if shared.is_offered() and case.pages == "small" and starts == packed(case):
-        if shares_tables(case):
+        if case.step == "forward":
             return shared.read_only(elements, dtype, fill)
         return fill(shared.writable(elements, dtype))
     memory = mmap.mmap(-1, elements * dtype.itemsize, mmap.MAP_PRIVATE)
