@@ -188,7 +188,7 @@ def test_the_build_figures_can_get_worse(tmp_path):
 
 
 @pytest.mark.parametrize("step", ["forward", "sgd"])
-def test_variants_share_read_only_tables_and_borrow_the_others(tmp_path, step):
+def test_variants_share_the_pages_of_their_tables_and_each_starts_afresh(tmp_path, step):
     case = dataclasses.replace(SMALL_CASE, step=step)
     private = weights.filled(case)
     (tmp_path / "memory").touch()
@@ -197,7 +197,7 @@ def test_variants_share_read_only_tables_and_borrow_the_others(tmp_path, step):
         first, second = weights.filled(case), weights.filled(case)
         first += 1
         assert torch.equal(second, private)
-        del first
+        shared.use(tmp_path / "memory")  # As the next variant does.
         assert torch.equal(weights.filled(case), private)
     finally:
         shared.use(tmp_path / "none")

@@ -9,7 +9,7 @@ from typing import Any
 
 from pt2bench.jobs.calibrate import planted
 from pt2bench.jobs.calibrate.trials import Check, against_itself, against_work, sized
-from pt2bench.measure.request import Request, usable_cores
+from pt2bench.measure.request import usable_cores
 from pt2bench.processes.pool import WorkerPool
 from pt2bench.units import human_seconds
 from pt2bench.verdicts.compare import Change
