@@ -26,9 +26,11 @@ from pt2bench.measure.request import Request, validate_options
 from pt2bench.processes import kept_pool
 from pt2bench.processes.handles import Failure
 from pt2bench.processes.pool import WorkerPool
+from pt2bench.progress import Progress
 from pt2bench.scenario import torchrun_world_size
 
-SLOW_IMPORTS = ("pt2bench.jobs.run", "pt2bench.results.frames")
+SLOW_IMPORTS = ("pt2bench.jobs.run", "pt2bench.results.frames", "scipy.special")
+IN_EVERY_WORKER = ("pt2bench.live.trial", "pt2bench.environment.torch_settings", "cloudpickle")
 
 
 class LiveCall:
@@ -52,13 +54,21 @@ class LiveCall:
         """Finish the parcel, and make sure that a worker gets from it what the caller has."""
         self._require_the_device()
         self.packer.seal()
+        with Progress("starting torch, and sending the objects").shown():
+            self._start_server()
+            self._send_patches()
+
+    def _start_server(self) -> None:
         importing = threading.Thread(target=_import_the_driver)
         importing.start()
         try:
             _ = self.pool.stack  # It waits for the server, and says why if that cannot start.
         finally:
             importing.join()
+        self.pool.preload(IN_EVERY_WORKER)
         self._preload_libraries()
+
+    def _send_patches(self) -> None:
         try:
             packages, found = self._try_in_a_worker()
         except Failure as failure:
