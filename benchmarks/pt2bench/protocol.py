@@ -354,8 +354,8 @@ class Start(RequestFor[Started]):
     cache: str
     """The place of the compile cache."""
     timed: bool = True
-    passes: int | None = None
-    """The least to check. With None it checks all that the reference has, and thoroughly."""
+    thorough: bool = True
+    """Whether to check all that the reference has, or only until a pass compiles nothing."""
     wants_diagnostics: bool = False
 
 

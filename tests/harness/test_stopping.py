@@ -30,7 +30,7 @@ class Drawn:
     truth: float
     measurements: Measurements = field(default_factory=lambda: Measurements(1))
     has_time = True
-    cold_seconds = 0
+    cold_seconds = rough_step_seconds = 0
 
 
 def drawn(*truths, most_rounds=40):
@@ -58,14 +58,18 @@ def measure(runners, rng, spread):
 def interval_at_stopping(ratio, rng, spread, **options):
     baseline, other = runners = drawn(ratio, 1, **options)
     criterion, rounds = measure(runners, rng, spread)
-    return rounds.ratio(baseline, other, criterion.tail)
+    return rounds.ratio(baseline, other, criterion.tail(rounds, *runners))
 
 
-@pytest.mark.parametrize("spread", [0.01, 0.03, 0.06])
-def test_intervals_hold_the_truth_95_times_in_100_despite_the_interim_tests(spread):
+@pytest.mark.parametrize(
+    ("spread", "most_rounds"), [(0.01, 40), (0.03, 40), (0.06, 40), (0.02, 6), (0.03, 10)]
+)
+def test_intervals_hold_the_truth_95_times_in_100_despite_the_interim_tests(spread, most_rounds):
     rng, covered = np.random.default_rng(0), []
     for ratio in (1, 1.02, 1.05, 1.3):
-        found = [interval_at_stopping(ratio, rng, spread) for _ in range(RUNS)]
+        found = [
+            interval_at_stopping(ratio, rng, spread, most_rounds=most_rounds) for _ in range(RUNS)
+        ]
         covered.append(sum(one.low <= ratio <= one.high for one in found))
     assert scipy.stats.binomtest(min(covered), RUNS, 0.95, "less").pvalue > 0.01
     assert sum(covered) >= 0.95 * RUNS * len(covered)
@@ -89,6 +93,13 @@ def test_the_budget_ends_a_pair_that_stays_in_doubt():
     runners = drawn(1, 1.01, most_rounds=10)
     criterion, rounds = measure(runners, np.random.default_rng(0), spread=0.2)
     assert len(rounds) == 12 and criterion.stopped_on(runners[0], rounds) == "budget"
+
+
+def test_a_slow_step_gets_six_rounds_unless_its_budget_was_given():
+    for is_given, expected in ((False, 6), (True, 3)):
+        runners = drawn(1, 1.01)
+        runners[0].planned.budget = Budget(timeout=1, seconds=1, seconds_are_given=is_given)
+        assert len(measure(runners, np.random.default_rng(0), spread=0.2)[1]) == expected
 
 
 def test_a_variant_that_stopped_early_is_not_charged_for_later_drift():
@@ -125,5 +136,6 @@ def test_the_turns_of_a_pass_visit_every_batch_equally(batches, speeds):
 
 def test_a_costly_case_gets_a_longer_budget_unless_one_was_given():
     usual, given = (Request(budget=budget).budget_for(gauc.scenario) for budget in (None, 5))
-    assert usual.paced(3) == usual
+    assert usual.paced(3, step_seconds=0.1) == usual
+    assert usual.paced(3, step_seconds=1).seconds == 4 * usual.seconds
     assert (usual.paced(90).seconds, given.paced(90).seconds) == (3 * usual.seconds, 5)

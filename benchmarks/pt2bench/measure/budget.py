@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 USUAL_COLD_SECONDS = 30
+USUAL_STEP_SECONDS = 0.25
+MOST_PACE_FOR_STEPS = 10
 MOST_SECONDS = 1800.0
 ROUNDS_IN_A_BUDGET = 8
 PATIENCE = 4  # For a --precision that comes without a --budget.
@@ -27,9 +29,13 @@ class Budget:
     most_timing: float = 3.0
     """Seconds of turns for all variants, after which a round ends even if it is not steady."""
 
-    def paced(self, cold_seconds: float) -> Self:
-        """Lengthen it for a slow machine or a large model, which needs longer for an answer."""
-        pace = max(cold_seconds / USUAL_COLD_SECONDS, 1)
+    def paced(self, cold_seconds: float, step_seconds: float = 0.0) -> Self:
+        """Lengthen it for a slow machine or a large model, which needs longer for an answer.
+
+        The two times are the sums over all variants, of the first start and of one step.
+        """
+        for_the_steps = min(step_seconds / USUAL_STEP_SECONDS, MOST_PACE_FOR_STEPS)
+        pace = max(cold_seconds / USUAL_COLD_SECONDS, for_the_steps, 1)
         seconds = self.seconds
         if not self.seconds_are_given:
             seconds = min(pace * seconds, MOST_SECONDS)

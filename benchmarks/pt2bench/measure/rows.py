@@ -93,12 +93,12 @@ def rows_of(criterion: UntilKnown, rounds: Rounds, bandwidth: float | None) -> l
     baseline = baseline_of(criterion.runners)
 
     def speedup(runner: Runner, over: Runner) -> Interval:
-        ratio = rounds.ratio(over, runner, criterion.tail)
+        ratio = rounds.ratio(over, runner, criterion.tail(rounds, over, runner))
         return ratio.around(latencies[over] / latencies[runner])
 
     rows = []
     for runner in timed.values():
-        latency = rounds.latency(runner, criterion.tail).around(latencies[runner])
+        latency = rounds.latency(runner, criterion.tail(rounds, runner)).around(latencies[runner])
         row = with_latency(row_of(runner), latency)
         extra = row.extra | _rates(runner.measurements.bytes_moved, latency.centre, bandwidth)
         extra["versus"] = {

@@ -62,6 +62,7 @@ class Runner:
 
         self.cold_seconds = 0.0
         """What the first round cost before its timing."""
+        self.rough_step_seconds = 0.0
         self._worker: Callee | None = None
         self._parent: Parent | None = None
         self._parent_worker: Worker | None = None
@@ -151,14 +152,10 @@ class Runner:
             return failure
 
     def _build(self, parent: Parent | None = None) -> protocol.Started:
-        is_compiling_round = self._rounds_done < COMPILING_ROUNDS
-        passes = None  # The first round checks everything.
-        if self._rounds_done > 0:
-            passes = 2 if is_compiling_round else 1
         request = dataclasses.replace(
             self._new_worker(parent),
             timed=self.timed,
-            passes=passes,
+            thorough=self._rounds_done == 0,
             wants_diagnostics=self.wants_diagnostics and not self.measurements.timings,
         )
         began = time.monotonic()
@@ -224,7 +221,7 @@ class Runner:
     def _look_gently_for_stored_answers(self) -> str | None:
         """Use a new worker, because bad inputs may have ended the last one or its device."""
         self.end_worker()
-        request = dataclasses.replace(self._new_worker(), passes=1)
+        request = dataclasses.replace(self._new_worker(), thorough=False)
         self._call_unrecorded(request)
         try:
             return self._call_unrecorded(protocol.LookForStoredAnswers(gently=True)).problem

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from pt2bench.measure.budget import Budget
@@ -127,14 +127,14 @@ class Sampler:
 
     def _speeds(self, first_cpu: int) -> dict[Runner, float]:
         """Return the step times by which the turns are sized."""
-        speeds: dict[Runner, float] = {}
 
         def find_speed(runner: Runner) -> None:
             earlier = runner.measurements.step_seconds
-            speeds[runner] = min(earlier) if earlier else _first_speed(runner, first_cpu)
+            runner.rough_step_seconds = min(earlier) if earlier else _first_speed(runner, first_cpu)
 
         self._for_each(find_speed)
-        return dict(zip(speeds, shared_speeds(list(speeds.values())), strict=True))
+        speeds = shared_speeds([runner.rough_step_seconds for runner in self._running])
+        return dict(zip(self._running, speeds, strict=True))
 
     def _record(self, plan: TurnPlan, turns: dict[Runner, list[Turn]]) -> None:
         if not self._running:
@@ -159,11 +159,12 @@ class Sampler:
         self.on_untimed(runner)
 
 
-def paced_budget(runners: Iterable[Runner]) -> Budget:
-    """Return the case's budget, lengthened if these variants were slow to start."""
-    runners = list(runners)
-    cold_seconds = sum(runner.cold_seconds for runner in runners if runner.has_time)
-    return runners[0].planned.budget.paced(cold_seconds)
+def paced_budget(runners: Sequence[Runner]) -> Budget:
+    """Return the case's budget, lengthened if these variants are slow to start or to step."""
+    timed = [runner for runner in runners if runner.has_time]
+    cold_seconds = sum(runner.cold_seconds for runner in timed)
+    step_seconds = sum(runner.rough_step_seconds for runner in timed)
+    return runners[0].planned.budget.paced(cold_seconds, step_seconds)
 
 
 def _step_seconds(turns: Sequence[Turn]) -> list[float]:

@@ -1,7 +1,8 @@
 """The criterion of `bench run`: measure until each ratio that matters is known.
 
 The intervals are tested after every round, and each interim test is another chance to stop on a
-lucky one. They are therefore taken at 98%, and an order is accepted only with room to spare. That
+lucky one. They are therefore taken at 98%, and an order is accepted only with room to spare. The
+end of the budget owes nothing to luck, so the intervals that it cuts short are taken at 97%. That
 leaves at least 95% at the moment of stopping, as `test_stopping.py` shows over a grid of cases.
 """
 
@@ -17,6 +18,7 @@ from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import COMPILING_ROUNDS, Runner
 from pt2bench.measure.sampler import paced_budget
 
+TAIL_AT_THE_BUDGET = 0.015
 ROOM_TO_SPARE = 1.3
 # A spread that is taken from few rounds is too often small by luck.
 LEAST_ROUNDS_WHEN_CLOSE = 6
@@ -62,7 +64,6 @@ class UntilKnown:
     def __init__(self, runners: Sequence[Runner]) -> None:
         self.runners = runners
         self.budget = runners[0].planned.budget
-        self.tail = USUAL_TAIL if self.budget.processes else TAIL_WITH_INTERIM_TESTS
 
     def unfinished(self, rounds: Rounds) -> Sequence[Runner]:
         if not rounds:
@@ -73,13 +74,10 @@ class UntilKnown:
             return running if len(rounds) < budget.processes else []
         if len(rounds) < budget.least_processes:
             return running
-        spent = self.seconds_spent(rounds)
-        # Unless the user set a limit, a slow step gets the rounds that any answer needs.
-        is_owed_rounds = len(rounds) < LEAST_ROUNDS_WHEN_CLOSE and not budget.seconds_are_given
-        most_seconds = MOST_SECONDS if is_owed_rounds else budget.seconds
-        if spent + rounds[-1].seconds > most_seconds:
+        if self._is_out_of_time(rounds):
             return []
 
+        spent = self.seconds_spent(rounds)
         has_time_to_spare = spent < budget.share_for_minor_ratios * budget.seconds
         pursues_all = has_time_to_spare or len(rounds) < LEAST_ROUNDS_WHEN_FAR
         in_doubt: set[Runner] = set()
@@ -88,6 +86,23 @@ class UntilKnown:
             if doubt.pair <= set(running) and (is_major or pursues_all):
                 in_doubt |= doubt.pair
         return [runner for runner in running if runner in in_doubt]
+
+    def _is_out_of_time(self, rounds: Rounds) -> bool:
+        """Say whether another round would pass the end of the budget."""
+        budget = paced_budget(self.runners)
+        most_seconds = budget.seconds
+        if len(rounds) < LEAST_ROUNDS_WHEN_CLOSE and not budget.seconds_are_given:
+            most_seconds = MOST_SECONDS  # A slow step too gets the rounds that any answer needs.
+        return self.seconds_spent(rounds) + rounds[-1].seconds > most_seconds
+
+    def tail(self, rounds: Rounds, *runners: Runner) -> float:
+        """Return what an interval of these runners leaves out at each end."""
+        if self.budget.processes:
+            return USUAL_TAIL
+        ran_to_the_end = set(runners) <= rounds[-1].step_seconds.keys()
+        if ran_to_the_end and self._is_out_of_time(rounds):
+            return TAIL_AT_THE_BUDGET
+        return TAIL_WITH_INTERIM_TESTS
 
     def seconds_spent(self, rounds: Rounds) -> float:
         """Return what has been charged to the budget, which starts once all is compiled."""
@@ -104,7 +119,7 @@ class UntilKnown:
         timed = [runner for runner in self.runners if runner.has_time]
         doubts = []
         for first, second, purpose in purposes(rounds.latencies(timed), baseline_of(self.runners)):
-            ratio = rounds.ratio(first, second, TAIL_WITH_INTERIM_TESTS)
+            ratio = rounds.ratio(first, second, self.tail(rounds, first, second))
             shared_rounds = len(rounds.times(first, beside=second))
             if not is_known(ratio, shared_rounds, self.budget.precision, purpose):
                 is_far = ratio.shows_order and not 1 / CLOSE < ratio.centre < CLOSE

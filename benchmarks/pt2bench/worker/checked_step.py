@@ -13,7 +13,7 @@ from pt2bench.environment import torch_private
 from pt2bench.environment.devices import this_device
 from pt2bench.errors import first_lines
 from pt2bench.scenario import Observed, Step
-from pt2bench.worker import clock, collectives, cuda_graphs, deferred
+from pt2bench.worker import clock, collectives, cuda_graphs, deferred, threads
 from pt2bench.worker.check import Check, Expected
 from pt2bench.worker.clock import Timing
 from pt2bench.worker.inputs import Input
@@ -41,6 +41,8 @@ class CheckedStep:
         self.inputs = [Input(batch) for batch in job.batches]
         self.kept = KeptOutputs()
         self.figures: dict[str, Any] = {}
+        self.idle_threads: set[int] = set()
+        """Those that slept through the latest checked pass, as a tokenizer's from the build do."""
         self._not_compared: list[str] = []
         self._lazy_types: set[str] = set()
         self._passes_checked = 0
@@ -83,11 +85,11 @@ class CheckedStep:
         return (functools.partial(run, given.restored()) for given in self.inputs)
 
     def warm_up(self) -> None:
-        """Run one pass. Check it if the step has state, which cannot be checked after timing."""
+        """Run a step. One with state cannot be checked after timing, so it gets a checked pass."""
         if self.can_check and not self.reference.stateless:
             self.checked_pass()
         else:
-            self.total_seconds(first=0, count=len(self.inputs))
+            self.total_seconds(first=0, count=1)
 
     @property
     def timed_step(self) -> Step:
@@ -133,6 +135,7 @@ class CheckedStep:
     def checked_pass(self, run: Step | None = None) -> None:
         """Run the stream once, and raise if an answer is wrong. `run` may wrap the step."""
         compiles_before = torch_private.attempt_count()
+        wakes_before = threads.wake_counts()
         is_first_pass = self._passes_checked == 0
         pass_name = self.reference.pass_name(self._passes_checked)
         answers_for_totals = []
@@ -149,6 +152,7 @@ class CheckedStep:
         if is_first_pass and self.step.totals:
             self.figures = self.figures | self.step.totals(self.job.batches, answers_for_totals)
 
+        self.idle_threads = threads.asleep_since(wakes_before)
         self._passes_checked += 1
         if self.can_check:
             self._compiles_checked = compiles_before

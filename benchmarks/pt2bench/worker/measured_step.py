@@ -56,11 +56,11 @@ class MeasuredStep:
         else:
             inherited_compiles = torch_private.attempt_count()
         reference = Reference(own_copy(request.answers), self._learn_rounding)
-        self._checked = CheckedStep(job, reference, thorough=request.passes is None)
+        self._checked = CheckedStep(job, reference, request.thorough)
         build_seconds = time.monotonic() - began
 
         if request.timed:
-            self._check_before_timing(request.passes or max(reference.passes, PASSES))
+            self._check_before_timing(max(reference.passes, PASSES) if request.thorough else 1)
         else:
             self._checked.checked_pass()
         gc.collect()
@@ -167,7 +167,9 @@ class MeasuredStep:
         return protocol.Done()
 
     def become_parent(self, request: protocol.BecomeParent) -> protocol.ParentReady:
+        unneeded_threads: set[int] = set()
         if request.keep_step:
+            unneeded_threads = self._checked.idle_threads
             self._release_answers()
             self._built = BuiltStep()
         else:
@@ -175,7 +177,7 @@ class MeasuredStep:
         torch_private.end_compile_workers()
         gc.collect()
         _return_free_memory()
-        return protocol.ParentReady(can_fork=threads.end_helpers())
+        return protocol.ParentReady(can_fork=threads.end_helpers(unneeded_threads))
 
     def take_over(self) -> protocol.Done:
         assert self._built is not None

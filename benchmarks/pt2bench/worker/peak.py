@@ -20,8 +20,15 @@ def peak_bytes(checked: CheckedStep) -> int | None:
 
     On a CPU the count misses numpy, other native allocators and the step's own threads.
     """
-    counted = this_device().peak_bytes(checked.steps(checked.timed_step))
     if current_device() != "cpu":
+        return this_device().peak_bytes(checked.steps(checked.timed_step))
+    output_bytes = []
+
+    def step_and_weigh(batch: Any) -> None:
+        output_bytes.append(sum(_blocks(checked.timed_step(batch)).values()))
+
+    counted = this_device().peak_bytes(checked.steps(step_and_weigh))
+    if not collectives.on_any_rank(output_bytes[0] > counted):
         return counted
     uncounted = collectives.largest(_new_output_bytes(checked) - counted)
     return None if uncounted > NEGLIGIBLE_BYTES else counted

@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from time import perf_counter, process_time
 
@@ -97,14 +97,41 @@ def _stop_spinning() -> None:
         parked.wait()
 
 
-def end_helpers() -> bool:
-    """End OpenMP's threads. Return whether only this one is left, so that a fork is safe."""
+def wake_counts() -> dict[int, int]:
+    """Return how often each thread has been given a CPU, where the kernel says."""
+    counts = {}
+    for task in TASKS.iterdir():
+        with contextlib.suppress(OSError):
+            counts[int(task.name)] = int((task / "schedstat").read_bytes().split()[2])
+    return counts
+
+
+def asleep_since(earlier: Mapping[int, int]) -> set[int]:
+    """Return the threads that have slept ever since `wake_counts` gave these counts."""
+    asleep = set()
+    for thread, count in wake_counts().items():
+        if count > 0 and count == earlier.get(thread) and _is_sleeping(thread):
+            asleep.add(thread)
+    return asleep
+
+
+def _is_sleeping(thread: int) -> bool:
+    try:
+        status = (TASKS / str(thread) / "stat").read_bytes()
+    except OSError:  # It has just ended.
+        return False
+    return status.rpartition(b")")[2].split()[0] == b"S"
+
+
+def end_helpers(unneeded: Collection[int] = ()) -> bool:
+    """End OpenMP's threads. Return whether a fork, which gets none of the others, is safe."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "omp_pause_resource_all"):
         libc.omp_pause_resource_all(OMP_PAUSE_HARD)
     team.cache_clear()
+    allowed = {os.getpid(), *unneeded}
     deadline = time.monotonic() + 0.05  # A joined thread leaves /proc a moment later.
-    while len(list(TASKS.iterdir())) > 1:
+    while any(int(task.name) not in allowed for task in TASKS.iterdir()):
         if time.monotonic() >= deadline:
             return False
         time.sleep(0.001)

@@ -125,7 +125,8 @@ def _planned(request: Request) -> PlannedCase:
         raise InputError(
             "bench tune runs on one rank; measure its plan with `bench run --fsdp --plan`"
         )
-    return planned
+    # The goal's budget is all the time there is, so rounds may not grow with the model.
+    return replace(planned, budget=replace(planned.budget, seconds_are_given=True))
 
 
 def _named_plans(request: Request) -> list[Regions]:
