@@ -17,6 +17,7 @@ PLAIN = (type(None), bool, int, float, complex, str, bytes, range, torch.dtype)
 """The types of value that have no parts, and that `==` compares."""
 CODE = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 """The types of object that hold code and not data."""
+FOR_CHECKING = "is_only_for_checking"
 NUMBER_KINDS = "biufc"
 """numpy's letters for the dtypes of booleans and numbers."""
 
@@ -177,6 +178,13 @@ def is_inexact(leaf: Any) -> bool:
 def owned(flat: Mapping[Place, Any]) -> dict[Place, Any]:
     """Return a copy of the leaves, which a later step cannot change."""
     return {place: x.clone() if isinstance(x, torch.Tensor) else x for place, x in flat.items()}
+
+
+def copy_for_checking(tensor: torch.Tensor) -> torch.Tensor:
+    """Return a copy that no timed step reads, so that a fork need not move it to new pages."""
+    copy = tensor.detach().clone()
+    vars(copy)[FOR_CHECKING] = True
+    return copy
 
 
 def require_a_number(leaves: Iterable[Any]) -> None:

@@ -26,6 +26,7 @@ from torch._dynamo.variables import builder
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from pt2bench.answers import FOR_CHECKING
 from pt2bench.scenario import current_device
 
 DispatchMode = TorchDispatchMode
@@ -131,10 +132,10 @@ def varying_sources() -> list[str]:
 
 
 def live_tensor_memory() -> dict[int, int]:
-    """Return the bytes of each tensor that Python can reach, packed weights too, by address."""
+    """Return the bytes of each tensor that a step can reach, packed weights too, by address."""
     found = {}
     for x in gc.get_objects():
-        if type(x) not in (torch.Tensor, torch.nn.Parameter):
+        if type(x) not in (torch.Tensor, torch.nn.Parameter) or hasattr(x, FOR_CHECKING):
             continue
         with contextlib.suppress(RuntimeError):  # It has no storage of its own.
             if x.is_mkldnn:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.utils.serialization  # Or each worker would import it at its first load.
 
 from pt2bench import answers
 from pt2bench.answers import Place

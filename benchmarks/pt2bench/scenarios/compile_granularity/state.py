@@ -30,7 +30,7 @@ class State:
         self.original: dict[str, Tensor] = {}
         if case.optimizer or not case.fsdp:
             for name in self.places.keys() - self.buffers:
-                self.original[name] = self[name].detach().clone()
+                self.original[name] = answers.copy_for_checking(self[name])
 
     def __getitem__(self, name: str) -> Any:
         owner, own_name = self.places[name]
