@@ -4,6 +4,7 @@ import sys
 import pytest
 
 import pt2bench
+from pt2bench.environment.devices import Device
 from support import (
     PLANTED,
     bench_here,
@@ -57,6 +58,13 @@ def test_forks_of_a_built_step_are_checked_and_need_none_of_its_threads(tmp_path
         "with-state": "ok",
         "with-state-and-wrong-in-the-last-fork": "wrong",
     }
+
+
+def test_a_step_that_would_not_fit_twice_is_built_in_each_round(tmp_path, monkeypatch):
+    monkeypatch.setattr(Device, "free_bytes", lambda device: 1 << 20)
+    options = ("--log", tmp_path, "--processes", "3", "--variant", "with-an-idle-thread")
+    (row,) = run_rows(tmp_path / "results", PLANTED / "built.py", *options)
+    assert row["status"] == "ok" and (tmp_path / "idle").read_text() == "..."
 
 
 def test_any_two_variants_have_an_interval(four):

@@ -30,7 +30,7 @@ class Reuse(enum.Enum):
     """Not even a cache, so that each round gives a cold compile time."""
     COMPILED_CODE = enum.auto()
     BUILT_STEP = enum.auto()
-    """For a step that would compile anew in every build, as one with frozen weights does."""
+    """For a step that is slow to build, or that compiles anew in every build, as a frozen one."""
 
 
 class Runner:
@@ -269,11 +269,15 @@ class Runner:
         self._parent = None
 
     def _make_parent(self, keep_step: bool) -> None:
-        """Turn the present worker into the parent of later ones, if it can fork."""
+        """Turn the present worker into the parent of later ones, if it can fork and there is room."""
         worker = self._worker
         if self.planned.ranks or not self.pool.device.survives_fork:
             return
         assert isinstance(worker, Worker)
+        # A kept step is in memory twice, in the parent and in its fork, and so is each rival's.
+        copies = 2 * len(self.planned.variants)
+        if keep_step and copies * worker.own_bytes > self.pool.device.free_bytes():
+            return
         self._parent = worker.as_parent(keep_step)
         if self._parent is not None:
             self._parent_worker = worker

@@ -151,6 +151,14 @@ class Worker:
         self.on_sources(response.sources)  # Of a failure too, which also makes a row.
         return accepted(response.reply)
 
+    @property
+    def own_bytes(self) -> int:
+        """The memory that it shares with no other process."""
+        try:
+            return psutil.Process(self.pid).memory_full_info().uss
+        except psutil.Error:  # It has died, and the next request says why.
+            return 0
+
     def as_parent(self, keep_step: bool) -> Parent | None:
         """Have it fork later workers, which inherit its compiled code. Return None if it cannot."""
         try:
