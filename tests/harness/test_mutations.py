@@ -11,6 +11,7 @@ from torch import nn
 
 from pt2bench import answers
 from pt2bench.worker.check import Check
+from pt2bench.worker.error_scale import ErrorScale
 from support import mismatch, with_rounding
 
 SCALES = st.integers(-30, 30).map(lambda exponent: 10.0**exponent)
@@ -48,6 +49,28 @@ def test_any_leaf_at_any_scale_beside_any_mask(data, scales, corruption):
     victim = data.draw(st.sampled_from(rounded))[masked:]
     CORRUPTIONS[corruption](victim, data.draw(st.integers(0, len(victim) - 1)))
     assert mismatch(nested(rounded), nested(leaves))
+
+
+@settings(max_examples=40, deadline=None)
+@given(SCALES, st.integers(0, 299_999), st.sampled_from(sorted(CORRUPTIONS)), st.booleans())
+def test_a_tensor_that_is_checked_in_parts(scale, position, corruption, is_masked):
+    generator = torch.Generator().manual_seed(position)
+    want = torch.randn(300_000, generator=generator) * scale
+    if is_masked:
+        want[(position + 1) % 3 :: 3] = -1e7 * scale
+    got = want * (1 + 1e-6 * torch.randn(300_000, generator=generator))
+    assert mismatch(got, want) is None
+    CORRUPTIONS[corruption](got, position)
+    assert mismatch(got, want)
+
+
+def test_a_large_tensors_scale_is_that_of_its_parts_or_a_little_less():
+    part = torch.randn(1000, generator=torch.Generator().manual_seed(0))
+    part[:200] = torch.tensor([0, torch.nan, torch.inf, -1e9]).repeat(50)
+    exact, cut = (ErrorScale.of(x).bands for x in (part, part.repeat(300)))
+    assert len(exact) == len(cut) == 2
+    for small, large in zip(exact, cut, strict=True):
+        assert 0.99 * small.typical <= large.typical <= small.typical
 
 
 def recorded(build, batches, folder):

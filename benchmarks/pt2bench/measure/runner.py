@@ -269,7 +269,7 @@ class Runner:
         self._parent = None
 
     def _make_parent(self, keep_step: bool) -> None:
-        """Turn the present worker into the parent of later ones, if it can fork and there is room."""
+        """Turn the present worker into the parent of later ones, if it can fork and fits."""
         worker = self._worker
         if self.planned.ranks or not self.pool.device.survives_fork:
             return

@@ -14,12 +14,12 @@ from pt2bench.answers import is_inexact
 from pt2bench.scenario import Normwise
 from pt2bench.worker.differences import (
     distance,
-    distances,
     gain_of,
     is_16_bit,
     magnitudes,
+    parts,
     positions_above,
-    root_mean_square,
+    sum_of_squares,
     widened,
 )
 from pt2bench.worker.error_scale import ErrorScale, MagnitudeBand
@@ -39,6 +39,15 @@ class Mismatch:
     """The error relative to what was expected. A wrong structure is worse than any wrong value."""
 
 
+@dataclass
+class _Squares:
+    """Sums over the elements of one magnitude band."""
+
+    count: int = 0
+    of_errors: float = 0.0
+    of_sizes: float = 0.0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
     got: Tensor
@@ -53,17 +62,13 @@ class Comparison:
     def mismatch(self) -> Mismatch | None:
         if self._is_clearly_close():
             return None
-        error = distance(self.got, self.want)
-        mismatch = self._test_elements(error)
+        mismatch = self._test_elements()
         if mismatch is not None:
             return mismatch
 
         if is_inexact(self.want):
-            sizes = magnitudes(self.want)
-            for number, band in enumerate(self.scale.bands):
-                band_error = self.scale.select(error, sizes, number)
-                band_sizes = self.scale.select(sizes, sizes, number)
-                mismatch = self._test_root_mean_square(band_error, band_sizes, band)
+            for band, squares in zip(self.scale.bands, self._squares_by_band(), strict=True):
+                mismatch = self._test_root_mean_square(squares, band)
                 if mismatch is not None:
                     return mismatch
 
@@ -74,7 +79,10 @@ class Comparison:
         if self.want.numel() == 0:
             return True
         strictest = min(self.tolerance * band.typical for band in self.scale.bands)
-        return all(float(error.max()) <= strictest / 2 for error in distances(self.got, self.want))
+        for got, want in parts(self.got, self.want):
+            if float(distance(got, want).max()) > strictest / 2:
+                return False
+        return True
 
     def _margin(self, band: MagnitudeBand) -> float:
         """Return the factor by which a band's learnt rounding is allowed."""
@@ -83,16 +91,25 @@ class Comparison:
             return MARGIN * self.rounding_factor
         return 0.0
 
-    def _test_elements(self, all_errors: Tensor) -> Mismatch | None:
-        bands = self.scale.bands
-        # Most errors are below what any element is allowed, so only the rest are looked at.
+    def _suspects(self) -> Tensor:
+        """Return the positions of the errors above what every element is allowed. They are few."""
         least_allowed = min(
             self.tolerance * band.typical + self._margin(band) * band.usual_rounding
-            for band in bands
+            for band in self.scale.bands
         )
-        suspects = positions_above(all_errors, least_allowed)
-        error = all_errors[suspects]
-        sizes = magnitudes(self.want.flatten()[suspects])
+        found = []
+        start = 0
+        for got, want in parts(self.got, self.want):
+            found.append(start + positions_above(distance(got, want), least_allowed))
+            start += len(want)
+        return torch.cat(found)
+
+    def _test_elements(self) -> Mismatch | None:
+        bands = self.scale.bands
+        suspects = self._suspects()
+        want = self.want.flatten()[suspects]
+        error = distance(self.got.flatten()[suspects], want)
+        sizes = magnitudes(want)
         band_numbers = self.scale.band_numbers(sizes)
 
         def by_element(by_band: list[float]) -> Tensor:
@@ -117,16 +134,26 @@ class Comparison:
             return self._describe_elements(suspects[wrong], error[wrong], base[wrong])
         return None
 
-    def _test_root_mean_square(
-        self, error: Tensor, sizes: Tensor, band: MagnitudeBand
-    ) -> Mismatch | None:
+    def _squares_by_band(self) -> list[_Squares]:
+        by_band = [_Squares() for _ in self.scale.bands]
+        for got, want in parts(self.got, self.want):
+            error = distance(got, want)
+            sizes = magnitudes(want)
+            for number, squares in enumerate(by_band):
+                sizes_in_band = self.scale.select(sizes, sizes, number)
+                squares.count += len(sizes_in_band)
+                squares.of_sizes += sum_of_squares(sizes_in_band)
+                squares.of_errors += sum_of_squares(self.scale.select(error, sizes, number))
+        return by_band
+
+    def _test_root_mean_square(self, squares: _Squares, band: MagnitudeBand) -> Mismatch | None:
         """Find errors that each pass, but that together are too large for rounding."""
         is_normwise = isinstance(self.tolerance, Normwise)
         if not (self.adds_rounding or is_normwise):
             return None
-        rms_error = root_mean_square(error)
-        rms_size = root_mean_square(sizes)
-        factor = 0.5 if is_normwise and len(error) > 1 else 2
+        rms_error = math.sqrt(squares.of_errors / max(squares.count, 1))
+        rms_size = math.sqrt(squares.of_sizes / max(squares.count, 1))
+        factor = 0.5 if is_normwise and squares.count > 1 else 2
         tolerated = factor * self.tolerance * max(rms_size, band.typical)
         if rms_error <= tolerated + self._margin(band) * band.rms_rounding:
             return None

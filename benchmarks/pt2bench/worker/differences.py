@@ -31,16 +31,16 @@ def magnitudes(x: Tensor) -> Tensor:
     return values.abs().nan_to_num(nan=0, posinf=0)
 
 
-def norm(x: Tensor) -> float:
+def sum_of_squares(x: Tensor) -> float:
     squares = 0.0
     for part in x.flatten().split(AT_ONCE):
         wide = part.double()
         squares += float(wide @ wide)
-    return math.sqrt(squares)
+    return squares
 
 
 def root_mean_square(x: Tensor) -> float:
-    return norm(x) / math.sqrt(max(len(x), 1))
+    return math.sqrt(sum_of_squares(x) / max(len(x), 1))
 
 
 def positions_above(values: Tensor, limit: float) -> Tensor:
@@ -65,11 +65,9 @@ def distance(got: Tensor, expected: Tensor) -> Tensor:
     return error
 
 
-def distances(got: Tensor, expected: Tensor) -> Iterator[Tensor]:
-    """Yield each element's error, a part of the tensor at a time."""
-    parts = zip(got.flatten().split(AT_ONCE), expected.flatten().split(AT_ONCE), strict=True)
-    for got_part, expected_part in parts:
-        yield distance(got_part, expected_part)
+def parts(got: Tensor, expected: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Return two tensors of one shape flat, and a part at a time."""
+    return zip(got.flatten().split(AT_ONCE), expected.flatten().split(AT_ONCE), strict=True)
 
 
 def gain_of(got: Tensor, expected: Tensor) -> float:

@@ -18,7 +18,14 @@ from pt2bench.answers import Place, is_inexact, name_of
 from pt2bench.errors import first_lines
 from pt2bench.scenario import Observed, Step
 from pt2bench.worker.check import Expected, usual_tolerance
-from pt2bench.worker.differences import distances, gain_of, is_16_bit, magnitudes, norm
+from pt2bench.worker.differences import (
+    distance,
+    gain_of,
+    is_16_bit,
+    magnitudes,
+    parts,
+    sum_of_squares,
+)
 from pt2bench.worker.inputs import Input
 from pt2bench.worker.passes import leaves_of, load, output_of, save
 from pt2bench.worker.reference import scales_file
@@ -162,9 +169,9 @@ class _Totals:
 
     def add(self, expected: Tensor, plain: Tensor, probed: Tensor) -> None:
         self.elements += expected.numel()
-        self.expected_squares += norm(magnitudes(expected)) ** 2
-        self.plain_squares += norm(plain) ** 2
-        self.probed_squares += norm(probed) ** 2
+        self.expected_squares += sum_of_squares(magnitudes(expected))
+        self.plain_squares += sum_of_squares(plain)
+        self.probed_squares += sum_of_squares(probed)
         self.usual_tolerance = usual_tolerance(expected.dtype) if is_inexact(expected) else 0.0
 
     @property
@@ -197,8 +204,10 @@ def _movements(found: Mapping[Place, Any], expected: Expected) -> dict[Place, Mo
         if not isinstance(got, Tensor) or got.shape != want.shape:
             got = want  # A change of structure is not rounding, so it counts as no movement.
         gain = abs(gain_of(got, want)) if is_16_bit(want) else 0.0
-        parts = [error.nan_to_num_(nan=0, posinf=0).bfloat16() for error in distances(got, want)]
-        movements[place] = Movement(torch.cat(parts), gain)
+        errors = [
+            distance(*pair).nan_to_num(nan=0, posinf=0).bfloat16() for pair in parts(got, want)
+        ]
+        movements[place] = Movement(torch.cat(errors), gain)
     return movements
 
 
