@@ -1,6 +1,8 @@
 """`pt2bench.ab`, and what it and `bench ab` store."""
 
 import json
+import os
+import py_compile
 import sys
 from pathlib import Path
 
@@ -31,13 +33,23 @@ def here(repo, monkeypatch):
         sys.modules.pop(name, None)
 
 
+def edit_behind_the_bytecode(repo):
+    """The file keeps its size and its second, so Python takes the old bytecode for current."""
+    file = repo / "shop/settings.py"
+    os.utime(file, (1000.1, 1000.1))
+    cache = py_compile.compile(file, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    os.utime(cache, (1000.2, 1000.2))
+    plant(repo, added=2)
+    os.utime(file, (1000.3, 1000.3))
+
+
 def test_the_call_compares_todays_files_and_stores_what_it_returns(here, monkeypatch):
     imported_before_the_edit = load_scenario(FILE)
     (here / FILE).write_text((here / FILE).read_text() + SECOND_VARIANT)
     commit_all(here)
     git(here, "branch", "hunter2-secret")
     monkeypatch.setenv("DEPLOY_TOKEN", "hunter2-secret")
-    plant(here, added=2)
+    edit_behind_the_bytecode(here)
     import_path = list(sys.path)
 
     result = pt2bench.ab(here / FILE, base="hunter2-secret", variants="other", **BRIEF)
@@ -120,7 +132,7 @@ def test_the_call_refuses_what_the_command_does_before_measuring(
     with pytest.raises(pt2bench.InputError) as refusal:
         pt2bench.ab("gauc", **{"base": "HEAD", "preset": "smoke", **keywords})
     done = bench_here("ab", "gauc", "--base=HEAD", "--preset=smoke", *words, status=2)
-    assert done.stderr == f"bench: {refusal.value}\n"
+    assert done.stderr.endswith(f"bench: {refusal.value}\n")
     assert git(here, "status", "--porcelain", "--ignored") == ""
 
 

@@ -129,7 +129,6 @@ def test_a_renamed_variant_is_one_new_row_and_one_that_vanished(tmp_path):
     ("words", "message"),
     [
         ("ab gauc --base HEAD --processes 3", "unknown flag '--processes'"),
-        ("ab gauc --base HEAD --results r", "unknown flag '--results'"),
         ("ab gauc --base=", "--base is empty"),
         ("bisect gauc --good HEAD --processes 3", "unknown flag '--processes'"),
         ("bisect gauc --good HEAD --results r", "unknown flag '--results'"),

@@ -12,9 +12,9 @@ import site
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 SETTINGS_VARIABLE = "PT2BENCH_IMPORTS"
@@ -111,6 +111,16 @@ def _file_of(spec: ModuleSpec | None) -> str | None:
     return spec.origin if spec and spec.has_location else None
 
 
+class FreshLoader(SourceFileLoader):
+    """Python's own trusts cached bytecode after an edit of equal size in the same second."""
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        cache = Path(importlib.util.cache_from_source(self.path))
+        if cache.exists() and cache.stat().st_mtime_ns <= Path(self.path).stat().st_mtime_ns:
+            return self.source_to_code(self.get_data(self.path), self.path)
+        return super().get_code(fullname)
+
+
 class Finder:
     def __init__(self, layout: Layout, log: str) -> None:
         self.layout = layout
@@ -140,6 +150,8 @@ class Finder:
         self._note(name, searched, spec, outermost)
         if spec is None:
             self._missing.add(attempt)
+        elif name in self.own and type(spec.loader) is SourceFileLoader:
+            spec.loader = FreshLoader(name, spec.loader.path)
         return spec
 
     def _usual_spec(
