@@ -48,14 +48,15 @@ def test_every_generation_is_checked_and_watched(four):
 def test_forks_of_a_built_step_are_checked_and_need_none_of_its_threads(tmp_path):
     options = ("--log", tmp_path, "--processes", "4", "--timeout", "60")
     rows = by_variant(run_rows(tmp_path / "results", PLANTED / "built.py", *options, status=1))
-    builds = {name: len((tmp_path / name).read_text()) for name in ("idle", "busy")}
-    assert builds == {"idle": 2, "busy": 4}
+    builds = {name: len((tmp_path / name).read_text()) for name in ("idle", "busy", "late")}
+    assert builds == {"idle": 2, "busy": 4, "late": 4}
     assert statuses(rows) == {
         "plain": "ok",
         "with-an-idle-thread": "ok",
         "on-a-thread": "ok",
         "wrong-in-the-last-fork": "wrong",
         "with-state": "ok",
+        "compiled-in-its-second-pass": "ok",
         "with-state-and-wrong-in-the-last-fork": "wrong",
     }
 

@@ -15,6 +15,7 @@ from pt2bench import Scenario
 @dataclass(frozen=True)
 class Case:
     log: str = ""
+    backend: str = "eager"
 
 
 scenario = Scenario("built", Case)
@@ -78,6 +79,21 @@ def wrong_without_state(case):
 
 
 scenario.variant(counting, name="with-state", reference=counting)
+
+
+def slowly_counting(case):
+    """It is too slow for the reference to record more than three passes."""
+    step = counting(case)
+    return lambda x: time.sleep(0.1) or step(x)
+
+
+@scenario.variant(reference=slowly_counting)
+def compiled_in_its_second_pass(case):
+    note(case, "late")
+    step = counting(case)
+    same = torch.compile(lambda x, number: x.clone() if number else x + 0, backend="eager")
+    calls = itertools.count()
+    return lambda x: same(step(x), next(calls) >= 2)
 
 
 @scenario.variant(reference=counting)

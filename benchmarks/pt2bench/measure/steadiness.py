@@ -27,7 +27,8 @@ def unsteady(
     latencies = {runner: statistics.median(own) for runner, own in turns.items()}
     found = set()
     for first, second, purpose in purposes(latencies, baseline):
-        if purpose and not _is_steady(turns[first], turns[second], parts, precision):
+        matters = bool(purpose) or len(turns) == 2  # As the two sides of `ab` do.
+        if matters and not _is_steady(turns[first], turns[second], parts, precision):
             found |= {first, second}
     return found
 

@@ -169,6 +169,9 @@ class MeasuredStep:
     def become_parent(self, request: protocol.BecomeParent) -> protocol.ParentReady:
         unneeded_threads: set[int] = set()
         if request.keep_step:
+            # A step with state may have used up the reference's passes. Only `tune` accepts that.
+            if not (self._checked.can_check or self._checked.thorough):
+                return protocol.ParentReady(can_fork=False)
             unneeded_threads = self._checked.idle_threads
             self._release_answers()
             self._built = BuiltStep()
