@@ -82,6 +82,12 @@ def test_a_close_pair_ends_decided_and_precise():
         assert ratio.half_width <= 0.02 and (ratio.is_tie or ratio.shows_order)
 
 
+def test_equal_code_seldom_wins():
+    rng = np.random.default_rng(0)
+    ratios = [interval_at_stopping(1, rng, spread=0.012) for _ in range(1000)]
+    assert sum(ratio.shows_order and not ratio.is_tie for ratio in ratios) <= 4
+
+
 def test_time_goes_where_the_order_is_in_doubt():
     runners = drawn(50, 1, 1.05)
     _, rounds = measure(runners, np.random.default_rng(0), spread=0.05)

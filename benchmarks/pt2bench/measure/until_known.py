@@ -23,6 +23,8 @@ ROOM_TO_SPARE = 1.3
 # A spread that is taken from few rounds is too often small by luck.
 LEAST_ROUNDS_WHEN_CLOSE = 6
 LEAST_ROUNDS_WHEN_FAR = 4
+# Equal code that wins by luck does so narrowly, and further rounds turn that into a tie.
+LEAST_ROUNDS_FOR_A_NARROW_WIN = 12
 WIDENING_IF_NOT_SHOWN = 3
 
 
@@ -47,6 +49,9 @@ def is_known(ratio: Interval, rounds: int, precision: float, purpose: Purpose) -
         return False
     if Purpose.LEAD not in purpose:
         return True
+    is_narrow_win = ratio.shows_order and not ratio.is_tie and distance - half_width < TIE / 2
+    if is_narrow_win and rounds < LEAST_ROUNDS_FOR_A_NARROW_WIN:
+        return False
     is_tied = distance + ROOM_TO_SPARE * half_width <= math.log1p(TIE)
     return is_ordered or is_tied or ratio.half_width <= precision / 2
 
