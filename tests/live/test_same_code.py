@@ -19,6 +19,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+import pt2bench
 from pt2bench import InputError
 from pt2bench.live.own_code import own_modules
 
@@ -381,3 +382,22 @@ def test_a_package_that_pip_put_in_another_folder_is_a_library(imported, tmp_pat
     (tmp_path / "live_installed-1.dist-info").mkdir()
     (tmp_path / "live_installed-1.dist-info" / "RECORD").write_text("live_installed.py,,\n")
     assert {"live_installed", "live_mine"} & own_modules().keys() == {"live_mine"}
+
+
+def test_a_registered_function_that_cannot_be_sent_is_refused_only_if_it_is_called(monkeypatch):
+    from torch.distributions import kl
+
+    lock = threading.Lock()
+    torch._dynamo.register_backend(lambda graph, _: lock and graph, "locked")
+    monkeypatch.setitem(kl._KL_MEMOIZE, "locked", lambda x: lock and -x)
+
+    def through_the_table(x):
+        return kl._KL_MEMOIZE["locked"](x)
+
+    assert list(compare_with_neg(lambda x: -x).rows.status) == ["ok", "ok"]
+    with pytest.raises(InputError, match=r"_KL_MEMOIZE\['locked'\] cannot be sent"):
+        compare_with_neg(through_the_table)
+
+
+def compare_with_neg(entry):
+    return pt2bench.compare({"neg": torch.neg, "other": entry}, [(X,)], preset="smoke", threads=1)

@@ -1,6 +1,8 @@
 """Writes the caller's objects into a parcel, or says which cannot be sent and why."""
 
+import functools
 import importlib
+import io
 import os
 import pickle
 import sys
@@ -69,14 +71,24 @@ class Packer:
                 )
                 self._dump_attributes(pickler, title)
             for entry in entries:
-                putting = Call(tables.put, entry.module, entry.path, entry.key, entry.value)
-                self._dump(pickler, f"the patched {entry.name}", entry.value, putting)
+                value = self._itself_or_a_refusal(entry)
+                putting = Call(tables.put, entry.module, entry.path, entry.key, value)
+                self._dump(pickler, f"the patched {entry.name}", value, putting)
                 self._dump_attributes(pickler, f"the patched {entry.name}")
             if "torch" in sys.modules:
                 self._dump_torchs_state(pickler)
             pickler.dump(True)  # A part has at least one pickle before its None.
         self.label.imported_later = sorted(self.contents.modules - self.own.keys())
         (self.folder / LABEL).write_bytes(pickle.dumps(self.label))
+
+    def _itself_or_a_refusal(self, entry: TableEntry) -> Any:
+        """Return what to put in a worker's table. Most entries are never used by the call."""
+        trial = Pickler(io.BytesIO(), TensorFile(io.BytesIO()), self.own, {}, with_gradients=True)
+        try:
+            self._dump(trial, f"the patched {entry.name}", entry.value)
+        except InputError as error:
+            return functools.partial(tables.refuse, str(error))
+        return entry.value
 
     def _dump_torchs_state(self, pickler: Pickler) -> None:
         from pt2bench.environment import torch_operators, torch_settings

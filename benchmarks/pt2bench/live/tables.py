@@ -9,8 +9,12 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from pt2bench.errors import InputError
 from pt2bench.live.own_code import namespace_of
 from pt2bench.live.patches import library_modules, origin_of
+
+# A compiled entry holds its backend itself, and a registered one replaces nothing.
+BACKEND_TABLE = ("_COMPILER_FNS",)
 
 
 @dataclass(frozen=True)
@@ -33,10 +37,17 @@ def put(module: str, path: tuple[str, ...], key: str, value: Any) -> None:
     table[key] = value
 
 
+def refuse(reason: str, /, *_: Any, **__: Any) -> None:
+    """Stand in a table for an entry that could not be sent, so that no other code runs for it."""
+    raise InputError(reason)
+
+
 def own_entries(packages: Collection[str], own: Collection[str]) -> Iterator[TableEntry]:
     seen = set()
     for name, module in library_modules(packages, own):
         for path, table in _tables_in(namespace_of(module)):
+            if path == BACKEND_TABLE:
+                continue
             if id(table) in seen:  # Many modules import the same one.
                 continue
             seen.add(id(table))
