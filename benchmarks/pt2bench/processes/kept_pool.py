@@ -46,7 +46,6 @@ def borrowed(device: str, threads: int) -> Iterator[WorkerPool]:
         if _kept is None:
             _kept = _Kept(WorkerPool(device, threads), conditions, threading.current_thread())
             _kept.pool.launch()
-        _kept.pool.threads = threads  # The last run may have chosen others.
         try:
             yield _kept.pool
         except InputError:  # A refusal is orderly, and the caller will soon try again.

@@ -212,7 +212,7 @@ class WorkerPool:
     def renew(self) -> None:
         """Start a new server, whose libraries lie at other addresses, without waiting for it."""
         self._end_servers()
-        self._launch(interpreted=False)
+        self.launch()
 
     def launch(self) -> None:
         """Start the server, without waiting for it."""
