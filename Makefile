@@ -52,6 +52,6 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable '.[$(STACK),dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[$(STACK),runtimes,dev]'
 	$(BIN)/python -m pip install --quiet --no-deps 'torchrec==$(TORCHREC).*'
 	rm -f .venv/installed-* && touch $@

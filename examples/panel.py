@@ -1,96 +1,110 @@
-"""The models that `bench tune` is judged on, from transformers' and torchrec's own classes.
+"""The pretrained models that `bench tune` is judged on, with real text and photographs.
 
-bench tune --model examples/panel.py:convnet
+They need to reach the Hugging Face hub on first use, and `convnet` needs scikit-image.
+
+bench tune --model examples/panel.py:encoder --quality cosine --max-loss 0.5
+bench tune --model examples/panel.py:classifier --quality top1 --max-loss 0.5
+bench tune --model examples/panel.py:convnet --quality kl --max-loss 0.5
+bench tune --model examples/panel.py:generator --mode generate
 bench tune --model examples/panel.py:encoder_training --optimizer adamw
 """
 
+import functools
+import random
+import re
+from pydoc_data.topics import topics
 from typing import Any
 
 import torch
-from torch import nn
+import torch.nn.functional as F
+import transformers
+from torch import Tensor, nn
 
 Built = tuple[nn.Module, list[Any]]
-PROMPTS = (32, 48, 64)
-WORDS = 8000
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BATCH = 8
+PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "retina", "rocket")
 
 
-def _llama() -> nn.Module:
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    config = LlamaConfig(
-        vocab_size=WORDS,
-        hidden_size=256,
-        intermediate_size=704,
-        num_hidden_layers=4,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-    )
-    return LlamaForCausalLM(config).eval()
+@functools.cache
+def _sentences() -> list[str]:
+    """Return the prose sentences of Python's language reference, which comes with Python."""
+    text = " ".join(" ".join(topics.values()).split())
+    found = re.findall(r"(?<=\. )[A-Z][\w ,;'()\"-]{30,160}\.(?= )", text)
+    sentences = sorted(set(found))
+    random.Random(0).shuffle(sentences)
+    return sentences
 
 
-def prefill() -> Built:
-    model = _llama()
-    prompts = [torch.randint(WORDS, (1, length)) for length in PROMPTS]
-    return model, [{"input_ids": ids, "logits_to_keep": 1} for ids in prompts]
+def _batches(name: str, count: int) -> list[dict[str, Tensor]]:
+    """Return batches of sentences, each padded to its longest."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    batches = []
+    for first in range(0, min(count * BATCH, len(_sentences()) - BATCH), BATCH):
+        tokens = tokenizer(_sentences()[first : first + BATCH], padding=True, return_tensors="pt")
+        batches.append({key: tokens[key] for key in ("input_ids", "attention_mask")})
+    return batches
 
 
-@torch.no_grad()
-def decoding() -> Built:
-    """One token after each prompt, on the cache that `generate` uses by default."""
-    model, prompts = prefill()
-    caches = [model(**prompt).past_key_values for prompt in prompts]
-    return model, [
-        {"input_ids": torch.randint(WORDS, (1, 1)), "past_key_values": cache} for cache in caches
-    ]
+class SentenceEncoder(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bert = transformers.AutoModel.from_pretrained(MINILM, add_pooling_layer=False)
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        words = self.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+        weights = attention_mask.unsqueeze(-1).to(words.dtype)
+        return F.normalize((words * weights).sum(1) / weights.sum(1), dim=-1)
 
 
 def encoder() -> Built:
-    """BERT-Mini, classifying four padded sentences."""
-    from transformers import BertConfig, BertForSequenceClassification
-
-    config = BertConfig(
-        hidden_size=256, intermediate_size=1024, num_hidden_layers=4, num_attention_heads=4
-    )
-    mask = (torch.arange(64) < torch.tensor([[64], [51], [40], [23]])).long()
-    batches = torch.randint(config.vocab_size, (2, 4, 64))
-    inputs = [{"input_ids": ids, "attention_mask": mask} for ids in batches]
-    return BertForSequenceClassification(config), inputs
+    """MiniLM, for sentence embeddings."""
+    return SentenceEncoder(), _batches(MINILM, 40)
 
 
-def encoder_training() -> Built:
-    model, inputs = encoder()
-    return model, [batch | {"labels": torch.randint(2, (4,))} for batch in inputs]
+def classifier() -> Built:
+    """DistilBERT, for sentiment. Showing that few labels change takes many sentences."""
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+    return model, _batches(name, 130)
 
 
 def convnet() -> Built:
-    """ResNet-18, on one image."""
-    from transformers import ResNetConfig, ResNetForImageClassification
+    """ResNet-50, on one crop of a photograph at a time."""
+    from skimage import data
 
-    config = ResNetConfig(
-        layer_type="basic", hidden_sizes=[64, 128, 256, 512], depths=[2, 2, 2, 2], num_labels=1000
-    )
-    model = ResNetForImageClassification(config)
-    return model, [(torch.randn(1, 3, 224, 224),) for _ in range(2)]
-
-
-def dlrm() -> Built:
-    """Criteo's 13 dense and 26 sparse features, with one to three ids in a bag."""
-    from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
-    from torchrec.models.dlrm import DLRM
-
-    keys = [f"sparse_{number}" for number in range(26)]
-    rows = 5000
-    dim = 32
-    batch = 256
-    tables = [EmbeddingBagConfig(rows, dim, name=key, feature_names=[key]) for key in keys]
-    model = DLRM(
-        EmbeddingBagCollection(tables),
-        dense_in_features=13,
-        dense_arch_layer_sizes=[512, 256, dim],
-        over_arch_layer_sizes=[512, 256, 1],
-    )
+    mean = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
+    deviation = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+    draw = random.Random(0)
     inputs = []
-    for lengths in torch.randint(1, 4, (3, len(keys) * batch)):
-        values = torch.randint(rows, (int(lengths.sum()),))
-        inputs.append((torch.randn(batch, 13), KeyedJaggedTensor(keys, values, lengths=lengths)))
+    for name in PHOTOGRAPHS:
+        photograph = torch.tensor(getattr(data, name)()).permute(2, 0, 1)
+        _, height, width = photograph.shape
+        for _ in range(12):
+            side = round(draw.uniform(0.5, 1) * min(height, width))
+            top = draw.randint(0, height - side)
+            left = draw.randint(0, width - side)
+            crop = photograph[None, :, top : top + side, left : left + side] / 255
+            crop = F.interpolate(crop, 224, mode="bilinear", antialias=True)
+            inputs.append((((crop - mean) / deviation).contiguous(),))
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     return model, inputs
+
+
+def generator() -> Built:
+    """DistilGPT2, for sixteen tokens after one sentence."""
+    name = "distilbert/distilgpt2"
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    settings = {"max_new_tokens": 16, "pad_token_id": tokenizer.eos_token_id}
+    prompts = [tokenizer(sentence, return_tensors="pt") for sentence in _sentences()[:80]]
+    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    return model, [{**prompt, **settings} for prompt in prompts]
+
+
+def encoder_training() -> Built:
+    """MiniLM learns to tell whether a sentence is longer than most in its batch."""
+    batches = _batches(MINILM, 2)
+    for batch in batches:
+        lengths = batch["attention_mask"].sum(1)
+        batch["labels"] = (lengths > lengths.median()).long()
+    return transformers.AutoModelForSequenceClassification.from_pretrained(MINILM), batches

@@ -162,6 +162,9 @@ def tune(
     budget: float | None = None,
     steps: int | None = None,
     max_memory: int | str | None = None,
+    batch_range: tuple[int, int] | str | None = None,
+    length_range: tuple[int, int] | str | None = None,
+    quick_start: bool = False,
     emit: str | os.PathLike[str] | None = None,
     preset: str = "quick",
     variants: Sequence[str] = (),
@@ -177,7 +180,8 @@ def tune(
 
     `model` is `FILE.py:FACTORY`, or an `nn.Module` with its `inputs`.
     It stores and returns a row for each plan. One has `chosen` true in its `extra`, and its code
-    in `plan_source`. `parameters` are those of `compile-granularity`, such as `optimizer`.
+    in `plan_source`. `parameters` are those of `compile-granularity`, such as `optimizer`,
+    `quality` and `max_loss`.
     """
     from pt2bench.jobs.tune.goal import Goal
     from pt2bench.measure.request import Request
@@ -191,7 +195,7 @@ def tune(
         processes=processes,
         precision=precision,
     )
-    goal = Goal.of(preset, budget, steps, max_memory)
+    goal = Goal.of(preset, budget, steps, max_memory, batch_range, length_range, quick_start)
     plan_file = Path(emit) if emit else None
     given = {"model": model, "inputs": inputs, **parameters}
     with _sent(request, [MODELS_SCENARIO], given) as (sent, texts, live):
@@ -234,7 +238,7 @@ def _sent(
                 "functions to pt2bench.compare"
             )
     has_live_model = _is_live(parameters.get("model"))
-    for name in ("inputs", "loss", "optimizer"):
+    for name in ("inputs", "loss", "optimizer", "quality"):
         if _is_live(parameters.get(name)) and not has_live_model:
             raise InputError(f"{name}= may be an object only if model= is an nn.Module")
     if not _has_live_objects(scenarios, parameters):

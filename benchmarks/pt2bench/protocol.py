@@ -77,6 +77,8 @@ class ReferenceSpec(Message):
     """The place of the right answers."""
     standing_in: bool = False
     """Whether the job's own variant gives them, because the scenario's reference cannot run."""
+    once: bool = False
+    """Whether one pass is enough, because the step is known to have no state."""
 
 
 @dataclass(frozen=True)
@@ -307,17 +309,101 @@ class CompareSides(RequestFor[Finding]):
     head_stream: str
 
 
+# About a user's model. A place of examples holds inputs that are not timed, with eager's outputs.
+
+
 @dataclass(frozen=True)
 class Surveyed(Message):
-    outline: dict[str, Any]
-    can_isolate: bool
+    facts: dict[str, Any]
+    """The fields of `models.facts.Facts`."""
+    libraries: list[str]
 
 
 @dataclass(frozen=True)
 class Survey(RequestFor[Surveyed]):
-    """List the modules of the case's model, for `bench tune`."""
+    """Learn which plans can be made for the case's model."""
 
     job: JobSpec
+    pass_seconds: float
+    """About how long an eager pass over the timed inputs may take, unless the case names them."""
+    most_timed: int | None
+
+
+@dataclass(frozen=True)
+class ExamplesRecorded(Message):
+    inputs: int
+    seconds_each: float
+    inputs_left: int
+    """How many more the factory has."""
+    examples_left: int
+
+
+@dataclass(frozen=True)
+class RecordExamples(RequestFor[ExamplesRecorded]):
+    job: JobSpec
+    place: str
+    skip: int = 0
+    """The number of inputs that an earlier request took."""
+    share: float = 1.0
+    """The most that it may take of the inputs."""
+    most_inputs: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class InputLoss(Message):
+    """What a plan lost on one input. A loss is a share, so 0.01 is 1%."""
+
+    total: float
+    units: int
+    """What the total is over: examples, or their tokens."""
+    examples: int
+    worst: float
+    """The total of the worst example."""
+
+
+@dataclass(frozen=True)
+class Losses(Message):
+    by_input: list[InputLoss]
+    are_counts: bool
+    """Whether a unit either agrees or does not."""
+
+
+@dataclass(frozen=True)
+class MeasureLosses(RequestFor[Losses]):
+    """It goes to a worker that has a built step."""
+
+    place: str
+
+
+@dataclass(frozen=True)
+class LayersBlamed(Message):
+    errors: dict[str, float]
+    """By layer, the squared error in the output when that layer alone is rounded."""
+    work: dict[str, float]
+    """By layer, its multiplications."""
+
+
+@dataclass(frozen=True)
+class BlameLayers(RequestFor[LayersBlamed]):
+    job: JobSpec
+    place: str
+    layers: list[str]
+    precision: str
+
+
+@dataclass(frozen=True)
+class ShapesChecked(Message):
+    compiles: int
+    ran_eagerly: int
+
+
+@dataclass(frozen=True)
+class CheckShapes(RequestFor[ShapesChecked]):
+    """Check a built step on another job's batches, under no_grad and inference_mode in turn."""
+
+    job: JobSpec
+    answers: str
 
 
 # To measure a variant: Start, many of TakeTurn, and Finish.

@@ -82,6 +82,15 @@ class Rounding(float):
 
 
 @dataclass(frozen=True)
+class Exported:
+    """What a step knows of a program that it runs outside torch, where the harness cannot look."""
+
+    build_seconds: float | None
+    """None if the program was already on disk."""
+    eager_calls: int
+
+
+@dataclass(frozen=True)
 class Observed:
     """A step with an untimed second half, such as reading the weights that it updated."""
 
@@ -96,6 +105,8 @@ class Observed:
     """Turns all the stream's batches and their answers into entries of the row's `extra`."""
     splits: Callable[[int], dict[str, float]] = lambda steps: {}
     """Gives the mean seconds to named points inside the latest `steps` steps, which were timed."""
+    exported: Callable[[], Exported | None] = lambda: None
+    """For a plan of `bench tune` that runs an exported program."""
 
     @classmethod
     def of(cls, step: Step) -> Observed:
@@ -129,6 +140,21 @@ class Variant:
     """Whether the variant has a row for a case."""
     compiled_if: Callable[[Any], bool] = lambda case: True
     """Whether `compiled` holds for a case."""
+    lossy_if: Callable[[Any], bool] = lambda case: False
+    """Whether it is judged by its quality on a case. That needs the scenario's `ModelTools`."""
+
+
+@dataclass(frozen=True)
+class ModelTools:
+    """What `bench tune` and `--quality` need from the scenario of a user's model.
+
+    They carry out the requests of the same names in `protocol.py`.
+    """
+
+    survey: Callable[..., Any]
+    record_examples: Callable[..., Any]
+    measure_losses: Callable[..., Any]
+    blame_layers: Callable[..., Any]
 
 
 class Scenario(Generic[CaseT]):
@@ -176,8 +202,7 @@ class Scenario(Generic[CaseT]):
         self.shared_of: Callable[[CaseT], int] = lambda case: 0
         self.reference_footprint_of: Callable[[CaseT, str], int] = lambda case, device: 0
         self.is_built_once: Callable[[CaseT], bool] = lambda case: False
-        self.outline_of: Callable[[CaseT, Sequence[Any]], Any] | None = None
-        """For `bench tune`, it lists the modules of a case's model from its batches."""
+        self.model_tools: ModelTools | None = None
         self.prepared: Callable[[CaseT], CaseT] = lambda case: case
         self.note_stream: Callable[[Sequence[Any]], None] = lambda batches: None
         """Is shown a worker's batches before a step is built, for a step that shares a tensor."""

@@ -19,7 +19,7 @@ from pt2bench.registry import BUILT_IN, load_scenario
 from pt2bench.scenario import Scenario
 
 # Their values are Python files, but not scenarios.
-FLAGS_THAT_TAKE_CODE = ("--model", "--plan", "--candidate", "--loss", "--optimizer")
+FLAGS_THAT_TAKE_CODE = ("--model", "--plan", "--candidate", "--loss", "--optimizer", "--quality")
 OptionTexts = Mapping[str, str | bool]
 """The command's own options that were given, by flag, as they were typed."""
 

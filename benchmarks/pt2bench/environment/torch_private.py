@@ -24,7 +24,7 @@ from torch._dynamo.eval_frame import OptimizedModule, skip_code
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables import builder
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pt2bench.answers import FOR_CHECKING
 from pt2bench.scenario import current_device
@@ -344,3 +344,8 @@ def assume(condition: bool) -> None:
 
 def map_tensors(function: Callable[[torch.Tensor], Any], tree: Any) -> Any:
     return tree_map_only(torch.Tensor, function, tree)
+
+
+def holds_only_tensors(tree: Any) -> bool:
+    """Return whether torch can take the tree apart into plain tensors, and rebuild it."""
+    return all(leaf is None or type(leaf) is torch.Tensor for leaf in tree_leaves(tree))

@@ -219,15 +219,18 @@ def _set_up(pool: WorkerPool, plan: Sequence[PlannedCase]) -> None:
     files = {Path(file).resolve() for planned in plan for file in planned.code_files}
     pool.sources = {str(file): digest_of(file) for file in files if file.is_file()}
     variants = [(planned, variant) for planned in plan for variant in planned.variants]
-    backends = pool.stack.backends  # This also starts the server, so a broken side shows here.
+    _ = pool.stack  # This starts the server, so a broken side shows here.
     for planned, variant in variants:
-        if variant.compiled and planned.backend not in backends:
-            raise InputError(
-                f"torch has no backend '{planned.backend}'. Try inductor or aot_eager."
-            )
+        if variant.compiled:
+            require_backend(pool, planned.backend)
     needs = [need for planned, variant in variants for need in planned.needs(variant, pool.device)]
     interpreted = any(variant.interpreted for _, variant in variants)
     pool.prepare(needs, interpreter=interpreted and not pool.device.runs_triton)
+
+
+def require_backend(pool: WorkerPool, backend: str) -> None:
+    if backend not in pool.stack.backends:
+        raise InputError(f"torch has no backend '{backend}'. Try inductor or aot_eager.")
 
 
 def _announce(planned: PlannedCase, plan: Sequence[PlannedCase]) -> None:

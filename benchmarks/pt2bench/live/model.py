@@ -34,9 +34,9 @@ def objects_at(places: Sequence[tuple[nn.Module, str | None]]) -> dict[int, Any]
 
 
 def function_for(kind: str) -> Callable[..., Any]:
-    """Return the model's `factory`, or its `loss` or `optimizer`, as a file would define it.
+    """Return the model's `factory`, or its `loss`, `optimizer` or `quality`, as a file would.
 
-    Whatever the last two hold of the caller's model, they hold of the worker's copy.
+    Whatever those three hold of the caller's model, they hold of the worker's copy.
     """
     if kind == "factory":
         return _model_and_inputs

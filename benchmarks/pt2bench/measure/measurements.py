@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pt2bench import protocol
+from pt2bench.measure.quality import Loss
 from pt2bench.measure.splits import Splits
 from pt2bench.processes.handles import Failure
 
@@ -36,6 +37,8 @@ class Measurements:
     fallbacks: list[str] = field(default_factory=list)
     peak_bytes: int | None = None
     diagnostics: protocol.Diagnostics | None = None
+    loss: Loss | None = None
+    """The quality that a lossy variant loses."""
     timings: list[Timing] = field(default_factory=list)
     """One for each round."""
     splits: Splits = field(default_factory=Splits)

@@ -52,6 +52,7 @@ class References:
         self._learnt: dict[str, Failure | None] = {}
         """By the place of the answers, why learning their rounding failed, if it did."""
         self.learning_seconds = 0.0
+        self._examples_recorded: protocol.ExamplesRecorded | None = None
 
     def __enter__(self) -> "References":
         return self
@@ -67,6 +68,10 @@ class References:
     def place(self, name: str) -> str:
         """Return a path relative to the scratch folder, which is another on each machine."""
         return f"{self.folder.name}/{name}"
+
+    def path(self, place: str) -> Path:
+        """Return where a worker on this machine, or its first rank, keeps what is at a place."""
+        return self.pool.scratch / f"{place}-rank0"
 
     def cache(self, name: str) -> str:
         return self.place(f"cache-{self._renewals}-{name}")
@@ -85,7 +90,7 @@ class References:
             # For `data.shared`. In memory, because a disk would write it back during the timing.
             descriptor = os.memfd_create("pt2bench")
             self._shared.append(descriptor)
-            link = self.pool.scratch / f"{place}-shared-rank0"
+            link = self.path(f"{place}-shared")
             link.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
         return self._streams[repr(case)]
 
@@ -109,6 +114,25 @@ class References:
                 if isinstance(of_peer, Answers):
                     return replace(of_peer, stand_in=peer.name)
         raise found
+
+    def answers_once(self, job: protocol.JobSpec, spawn: Spawn) -> str:
+        """Record one pass of a step without state, and return the place of its answers."""
+        place = self.place(f"answers-once-{len(self._specs)}")
+        self._specs[place] = protocol.ReferenceSpec(job, place, once=True)
+        _ask(spawn, protocol.RecordReference(self._specs[place]))
+        return place
+
+    def examples(self, job: protocol.JobSpec, spawn: Spawn, **limits: Any) -> str:
+        """Return the place of the examples for quality. The first call's limits choose them."""
+        place = self.place("examples")
+        if self._examples_recorded is None:
+            self._examples_recorded = _ask(spawn, protocol.RecordExamples(job, place, **limits))
+        return place
+
+    @property
+    def examples_recorded(self) -> protocol.ExamplesRecorded:
+        assert self._examples_recorded is not None
+        return self._examples_recorded
 
     def call(self, worker: Callee, request: RequestFor[ReplyT], place: str, spawn: Spawn) -> ReplyT:
         """Send a request that checks against these answers, and learn their rounding if it asks."""

@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pt2bench.cases import parameters, stored_params
@@ -10,6 +11,7 @@ from pt2bench.measure.groups import groups, typical
 from pt2bench.measure.intervals import Interval
 from pt2bench.measure.measurements import Measurements
 from pt2bench.measure.purpose import baseline_of
+from pt2bench.measure.quality import Loss, shortfall
 from pt2bench.measure.references import BadReference
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.runner import Runner
@@ -18,6 +20,8 @@ from pt2bench.measure.until_known import UntilKnown
 from pt2bench.results.rows import Row, Status
 
 INTERPRETED = "run in Triton's interpreter on a reduced case; time it on a GPU"
+ROUNDING_LOSS = 0.001
+"""In percent, the most that a variant with the same answer may seem to lose."""
 
 
 def row_of(runner: Runner) -> Row:
@@ -36,7 +40,7 @@ def row_of(runner: Runner) -> Row:
 
     cold, *later = measured.compile_seconds
     warm = [seconds for seconds in later if seconds is not None]
-    return replace(
+    row = replace(
         row,
         status=Status.FALLBACK if measured.fallbacks else Status.OK,
         reason="; ".join(measured.fallbacks) or None,
@@ -46,6 +50,23 @@ def row_of(runner: Runner) -> Row:
         peak_bytes=measured.peak_bytes,
         extra=measured.figures | measured.splits.figures() | _disturbances(measured),
     )
+    return _with_quality(row, runner, measured.loss) if measured.loss else row
+
+
+def _with_quality(row: Row, runner: Runner, loss: Loss) -> Row:
+    extra = row.extra | {"quality": stored_quality(runner, loss)}
+    differs = extra.pop("differs", False) or loss.interval.centre > ROUNDING_LOSS
+    if not differs:
+        return replace(row, extra=extra)
+    reasons = list(runner.measurements.fallbacks)
+    max_loss = runner.case.max_loss
+    if max_loss is not None and not loss.is_within(max_loss):
+        reasons.append(shortfall(loss, max_loss, available=loss.inputs))
+    return replace(row, status=Status.LOSSY, reason="; ".join(reasons) or None, extra=extra)
+
+
+def stored_quality(runner: Runner, loss: Loss) -> dict[str, Any]:
+    return loss.stored(Path(runner.case.quality).name, runner.case.max_loss)
 
 
 def _row_without_figures(runner: Runner) -> Row:

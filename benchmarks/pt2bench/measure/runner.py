@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import math
 import secrets
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from pt2bench import protocol
 from pt2bench.errors import InputError
 from pt2bench.measure.measurements import Measurements
 from pt2bench.measure.plan import PlannedCase
+from pt2bench.measure.quality import Loss, percent
 from pt2bench.measure.references import References
 from pt2bench.measure.turns import Turn, calm_turn
 from pt2bench.processes.handles import Callee, Failure, Parent, Worker
@@ -47,6 +49,8 @@ class Runner:
         self.pool = references.pool
         self.measurements = Measurements(planned.scenario.version)
         self.timeout = planned.budget.timeout
+        self.deadline = math.inf
+        """When the workers that it starts from now on time out, at the latest."""
         self.reuse = reuse or _usual_reuse(planned)
         self.building_rounds = COMPILING_ROUNDS
         """With a built parent, the first rounds, which build the step. The last one's is kept."""
@@ -117,7 +121,7 @@ class Runner:
             if self.timed and is_last_build:
                 self._make_parent(keep_step=True)
         if self._parent is not None:
-            self._worker = self._spawn(parent=self._parent)
+            self._worker = self.spawn(parent=self._parent)
             self._call(protocol.TakeOverStep())
         return compile_seconds
 
@@ -196,6 +200,10 @@ class Runner:
         finished = self._call(protocol.Finish(inspect=is_first_round))
         self._note_work(finished)
         self.measurements.add_finish(finished)
+        if is_first_round and self.variant.lossy_if(self.case):
+            examples = self.references.examples(self.job(), self.spawn)
+            self.measurements.loss = Loss(self._call_unrecorded(protocol.MeasureLosses(examples)))
+            self.require_quality()
         if is_first_round:
             self._refuse_stored_answers()
 
@@ -206,6 +214,13 @@ class Runner:
             self._worker.kill()  # It is reaped later, so that its memory is freed meanwhile.
         else:
             self.end_worker()
+
+    def require_quality(self) -> None:
+        loss = self.measurements.loss
+        max_loss = self.case.max_loss
+        if loss is not None and max_loss is not None and loss.is_beyond(max_loss):
+            lost = percent(loss.interval.centre)
+            raise Failure("wrong", f"it loses {lost}, and --max-loss is {max_loss:g}")
 
     def _refuse_stored_answers(self) -> None:
         try:
@@ -238,7 +253,7 @@ class Runner:
         self.close()
         self.measurements.failure = failure
         if failure.status == "wrong" and self.measurements.answers is not None:
-            disagreement = self.references.disagreement(self.measurements.answers, self._spawn)
+            disagreement = self.references.disagreement(self.measurements.answers, self.spawn)
             if disagreement is not None:
                 self.measurements.failure = disagreement
 
@@ -291,27 +306,29 @@ class Runner:
             raise Failure("unsupported", problem)
         job = self.job()
         answers = self._right_answers(job)
-        self._worker = self._spawn(self.interpreted, parent)
+        self._worker = self.spawn(self.interpreted, parent)
         if self.variant.compiled and not self.pool.device.survives_fork:
             self._worker.call(protocol.WarmUpCompiler(self.planned.backend))
         return protocol.Start(job, answers, cache=self.references.cache(self.cache_name()))
 
     def _right_answers(self, job: protocol.JobSpec) -> str:
         scenario = self.planned.scenario
-        answers = self.references.answers_for(scenario, self.variant, job, self._spawn)
+        answers = self.references.answers_for(scenario, self.variant, job, self.spawn)
         # Ranks cannot stop one at a time to wait for it, and a GPU may lack room beside the steps.
         if self.planned.ranks or not self.pool.device.shares_memory:
-            self.references.learn_rounding(answers.place, self._spawn)
+            self.references.learn_rounding(answers.place, self.spawn)
         self.measurements.answers = answers.place
         self.measurements.bytes_moved = answers.bytes_moved
         if answers.stand_in is not None:
             self.measurements.figures["checked_against"] = answers.stand_in
         return answers.place
 
-    def _spawn(self, interpreted: bool = False, parent: Parent | None = None) -> Callee:
+    def spawn(self, interpreted: bool = False, parent: Parent | None = None) -> Callee:
         if self.planned.ranks:
             return self.pool.ranks(self.planned.ranks, self.timeout)
-        return self.pool.worker(self.timeout, interpreted=interpreted, parent=parent)
+        worker = self.pool.worker(self.timeout, interpreted=interpreted, parent=parent)
+        worker.deadline = self.deadline
+        return worker
 
     def _call(self, request: RequestFor[ReplyT]) -> ReplyT:
         try:
@@ -328,7 +345,7 @@ class Runner:
     def check_in(self, worker: Callee, request: RequestFor[ReplyT]) -> ReplyT:
         """Send any worker a request that may need the rounding of this variant's reference."""
         assert self.measurements.answers is not None
-        return self.references.call(worker, request, self.measurements.answers, self._spawn)
+        return self.references.call(worker, request, self.measurements.answers, self.spawn)
 
     def _note_work(self, reply: protocol.Started | protocol.Finished) -> None:
         self.measurements.add_counts(reply.counts)

@@ -71,6 +71,12 @@ class Sampler:
         rounds.add(self._running, began, ended=time.monotonic())
         self._progress.set_estimate(estimate_so_far(list(self._everyone), rounds))
 
+    def start_alone(self, runner: Runner) -> None:
+        """Build and check a variant ahead of its first round. This raises its failure."""
+        with self._progress.shown(), self.clock.charge("checking"):
+            self._start(runner)
+        runner.end_worker()
+
     def _start(self, runner: Runner) -> None:
         work = "compiling and checking" if runner.is_about_to_compile else "checking"
         self._progress.activity = f"{work} {runner.label}"

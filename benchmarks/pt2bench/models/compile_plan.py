@@ -1,9 +1,9 @@
-"""One way to compile a model: which modules, which shapes and which options."""
+"""One way to run a model: its runtime, precision, compiled modules, shapes and options."""
 
 import enum
 from dataclasses import dataclass, replace
 
-from pt2bench.errors import Unsupported
+from pt2bench.errors import Unsupported, unknown
 from pt2bench.models.outline import ROOT, Outline, is_within
 
 NO_BLOCKS = "the model has no repeated blocks; name their class with --block"
@@ -19,6 +19,22 @@ class Regions(enum.StrEnum):
     NESTED = "nested"
     """The whole model, in which one block is traced and stands for the others."""
     WHOLE = "whole"
+
+
+class Runtime(enum.StrEnum):
+    """What runs the model. All but torch take a program that was exported from it."""
+
+    TORCH = "torch"
+    ONNX_RUNTIME = "onnxruntime"
+    OPENVINO = "openvino"
+    AOT_INDUCTOR = "aot-inductor"
+
+
+class Precision(enum.StrEnum):
+    EXACT = "exact"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+    INT8 = "int8"
 
 
 class Shapes(enum.StrEnum):
@@ -39,7 +55,23 @@ class Option(enum.StrEnum):
     HALF_THE_ACTIVATIONS = "recompute-half"
     NO_ACTIVATIONS = "recompute-all"
     OPTIMIZER = "optimizer"
+    FUSED = "fused"
+    FOREACH = "foreach"
+    STATIC_CACHE = "static-cache"
 
+
+EXPORTED_CONDITION = (
+    "Load the weights first, and call the model in eval mode under torch.no_grad() or "
+    "torch.inference_mode(). Any other call runs eagerly, as does one with other arguments or with "
+    "sizes outside the plan's ranges, and so do all calls once a weight has changed. Hooks on its "
+    "parts no longer run."
+)
+REPLACING_CONDITION = (
+    "Load the weights before compile_model, which replaces layers for good. Do not train it or "
+    "save it as your checkpoint."
+)
+LOSSY_CONDITION = "Its quality was measured for these weights, on this kind of processor."
+IMPLEMENTATION_CONDITION = "Pass the optimizer to compile_optimizer before its first step."
 
 CONDITIONS: dict[Option | Shapes, str] = {
     Option.FREEZING: (
@@ -53,7 +85,16 @@ CONDITIONS: dict[Option | Shapes, str] = {
         "Pass the optimizer to compile_optimizer. A learning rate that changes must be a tensor, "
         "or each change compiles again."
     ),
+    Option.FUSED: IMPLEMENTATION_CONDITION,
+    Option.FOREACH: IMPLEMENTATION_CONDITION,
     Shapes.STATIC: "Each new shape of input compiles again, and after eight the rest run eagerly.",
+}
+
+
+PRECISIONS_OF = {
+    Runtime.ONNX_RUNTIME: [Precision.INT8],
+    Runtime.OPENVINO: [Precision.BFLOAT16, Precision.INT8],
+    Runtime.AOT_INDUCTOR: [],
 }
 
 
@@ -71,6 +112,39 @@ class Plan:
     backend: str = "inductor"
     mode: str = "default"
     fullgraph: bool = False
+    runtime: Runtime = Runtime.TORCH
+    precision: Precision = Precision.EXACT
+    kept_exact: tuple[str, ...] = ()
+    """The layers that a lower precision spares, because they lose the most."""
+    seven_bits: bool = False
+    """Whether int8 weights leave a bit unused, as a CPU without VNNI needs."""
+
+    @classmethod
+    def named(cls, name: str, plain: "Plan") -> "Plan":
+        """Return the plan that a user names, as in `per-block` or `openvino+int8`."""
+        first, *additions = name.split("+")
+        regions = set(Regions) - {Regions.UNBROKEN}
+        runtimes = set(Runtime) - {Runtime.TORCH}
+        precisions = set(Precision) - {Precision.EXACT}
+        shapes = {Shapes.STATIC, Shapes.DYNAMIC}
+        if first in regions:
+            plan = replace(plain, regions=Regions(first))
+            known = {*precisions, *shapes, *Option}
+        elif first in runtimes:
+            plan = Plan(Regions.NONE, runtime=Runtime(first))
+            known = {*PRECISIONS_OF[plan.runtime]}
+        else:
+            raise unknown("named plan", first, {*regions, *runtimes})
+        for word in additions:
+            if word not in known:
+                raise unknown(f"addition to {first}", word, known)
+            if word in precisions:
+                plan = replace(plan, precision=Precision(word))
+            elif word in shapes:
+                plan = replace(plan, shapes=Shapes(word))
+            else:
+                plan = plan.adding(Option(word))
+        return plan
 
     def adding(self, *options: Option) -> "Plan":
         return replace(self, options=self.options | set(options))
@@ -83,26 +157,63 @@ class Plan:
         return self.regions != Regions.NONE or Option.OPTIMIZER in self.options
 
     @property
+    def is_exported(self) -> bool:
+        return self.runtime != Runtime.TORCH
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.precision != Precision.EXACT
+
+    def is_calibrated(self, outline: Outline) -> bool:
+        """Return whether its scales come from sample inputs, and not from each call's own."""
+        if self.precision != Precision.INT8 or not self.is_exported:
+            return False
+        return self.runtime == Runtime.OPENVINO or outline.has_convolutions
+
+    def lowerable_layers(self, outline: Outline) -> list[str]:
+        """Return the layers that its precision applies to, with those that are kept exact."""
+        layers = list(outline.linears)
+        if self.is_exported or self.precision != Precision.INT8:
+            layers += outline.convolutions
+        left_out = {ROOT, *outline.uncalled}
+        if not self.is_exported:
+            left_out.update(outline.custom_layers)
+        return [path for path in layers if path not in left_out]
+
+    @property
     def conditions(self) -> list[str]:
         """What must hold in the user's job for the plan to stay right and fast."""
         choices = {*self.options, self.shapes}
-        return [text for choice, text in CONDITIONS.items() if choice in choices]
+        found = [text for choice, text in CONDITIONS.items() if choice in choices]
+        if self.is_exported:
+            found.append(EXPORTED_CONDITION)
+        elif self.is_lossy:
+            found.append(REPLACING_CONDITION)
+        if self.is_lossy:
+            found.append(LOSSY_CONDITION)
+        return found
 
     def is_basic(self, plain: "Plan") -> bool:
         """Return whether a fault would be the model's own, and not that of an optional choice."""
         if self.shapes != plain.shapes or self.regions == Regions.NESTED:
             return False
+        if self.is_exported or self.is_lossy:
+            return False
         return self.options <= {Option.ISOLATED}
 
     def name(self, plain: "Plan") -> str:
         """Name the plan by its regions, and by what it adds to `plain`, the user's own flags."""
-        words: list[str] = [self.regions]
+        words: list[str] = [self.runtime if self.is_exported else self.regions]
         if self.shapes != plain.shapes and self.regions != Regions.NONE:
             words.append(self.shapes)
         added = self.options - plain.options
         words += [option for option in Option if option in added]
         if self.left_eager:
             words.append(f"skip-{len(self.left_eager)}")
+        if self.is_lossy:
+            words.append(self.precision)
+        if self.kept_exact:
+            words.append(f"exact-{len(self.kept_exact)}")
         return "+".join(words)
 
     def modules(self, outline: Outline) -> list[str]:

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from pt2bench.models.calls import Calls
+
 ROOT = ""
 
 
@@ -15,13 +17,21 @@ class Outline:
     linears: list[str]
     stock_layers: list[str]
     """torch's own modules without parts: one operation each, with nothing to fuse."""
-    has_convolutions: bool = False
     uncalled: list[str] = field(default_factory=list)
     """Lists, and modules whose weights a parent reads. Compiling one would do nothing."""
     shapes_recur: bool = False
     """Whether every shape of input came more than once, so that there may be no others."""
     called_directly: list[str] = field(default_factory=list)
     """Parts that the step calls without the model's own `forward`, as `generate` an encoder."""
+    convolutions: list[str] = field(default_factory=list)
+    custom_layers: list[str] = field(default_factory=list)
+    """Subclasses of Linear and Conv2d, whose own code a replacement would lose."""
+    calls: Calls | None = None
+    """None if the step is not for serving, or its inputs are not plain tensors and constants."""
+
+    @property
+    def has_convolutions(self) -> bool:
+        return bool(self.convolutions)
 
     def parts(self, parent: str) -> list[str]:
         """Return the outermost modules inside `parent` that are called."""

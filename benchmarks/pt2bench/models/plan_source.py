@@ -1,14 +1,13 @@
 """Writes a plan as a Python file. That file is what is measured, and what the user takes away."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from pt2bench.models import plan_file, plan_wrappers
-from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
+from pt2bench.models import plan_assembly, plan_file, plan_serving, plan_wrappers
+from pt2bench.models.code_text import INDENT, WIDTH, function, listed
+from pt2bench.models.compile_plan import Option, Plan, Precision, Regions, Shapes
 from pt2bench.models.outline import ROOT, Outline
 
-WIDTH = 88
-INDENT = "    "
 MOST_NAMED = 5
 COMPILER_OPTIONS = {
     Option.CPP_WRAPPER: '"cpp_wrapper": True',
@@ -25,29 +24,60 @@ SCOPED_SETTINGS = {
 MODES_WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 
 
-def source_of(plan: Plan, outline: Outline, paths: Sequence[str] | None = None) -> str:
+def source_of(
+    plan: Plan, outline: Outline, paths: Sequence[str] | None = None, declarations: str = ""
+) -> str:
     """Return the text of a plan's file. `paths` names modules to compile instead of its own."""
     paths = plan.modules(outline) if paths is None else paths
     settings = _settings(plan) if paths else []
+    parts = plan_assembly.with_all_they_need(_part_names(plan, outline, paths))
     sections = [
-        "\n".join([*_preamble(plan, outline), *_imports(settings)]),
-        _function("compile_model(model)", [*_model_lines(plan, outline, paths), "return model"]),
+        "\n".join([*_preamble(plan, outline), *_imports(settings, parts)]),
+        declarations,
+        function("compile_model(model)", [*_model_lines(plan, outline, paths), "return model"]),
+        *plan_serving.functions(plan, outline, compiles=bool(paths)),
+        _optimizer_function(plan),
     ]
-    if Option.OPTIMIZER in plan.options:
-        arguments = ", ".join(["optimizer.step", *_backend(plan)])
-        sections.append(plan_wrappers.OPTIMIZER.format(arguments=arguments))
     if paths:
-        sections.append(_function("_compile(forward)", _compiling_lines(plan)))
+        sections.append(function("_compile(forward)", _compiling_lines(plan)))
         if plan.shapes == Shapes.VARYING:
-            sections.append("\n".join(_listed("_VARYING = [", map(repr, plan.varying), "]")))
+            sections.append("\n".join(listed("_VARYING = [", map(repr, plan.varying), "]")))
         sections.append(plan_wrappers.compiled_class(settings))
-        if Option.FREEZING in plan.options:
-            sections.append(plan_wrappers.WEIGHTS)
     if _marks_steps(plan, paths):
         sections.append(plan_wrappers.STEP_MARK)
     if _nests(plan, paths):
         sections.append(plan_wrappers.NESTED)
-    return plan_file.signed("\n\n\n".join(sections) + "\n")
+    sections += [part.code for part in parts]
+    return plan_file.signed("\n\n\n".join(filter(None, sections)) + "\n")
+
+
+def _part_names(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str]:
+    names = plan_serving.part_names(plan, outline, compiles=bool(paths))
+    if Option.FREEZING in plan.options and paths:
+        names.append("weights")
+    if plan.is_lossy and not plan.is_exported:
+        part, _ = _conversion(plan)
+        names += ["layers", part]
+    return names
+
+
+def _conversion(plan: Plan) -> tuple[str, str]:
+    """Return the part that lowers a layer's precision, and the code of the function for that."""
+    if plan.precision != Precision.INT8:
+        return "half", f"lambda layer: _in_16_bits(layer, torch.{plan.precision})"
+    if plan.regions == Regions.NONE:
+        return "eager_int8", "_in_int8"
+    return "torchao_int8", "_in_torchao_int8"
+
+
+def _optimizer_function(plan: Plan) -> str:
+    if Option.OPTIMIZER in plan.options:
+        arguments = ", ".join(["optimizer.step", *_backend(plan)])
+        return plan_wrappers.OPTIMIZER.format(arguments=arguments)
+    if not plan.options & {Option.FUSED, Option.FOREACH}:
+        return ""
+    fused = Option.FUSED in plan.options
+    return plan_wrappers.IMPLEMENTATION.format(fused=fused, foreach=not fused)
 
 
 def _preamble(plan: Plan, outline: Outline) -> list[str]:
@@ -64,17 +94,29 @@ def _preamble(plan: Plan, outline: Outline) -> list[str]:
     return lines
 
 
-def _imports(settings: Sequence[tuple[str, str]]) -> list[str]:
-    private_modules = set()
+def _imports(settings: Sequence[tuple[str, str]], parts: Sequence[plan_assembly.Part]) -> list[str]:
+    lines = {"import torch"}
     for name, _ in settings:
         module, _, _ = name.rpartition(".")
         if module.startswith("torch._"):
-            private_modules.add(module)
-    return [f"import {module}" for module in ["torch", *sorted(private_modules)]]
+            lines.add(f"import {module}")
+    for part in parts:
+        lines.update(part.imports)
+    return sorted(lines, key=lambda line: ("torch" in line, line.startswith("from"), line))
 
 
 def _model_lines(plan: Plan, outline: Outline, paths: Sequence[str]) -> list[str]:
+    if plan.is_exported:
+        return plan_serving.exporting_lines(plan, outline)
     lines = []
+    if plan.is_lossy:
+        layers = [path for path in plan.lowerable_layers(outline) if path not in plan.kept_exact]
+        _, convert = _conversion(plan)
+        lines += listed("layers = [", map(repr, layers), "]")
+        lines.append(f"_replace(model, layers, {convert})")
+    if Option.STATIC_CACHE in plan.options:
+        lines.append('model.generation_config.cache_implementation = "static"')
+        lines.append("model.generation_config.disable_compile = True  # Or it compiles by itself.")
     if Option.CHANNELS_LAST in plan.options:
         lines.append("model.to(memory_format=torch.channels_last)")
     if _nests(plan, paths):
@@ -104,12 +146,12 @@ def _for_each(paths: Sequence[str], outline: Outline, body: str) -> list[str]:
     classes, others = outline.by_class(paths)
     lines = []
     if classes:
-        lines += _listed("classes = [", map(repr, classes), "]")
+        lines += listed("classes = [", map(repr, classes), "]")
         lines.append("for module in model.modules():")
         lines.append(INDENT + "if type(module).__name__ in classes:")
         lines.append(INDENT + INDENT + body)
     if others:
-        lines += _listed("names = [", map(repr, others), "]")
+        lines += listed("names = [", map(repr, others), "]")
         lines.append("for module in map(model.get_submodule, names):")
         lines.append(INDENT + body)
     return lines
@@ -135,31 +177,14 @@ def _compiling_lines(plan: Plan) -> list[str]:
     if options:
         if plan.mode != "default":  # torch.compile takes a mode or options, and not both.
             options.insert(0, f"**torch._inductor.list_mode_options({plan.mode!r})")
-        lines += _listed("options = {", options, "}")
+        lines += listed("options = {", options, "}")
         arguments.append("options=options")
     elif plan.mode != "default":
         arguments.append(f"mode={plan.mode!r}")
-    return lines + _listed("return torch.compile(", arguments, ")")
+    return lines + listed("return torch.compile(", arguments, ")")
 
 
 def _backend(plan: Plan) -> list[str]:
     if plan.backend == "inductor":
         return []
     return [f"backend={plan.backend!r}"]
-
-
-def _function(signature: str, body: Iterable[str]) -> str:
-    return "\n".join([f"def {signature}:", *_indented(body)])
-
-
-def _listed(start: str, items: Iterable[str], end: str) -> list[str]:
-    """Write the items on one line if they fit, or else on a line each."""
-    items = list(items)
-    line = start + ", ".join(items) + end
-    if len(INDENT + line) <= WIDTH:
-        return [line]
-    return [start, *_indented(f"{item}," for item in items), end]
-
-
-def _indented(lines: Iterable[str]) -> list[str]:
-    return [INDENT + line for line in lines]

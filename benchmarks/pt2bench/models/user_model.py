@@ -114,13 +114,19 @@ def outline_of(model: nn.Module, blocks: Iterable[nn.Module]) -> Outline:
         blocks=[paths[block] for block in dict.fromkeys(blocks)],
         linears=[path for module, path in paths.items() if _is_linear(module)],
         stock_layers=[path for module, path in paths.items() if _is_stock_layer(module)],
-        has_convolutions=any(isinstance(module, nn.Conv2d) for module in paths),
+        convolutions=[path for module, path in paths.items() if isinstance(module, nn.Conv2d)],
+        custom_layers=[path for module, path in paths.items() if _is_custom_layer(module)],
     )
 
 
 def _is_linear(module: nn.Module) -> bool:
     # Hugging Face's GPT-2 has a transposed Linear of its own, which it calls Conv1D.
     return isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"
+
+
+def _is_custom_layer(module: nn.Module) -> bool:
+    stock = (nn.Linear, nn.Conv2d)
+    return isinstance(module, stock) and type(module) not in stock
 
 
 def _is_from_torch(module: nn.Module) -> bool:

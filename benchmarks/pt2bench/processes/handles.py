@@ -1,6 +1,7 @@
 """The driver's handles on a fork server and its workers."""
 
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -122,6 +123,7 @@ class Worker:
         self.on_sources = on_sources
         self.server = server
         self.timeout = timeout
+        self.deadline = math.inf
         self.seconds_used = 0.0
         self.exit_code: int | None = None
         self.log = _new_log(server.log.parent)
@@ -142,7 +144,7 @@ class Worker:
     def receive(self) -> Any:
         start = time.monotonic()
         try:
-            response = self._wait(deadline=start + self.timeout - self.seconds_used)
+            response = self._wait(min(start + self.timeout - self.seconds_used, self.deadline))
         except (EOFError, ConnectionError):
             self.close()
             raise Failure("error", self._cause_of_death()) from None
@@ -206,6 +208,33 @@ class Worker:
         else:
             self._signal(signal.SIGKILL)
         self.channel.connection.close()
+
+
+def run_to_its_end(
+    command: list[str], environment: Mapping[str, str], scratch: Path, cwd: Path, timeout: float
+) -> None:
+    """Run a process that is no fork, and end all that it started."""
+    log = _new_log(scratch)
+    with log.open("wb") as stream:
+        process = subprocess.Popen(
+            command,
+            env=environment,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=stream,
+            start_new_session=True,
+        )
+    try:
+        process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        raise Failure("timeout", f"it had not finished after {timeout:.0f} s") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    if process.returncode:
+        raise Failure("error", _last_words(log))
 
 
 def _is_running(pid: int) -> bool:

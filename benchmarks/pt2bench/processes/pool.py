@@ -16,7 +16,15 @@ from pt2bench.data import handover
 from pt2bench.environment import stack
 from pt2bench.environment.devices import DEVICES
 from pt2bench.errors import InputError
-from pt2bench.processes.handles import SET_UP_SECONDS, Callee, Failure, ForkServer, Parent, Worker
+from pt2bench.processes.handles import (
+    SET_UP_SECONDS,
+    Callee,
+    Failure,
+    ForkServer,
+    Parent,
+    Worker,
+    run_to_its_end,
+)
 from pt2bench.protocol import ReplyT, RequestFor
 from pt2bench.scenario import DEVICE_VARIABLE, SCRATCH_VARIABLE
 
@@ -133,6 +141,14 @@ class WorkerPool:
         """Send one request to a new worker."""
         with contextlib.closing(self.worker()) as worker:
             return worker.call(request)
+
+    def run_module(
+        self, module: str, argument: str, variables: Mapping[str, str], timeout: float
+    ) -> None:
+        """Run a module in a new interpreter, which inherits nothing from the server."""
+        command = [self.python, "-P", "-m", module, argument]
+        environment = {**self._environment, **variables}
+        run_to_its_end(command, environment, self.scratch, self.cwd, timeout)
 
     @functools.cached_property
     def stack(self) -> protocol.Stack:

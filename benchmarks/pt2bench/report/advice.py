@@ -20,7 +20,7 @@ def advice(rows: Sequence[Row]) -> str | None:
     if backend:
         return f"No advice: {backend} is for debugging. Measure again without --backend."
     eager = next((row for row in rows if row.variant == "eager" and row.latency_s), None)
-    others = [row for row in rows if row is not eager]
+    others = [row for row in rows if row is not eager and row.status != Status.LOSSY]
     if eager is None or not others:
         return "No advice: that takes both eager and a compiled variant."
     compiled = [row for row in others if row.status == Status.OK and row.graphs]

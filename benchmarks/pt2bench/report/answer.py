@@ -9,7 +9,7 @@ from typing import Any
 from pt2bench.cases import flag_in_run
 from pt2bench.measure.intervals import TIE, Interval
 from pt2bench.registry import LIVE
-from pt2bench.report import tuning
+from pt2bench.report import quality, tuning
 from pt2bench.report.keywords import settling_advice
 from pt2bench.report.standings import (
     Standings,
@@ -40,7 +40,7 @@ def answer(rows: Sequence[Row], request: Mapping[str, Any]) -> Answer:
         return Answer(tuning.verdict(rows))
     standings = Standings.of(rows)
     if standings is None or not (standings.tied or standings.undecided or standings.beaten):
-        return Answer(_nothing_to_compare(rows))
+        return Answer(" ".join([_nothing_to_compare(rows), *quality.lossy_rows(rows)]))
     best = standings.best
     command: Sequence[str] = ()
     if standings.undecided:
@@ -55,7 +55,7 @@ def answer(rows: Sequence[Row], request: Mapping[str, Any]) -> Answer:
     else:
         sentence = _decided(standings)
     sentence += backend_caution(rows) + "."
-    sentences = [sentence, *_cautions(rows)]
+    sentences = [sentence, *quality.lossy_rows(rows), *_cautions(rows)]
     if any(LIVE in word for word in command):  # No command can reach a caller's objects.
         sentences.append(settling_advice(command, request))
         command = ()
@@ -91,6 +91,8 @@ def _cautions(rows: Sequence[Row]) -> list[str]:
 def _nothing_to_compare(rows: Sequence[Row]) -> str:
     timed = [row for row in rows if row.latency_s]
     sound = [row for row in timed if row.status == Status.OK]
+    if any(row.status == Status.LOSSY for row in timed):
+        return "No other variant that gives the same answer was timed."
     if sound:
         return f"Only {sound[0].variant} was timed as labelled, so there is nothing to compare."
     if timed:

@@ -11,6 +11,7 @@ WHAT_HAPPENED = {
     Status.WRONG: "gave a wrong answer",
     Status.ERROR: "failed",
     Status.TIMEOUT: "ran out of time",
+    Status.LOSSY: "gave up some quality",
     Status.FALLBACK: "fell back to eager code",
     Status.UNSUPPORTED: "cannot run here",
     Status.CHECKED: "was checked but not timed",

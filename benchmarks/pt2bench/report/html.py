@@ -17,7 +17,7 @@ from pt2bench.report.log_scale import LogScale
 from pt2bench.report.notes import notes
 from pt2bench.report.standings import spread, times, versus
 from pt2bench.report.tuning import chosen_of, code_of
-from pt2bench.results.rows import Row
+from pt2bench.results.rows import Row, Status
 from pt2bench.results.store import NIGHTLY, Run
 from pt2bench.verdicts.comparison_store import StoredComparison
 from pt2bench.verdicts.history import Series, series_of
@@ -93,7 +93,31 @@ def _case(heading: str, rows: Sequence[Row], run: Run) -> dict[str, Any]:
         "code": code_of(rows),
         "timed": [row for row in rows if row.latency_s],
         "x": LogScale.over([1.0, *(row.speedup for row in rows)], start=0, end=220, margin=1.6),
+        "quality": _speed_against_quality(rows),
         "most_bytes": max(row.peak_bytes or 1 for row in rows),
+    }
+
+
+def _speed_against_quality(rows: Sequence[Row]) -> dict[str, Any] | None:
+    lossy = [row for row in rows if row.status == Status.LOSSY and row.speedup]
+    if not lossy:
+        return None
+    exact = [row for row in rows if row.status == Status.OK and row.speedup]
+    first = lossy[0].extra["quality"]
+    losses = [first["max_loss"]]
+    for row in lossy:
+        losses += [row.extra["quality"]["loss"], row.extra["quality"]["loss_high"]]
+    x = LogScale.over(losses, start=70, end=590, margin=2)
+    return {
+        "rows": lossy,
+        "best_exact": max(exact, key=lambda row: row.speedup or 0, default=None),
+        "chosen": chosen_of(rows),
+        "measure": first["measure"],
+        "max_loss": first["max_loss"],
+        "x": x,
+        # A loss of zero has no place on a log scale, so it stands at the left edge.
+        "at": lambda loss: x(max(loss, x.least)),
+        "y": LogScale.over([row.speedup for row in lossy + exact], start=280, end=10, margin=1.2),
     }
 
 

@@ -16,7 +16,7 @@ PLOT_WIDTH = 560
 MOST_STRETCH = 1.5
 """How far past the longest bar the plot reaches for an interval's end."""
 # Each has a contrast of at least 3 to 1 on both white and near-black.
-COLOURS = {Status.OK: "#3b8ad9", Status.FALLBACK: "#c07a0c"}
+COLOURS = {Status.OK: "#3b8ad9", Status.LOSSY: "#9a5fd0", Status.FALLBACK: "#c07a0c"}
 
 
 @dataclass(frozen=True)

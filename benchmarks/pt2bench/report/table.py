@@ -6,6 +6,7 @@ from typing import Any
 
 from pt2bench.errors import unknown
 from pt2bench.measure.intervals import Interval
+from pt2bench.measure.quality import percent
 from pt2bench.metrics import BUILD_FIGURES, COLD, LATENCY, PEAK, WARM, Metric
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
@@ -48,6 +49,13 @@ def _speedup(row: Row) -> str:
     return times(row.speedup)
 
 
+def _loss(row: Row) -> str:
+    if "quality" not in row.extra or row.latency_s is None:
+        return MISSING
+    quality = row.extra["quality"]
+    return f"{percent(quality['loss'])} (≤{percent(quality['loss_high']).lstrip('<')})"
+
+
 def _cores(row: Row) -> str:
     cores = row.extra.get("cores_used")
     return MISSING if cores is None else f"{cores:.1f}"
@@ -80,6 +88,7 @@ COLUMNS: dict[str, Column] = {
     **_metric_columns(LATENCY),
     "speedup": _speedup,
     "95%": _interval,
+    "loss": _loss,
     "cores": _cores,
     **_metric_columns(COLD, WARM),
     "g/r/b": _counts,
@@ -149,15 +158,18 @@ def _with_baseline(row: Row, base: Row) -> Row:
     )
 
 
-def render_rows(rows: Iterable[Row], request: Mapping[str, Any], verbose: bool = False) -> str:
+def render_rows(
+    rows: Iterable[Row], request: Mapping[str, Any], verbose: bool = False, with_code: bool = True
+) -> str:
     blocks = [
-        _render_case(heading, case, request, verbose) for heading, case in by_case(rows).items()
+        _render_case(heading, case, request, verbose, with_code)
+        for heading, case in by_case(rows).items()
     ]
     return "\n\n".join(blocks)
 
 
 def _render_case(
-    heading: str, rows: Sequence[Row], request: Mapping[str, Any], verbose: bool
+    heading: str, rows: Sequence[Row], request: Mapping[str, Any], verbose: bool, with_code: bool
 ) -> str:
     lines = [wrapped(heading)]
     found = answer(rows, request)
@@ -174,7 +186,7 @@ def _render_case(
     headers, table_lines = cells(rows, narrow=bool(code))
     lines.append(fitted(headers, table_lines, text_columns=2))
     lines += notes(rows).for_terminal(verbose)
-    if code:
+    if code and with_code:
         lines.append("")
         lines += [printable(line) for line in code.splitlines()]
     return "\n".join(lines)
@@ -195,5 +207,6 @@ def render_footer(run: Run) -> str:
     return "\n".join(wrapped(line) for line in lines)
 
 
-def render_run(run: Run, verbose: bool = False) -> str:
-    return f"{render_rows(run.rows, run.manifest.request, verbose)}\n\n{render_footer(run)}"
+def render_run(run: Run, verbose: bool = False, with_code: bool = True) -> str:
+    rows = render_rows(run.rows, run.manifest.request, verbose, with_code)
+    return f"{rows}\n\n{render_footer(run)}"

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from pt2bench.measure.intervals import TIE
+from pt2bench.models.calls import describe_ranges
+from pt2bench.report import quality
 from pt2bench.report.standings import backend_caution, lead_over, listed, range_over, versus
 from pt2bench.results.rows import Row, Status
 from pt2bench.units import human_bytes, human_seconds
 
 SHORT_JOB = 1000
+QUICK_START_SECONDS = 3
 DEFAULT_PLANS = ("eager", "whole")
 
 
@@ -50,6 +53,8 @@ def verdict(rows: Sequence[Row]) -> str:
         basis = f"That is from {processes} fresh processes, timed after the search."
     else:
         basis = "The search was cut short, so this is the best so far and is not confirmed."
+    if chosen.status == Status.LOSSY:
+        basis += " " + quality.what_is_lost(chosen)
     return " ".join([text, basis, *_what_was_not_tried(rows)])
 
 
@@ -62,6 +67,9 @@ def _known_lead(chosen: Row, other: Row) -> str:
 def _what_was_not_tried(rows: Sequence[Row]) -> Iterator[str]:
     further = [row for row in rows if row.variant not in DEFAULT_PLANS]
     unfinished = [row for row in rows if row.status == Status.TIMEOUT]
+    has_plain = any(row.variant == "whole" for row in rows)
+    if not has_plain and any(row.latency_s for row in further):
+        yield "Plain compile was not tried."
     if not any(row.latency_s for row in further):
         yield "No other plan was timed, so a better one may exist; see --budget."
     elif unfinished:
@@ -79,9 +87,34 @@ def guidance(rows: Sequence[Row]) -> list[str]:
         sentences.append(f"No plan fits in {human_bytes(max_memory)}. This one comes nearest.")
     if chosen.status == Status.FALLBACK:
         sentences.append("Part of it runs eagerly, and was timed so; the notes give the cause.")
+    sentences += quality.what_might_be_gained(rows, chosen)
+    sentences += _for_serving(rows, chosen)
     sentences += _by_purpose(rows, chosen)
     sentences += [f"Condition: {condition}" for condition in chosen.extra["conditions"]]
     return sentences
+
+
+def _for_serving(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
+    served = chosen.extra.get("served")
+    if served:
+        ranges = describe_ranges(served["ranges"])
+        yield f"It serves {ranges}, and passed at {served['shapes_checked']} shapes, the ends too."
+        if served["ran_eagerly"]:
+            yield f"At {served['ran_eagerly']} of them it runs eagerly, so as not to compile."
+    if "start_unknown" in chosen.extra:
+        yield f"Its start-up time is unknown: {chosen.extra['start_unknown']}."
+    if "start_s" in chosen.extra:
+        seconds = human_seconds(chosen.extra["start_s"])
+        model_seconds = human_seconds(chosen.extra["model_s"])
+        text = f"In a new process it first answers {seconds} after the model is built"
+        text += f", which takes {model_seconds}"
+        yield text + ("; that is with filled compile caches." if chosen.graphs else ".")
+    for row in rows:
+        if "start" in row.extra.get("best_for", ()):
+            text = f"Best for a quick start: {row.variant}"
+            if row is not chosen:
+                text += f", in {human_seconds(row.extra['start_s'])}; see --quick-start"
+            yield text + "."
 
 
 def _by_purpose(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
@@ -107,7 +140,7 @@ def _by_purpose(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
 
 
 def _memory(row: Row) -> int:
-    return (row.peak_bytes or 0) + row.extra["held_bytes"]
+    return (row.peak_bytes or 0) + (row.extra["held_bytes"] or 0)
 
 
 def worth_explaining(rows: Sequence[Row]) -> Sequence[Row]:
@@ -129,6 +162,12 @@ def notes(rows: Sequence[Row]) -> Iterator[str]:
             f"Only {listed(confirmed)} had fresh samples. The rest were timed briefly, during the "
             "search, where luck can flatter a plan."
         )
-    if chosen.extra["held_bytes"] > TIE * (chosen.peak_bytes or 0):
+    timed_inputs = chosen.params.get("timed_inputs")
+    if timed_inputs and timed_inputs < chosen.extra["all_inputs"]:
+        all_inputs = chosen.extra["all_inputs"]
+        yield f"{timed_inputs} of the {all_inputs} inputs were timed; see --timed-inputs."
+    for name, reason in chosen.extra.get("not_tried", {}).items():
+        yield f"{name} was not tried: {reason}"
+    if (chosen.extra["held_bytes"] or 0) > TIE * (chosen.peak_bytes or 0):
         held = human_bytes(chosen.extra["held_bytes"])
         yield f"{chosen.variant} also holds {held} more than eager between steps."

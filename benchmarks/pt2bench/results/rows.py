@@ -14,6 +14,7 @@ from pt2bench.redaction import scrubbed
 class Status(enum.StrEnum):
     OK = "ok"
     CHECKED = "checked"
+    LOSSY = "lossy"
     FALLBACK = "fallback"
     UNSUPPORTED = "unsupported"
     WRONG = "wrong"

@@ -13,6 +13,7 @@ from pt2bench.results.store import Run
 STATUS_RANK = {
     Status.OK: 0,
     Status.CHECKED: 1,
+    Status.LOSSY: 2,
     Status.FALLBACK: 2,
     Status.UNSUPPORTED: 3,
     Status.WRONG: 4,

@@ -82,6 +82,8 @@ class Check:
     """A factor on a declared tolerance, for state in which differences have built up."""
     guesses_rounding: bool = False
     """Allow what is usual for the dtype. That can excuse a mismatch, but proves no answer right."""
+    only_form: bool = False
+    """For a lossy variant, whose values are judged by their quality. They must still be numbers."""
 
     @property
     def allows_for_rounding(self) -> bool:
@@ -134,6 +136,8 @@ class Check:
     ) -> Mismatch | None:
         if got.shape != want.shape:
             return Mismatch(f"has shape {list(got.shape)}, expected {list(want.shape)}")
+        if self.only_form:
+            return _wrong_form(got, want)
         if _adds_rounding(declared) and not self._accepts_dtype(got, want):
             return Mismatch(f"has dtype {got.dtype}, expected {want.dtype}")
 
@@ -182,6 +186,14 @@ class Check:
         if isinstance(declared, Normwise):
             return Normwise(declared * self.growth)
         return declared * self.growth
+
+
+def _wrong_form(got: Tensor, want: Tensor) -> Mismatch | None:
+    if got.dtype != want.dtype:
+        return Mismatch(f"has dtype {got.dtype}, expected {want.dtype}")
+    if (want.isfinite() & ~got.isfinite()).any():
+        return Mismatch("has NaN or infinity where the reference has a number")
+    return None
 
 
 def _wrong_structure(place: Place, expected: Expected) -> Mismatch:

@@ -11,7 +11,7 @@ import torch
 from pt2bench.answers import Place, name_of
 from pt2bench.environment import torch_private
 from pt2bench.environment.devices import this_device
-from pt2bench.errors import first_lines
+from pt2bench.errors import Unsupported, first_lines
 from pt2bench.scenario import Observed, Step
 from pt2bench.worker import clock, collectives, cuda_graphs, deferred, threads
 from pt2bench.worker.check import Check, Expected
@@ -50,7 +50,13 @@ class CheckedStep:
         self._compiles_checked: int | None = None
 
         has_own_reference = bool(job.variant.reference or job.scenario.make_reference)
-        self._check = Check(job.tolerance, has_own_reference=has_own_reference)
+        self._exact_check = Check(job.tolerance, has_own_reference=has_own_reference)
+        self.check = replace(self._exact_check, only_form=job.variant.lossy_if(job.case))
+        self._differs = False
+        if self.check.only_form and not reference.stateless:
+            raise Unsupported(
+                "quality cannot be judged for a step whose answers depend on its past"
+            )
         seed()
         step = Observed.of(job.variant.build(job.case))
         self.step = replace(step, run=this_device().stepping(step.run))
@@ -183,10 +189,12 @@ class CheckedStep:
 
     def caveats(self) -> dict[str, Any]:
         """Return the entries of the row's `extra` that qualify its check and its time."""
-        found = {}
+        found: dict[str, Any] = {}
         not_compared = self.reference.facts.uncomparable + self._not_compared
         if not_compared:
             found["not_compared"] = not_compared
+        if self._differs:
+            found["differs"] = True
         if self._lazy_types:
             found["read_on_the_clock"] = sorted(self._lazy_types)
         return found
@@ -208,9 +216,9 @@ class CheckedStep:
                     raise
                 self._not_compared.append(f"new inputs (it refuses them: {first_lines(error, 1)})")
                 return
-            if self.reference.worst(self._check, leaves, NEW_PASS, position) is None:
+            if self.reference.worst(self.check, leaves, NEW_PASS, position) is None:
                 continue
-            if self.reference.worst(self._check, leaves, FIRST_PASS, position) is None:
+            if self.reference.worst(self.check, leaves, FIRST_PASS, position) is None:
                 raise WrongAnswer(
                     f"batch {position + 1} of {len(inputs)}, with new values after the stream: "
                     "it gives the answer for the old ones, as if it had stored that"
@@ -228,7 +236,7 @@ class CheckedStep:
             )
 
     def _judge(self, pass_name: str, when: str) -> Judge:
-        check = replace(self._check, growth=self.reference.growth(self._passes_checked))
+        check = replace(self.check, growth=self.reference.growth(self._passes_checked))
         return Judge(check, self.reference, pass_name, when)
 
     def _answer(
@@ -239,6 +247,8 @@ class CheckedStep:
         self._lazy_types |= deferred.read(output)
         answer = self.step.answer(output)
         leaves = leaves_of(answer, given, expected)
+        if self.check.only_form and not self._differs:
+            self._differs = not self._exact_check.passes(leaves, expected)
         # Whoever asks for CUDA graphs has agreed that each replay overwrites the last outputs.
         if self.thorough and not self._replays_graphs:
             self.kept.keep(position, returned_arrays(answer, output, given))

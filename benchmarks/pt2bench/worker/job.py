@@ -39,15 +39,20 @@ def _known_fields(spec: JobSpec, scenario: Scenario[Any]) -> dict[str, Any]:
     return {name: value for name, value in spec.fields.items() if name in known}
 
 
+def scenario_and_case(spec: JobSpec) -> tuple[Scenario[Any], Any]:
+    seed()  # The file may draw random numbers as it is imported.
+    scenario = load_scenario(spec.source)
+    case = restore_case(scenario, _known_fields(spec, scenario))
+    seed()
+    return scenario, case
+
+
 class Job:
     """One variant on one case."""
 
     def __init__(self, spec: JobSpec) -> None:
-        seed()  # The file may draw random numbers as it is imported.
-        self.scenario = load_scenario(spec.source)
-        self.case = restore_case(self.scenario, _known_fields(spec, self.scenario))
+        self.scenario, self.case = scenario_and_case(spec)
         self.variant = self.scenario.variants[spec.variant]
-        seed()
         self.tolerance: Any = spec.tolerance
         if self.tolerance is None:
             self.tolerance = self.scenario.tolerance_of(self.case)

@@ -16,6 +16,8 @@ from pt2bench.worker import answer_cache, collectives, compiles, cuda_graphs, th
 from pt2bench.worker.built_step import BuiltStep
 from pt2bench.worker.checked_step import CheckedStep
 from pt2bench.worker.job import Job, own_copy
+from pt2bench.worker.judge import NoVerdict
+from pt2bench.worker.other_shapes import check_shapes, eager_calls
 from pt2bench.worker.peak import peak_bytes
 from pt2bench.worker.reference import PASSES, Reference
 from pt2bench.worker.watcher import Watcher
@@ -64,11 +66,15 @@ class MeasuredStep:
         else:
             self._checked.checked_pass()
         gc.collect()
+        compile_seconds = self._log.seconds(skipping=inherited_compiles)
+        exported = self._checked.step.exported()
+        if exported is not None:
+            compile_seconds = exported.build_seconds
         return protocol.Started(
             scenario_version=job.scenario.version,
             batches=len(job.batches),
             build_seconds=build_seconds,
-            compile_seconds=self._log.seconds(skipping=inherited_compiles),
+            compile_seconds=compile_seconds,
             cache_hits=torch_private.cache_hits(),
             threads=torch.get_num_threads(),
             figures=self._checked.figures | self._checked.caveats(),
@@ -124,7 +130,8 @@ class MeasuredStep:
 
         peak = cores = None
         if request.inspect:
-            peak = peak_bytes(checked)
+            if checked.step.exported() is None:  # Another runtime's memory cannot be counted.
+                peak = peak_bytes(checked)
             cores = self._cores()
             figures |= this_device().split_seconds(lambda: checked.steps(checked.timed_step))
 
@@ -136,6 +143,8 @@ class MeasuredStep:
             checked.check_new_inputs()
             figures |= checked.caveats()
         fallbacks += self._log.fallbacks()
+        if eager_calls(checked.step):
+            fallbacks.append("some calls ran eagerly, and not in the exported program")
         return protocol.Finished(figures, fallbacks, self._counts(), peak, cores)
 
     def _cores(self) -> float:
@@ -156,6 +165,21 @@ class MeasuredStep:
             sign = answer_cache.stored_answers(checked.timed_step, checked.inputs, request.gently)
         return protocol.Finding(sign)
 
+    def measure_losses(self, request: protocol.MeasureLosses) -> protocol.Losses:
+        checked = self._checked
+        tools = checked.job.scenario.model_tools
+        assert tools is not None
+        eager_calls_before = eager_calls(checked.step)
+        losses = tools.measure_losses(checked.job.case, checked.step, own_copy(request.place))
+        if eager_calls(checked.step) > eager_calls_before:
+            raise NoVerdict("its quality is unknown, because it ran some of the inputs eagerly")
+        return losses
+
+    def check_shapes(self, request: protocol.CheckShapes) -> protocol.ShapesChecked:
+        reference = Reference(own_copy(request.answers), self._learn_rounding)
+        modules = self._built.modules if self._built else torch_private.compiled_modules()
+        return check_shapes(self._checked, Job(request.job).batches, reference, modules)
+
     def profile(self, request: protocol.Profile) -> protocol.Done:
         folder = Path(request.folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -169,6 +193,9 @@ class MeasuredStep:
     def become_parent(self, request: protocol.BecomeParent) -> protocol.ParentReady:
         unneeded_threads: set[int] = set()
         if request.keep_step:
+            # A fork would share that runtime's pages, and lack its threads.
+            if self._checked.step.exported() is not None:
+                return protocol.ParentReady(can_fork=False)
             # A step with state may have used up the reference's passes. Only `tune` accepts that.
             if not (self._checked.can_check or self._checked.thorough):
                 return protocol.ParentReady(can_fork=False)

@@ -1,16 +1,18 @@
-"""The requests that time nothing: a case's batches, its right answers and its model's outline."""
+"""The requests that time nothing: a case's batches, its right answers and facts of its model."""
 
 import dataclasses
 import statistics
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from pt2bench import protocol
-from pt2bench.environment import toolchain, torch_private
+from pt2bench.environment import toolchain
+from pt2bench.scenario import ModelTools
 from pt2bench.worker import across_sides, recording
-from pt2bench.worker.job import Job
+from pt2bench.worker.job import Job, own_copy, scenario_and_case
 from pt2bench.worker.recorder import Recorder
 
 
@@ -22,8 +24,7 @@ def make_stream(request: protocol.MakeStream) -> protocol.StreamMade:
 
 
 def record_reference(request: protocol.RecordReference) -> protocol.Recorded:
-    reference = request.reference
-    job = recording.record(reference.job, reference.answers, reference.standing_in)
+    job = recording.record(request.reference)
     bytes_of = job.scenario.bytes_of
     bytes_moved = None
     if bytes_of is not None:
@@ -42,7 +43,7 @@ def check_reference(
 
 
 def _recorder(reference: protocol.ReferenceSpec) -> Recorder:
-    return recording.recorder_of(Job(reference.job), reference.answers, reference.standing_in)
+    return recording.recorder_of(Job(reference.job), reference)
 
 
 def compare_sides(
@@ -60,8 +61,23 @@ def compare_sides(
 
 
 def survey(request: protocol.Survey) -> protocol.Surveyed:
+    tools, case = _model_tools(request.job)
+    facts = tools.survey(case, request)
+    return protocol.Surveyed(dataclasses.asdict(facts), toolchain.model_libraries())
+
+
+def record_examples(request: protocol.RecordExamples) -> protocol.ExamplesRecorded:
+    tools, case = _model_tools(request.job)
+    return tools.record_examples(case, request, own_copy(request.place))
+
+
+def blame_layers(request: protocol.BlameLayers) -> protocol.LayersBlamed:
+    tools, case = _model_tools(request.job)
+    return tools.blame_layers(case, request, own_copy(request.place))
+
+
+def _model_tools(spec: protocol.JobSpec) -> tuple[ModelTools, Any]:
     torch.compiler.set_stance("force_eager")
-    job = Job(request.job)
-    assert job.scenario.outline_of is not None
-    outline = job.scenario.outline_of(job.case, job.batches)
-    return protocol.Surveyed(dataclasses.asdict(outline), torch_private.can_isolate())
+    scenario, case = scenario_and_case(spec)
+    assert scenario.model_tools is not None
+    return scenario.model_tools, case

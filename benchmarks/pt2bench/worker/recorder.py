@@ -41,7 +41,9 @@ class Recorder:
         tolerance: Tolerance,
         folder: Path,
         new: NewStream | None = None,
+        once: bool = False,
     ) -> None:
+        self.once = once
         self.build = build
         self.inputs = [Input(batch) for batch in batches]
         self.tolerance = tolerance
@@ -135,6 +137,8 @@ class Recorder:
         first_pass = _as_expected(_run_pass(step, self.inputs, kept))
         _require_something_to_check(first_pass)
         save(first_pass, self.folder / FIRST_PASS)
+        if self.once:
+            return 1
 
         max_passes = MAX_PASSES if self.allows_for_rounding else MAX_PASSES_AT_A_DECLARED_TOLERANCE
         deadline = time.monotonic() + CHEAP_SECONDS

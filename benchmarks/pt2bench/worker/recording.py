@@ -3,7 +3,7 @@
 import torch
 
 from pt2bench.answers import Place
-from pt2bench.protocol import JobSpec
+from pt2bench.protocol import ReferenceSpec
 from pt2bench.scenario import Observed, current_device
 from pt2bench.worker import collectives, streams
 from pt2bench.worker.job import Job, own_copy
@@ -11,10 +11,9 @@ from pt2bench.worker.passes import seed
 from pt2bench.worker.recorder import Recorder
 
 
-def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
-    """Return the recorder. With `standing_in`, the job's own variant gives the answers."""
+def recorder_of(job: Job, reference: ReferenceSpec) -> Recorder:
     torch.compiler.set_stance("force_eager")
-    make = job.variant.build if standing_in else job.scenario.reference_for(job.variant)
+    make = job.variant.build if reference.standing_in else job.scenario.reference_for(job.variant)
 
     def build() -> Observed:
         seed()
@@ -24,19 +23,21 @@ def recorder_of(job: Job, answers: str, standing_in: bool) -> Recorder:
         build=build,
         batches=job.batches,
         tolerance=job.tolerance,
-        folder=own_copy(answers),
-        new=job.new_stream(),
+        folder=own_copy(reference.answers),
+        new=None if reference.once else job.new_stream(),
+        once=reference.once,
     )
 
 
-def record(spec: JobSpec, answers: str, standing_in: bool) -> Job:
+def record(reference: ReferenceSpec) -> Job:
     """Record the reference, and return the job whose batches it ran on."""
+    spec = reference.job
     job = Job(spec)
 
     def runs_with(on_host: list[Place]) -> bool:
         job.keep_on_host(on_host)
         try:
-            recorder_of(Job(spec), answers, standing_in).run_once()
+            recorder_of(Job(spec), reference).run_once()
         except Exception:  # If no choice helps, recording raises it again.
             return False
         return True
@@ -47,5 +48,5 @@ def record(spec: JobSpec, answers: str, standing_in: bool) -> Job:
         needed = streams.needed_on_the_host(job.batches, runs_with)
         job.keep_on_host([] if needed is None else needed)
         job = Job(spec)
-    recorder_of(job, answers, standing_in).record()
+    recorder_of(job, reference).record()
     return job

@@ -58,6 +58,10 @@ class Service:
                 return self._step.become_parent(request)
             case protocol.TakeOverStep():
                 return self._step.take_over()
+            case protocol.MeasureLosses():
+                return self._step.measure_losses(request)
+            case protocol.CheckShapes():
+                return self._step.check_shapes(request)
 
             case protocol.MakeStream():
                 return preparing.make_stream(request)
@@ -71,6 +75,10 @@ class Service:
                 return preparing.compare_sides(request, self._learn_rounding)
             case protocol.Survey():
                 return preparing.survey(request)
+            case protocol.RecordExamples():
+                return preparing.record_examples(request)
+            case protocol.BlameLayers():
+                return preparing.blame_layers(request)
 
             case protocol.SetThreads():
                 torch.set_num_threads(request.threads)
@@ -119,6 +127,8 @@ class Service:
 def _job_in(request: protocol.RequestFor[Any]) -> protocol.JobSpec | None:
     match request:
         case protocol.Start() | protocol.MakeStream() | protocol.CompareSides() | protocol.Survey():
+            return request.job
+        case protocol.RecordExamples() | protocol.BlameLayers():
             return request.job
         case protocol.RecordReference() | protocol.ProbeRounding() | protocol.CheckReference():
             return request.reference.job

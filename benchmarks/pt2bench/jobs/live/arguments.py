@@ -68,7 +68,7 @@ def pack_model(call: LiveCall, parameters: Mapping[str, Any]) -> dict[str, Any]:
     without_wrapper = shared[0]
     flags["model"] = _spec(name or f"{_name_of(without_wrapper)}-{digest}")
 
-    for part in ("loss", "optimizer"):
+    for part in ("loss", "optimizer", "quality"):
         value = flags.get(part)
         if value is None or isinstance(value, str):
             continue

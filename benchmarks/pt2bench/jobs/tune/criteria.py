@@ -13,6 +13,8 @@ from pt2bench.measure.until_known import LEAST_ROUNDS_WHEN_FAR, is_known
 
 LEAST_SCREENING_ROUNDS = 3
 MOST_SCREENING_ROUNDS = 8
+# So far from its rival, two rounds place a plan well enough.
+FAR = 1.2
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,15 @@ class UntilScreened:
         count = len(rounds.times(self.plan))
         if not self.plan.has_time or count >= MOST_SCREENING_ROUNDS:
             return []
-        if not self.rivals:
-            return [self.plan] if count < LEAST_FOR_AN_INTERVAL else []
-        if count >= LEAST_SCREENING_ROUNDS:
-            lead = self.board.lead(self.plan, self.rivals[-1], rounds)
-            if lead is None or lead.shows_order or rounds[-1].ended > self.deadline:
-                return []
-        return with_time([self.plan, *self.rivals])
+        running = with_time([self.plan, *self.rivals])
+        if count < LEAST_FOR_AN_INTERVAL:
+            return running
+        lead = self.board.lead(self.plan, self.rivals[-1], rounds) if self.rivals else None
+        if lead is None or not 1 / FAR < lead.centre < FAR:
+            return []
+        if count >= LEAST_SCREENING_ROUNDS and lead.shows_order:
+            return []
+        return running if _fits(running, rounds, self.deadline) else []
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,12 @@ class UntilOneLeads:
 
     def unfinished(self, rounds: Rounds) -> Sequence[Runner]:
         finalists = self.board.finalists()
-        if len(finalists) < 2 or rounds[-1].ended >= self.deadline:
+        running = with_time([self.board.eager, *finalists])
+        if len(finalists) < 2 or not _fits(running, rounds, self.deadline):
             return []
         if _is_settled(self.board, finalists, rounds, self.budget.precision, Purpose.LEAD):
             return []
-        return with_time([self.board.eager, *finalists])
+        return running
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class UntilConfirmed:
     """The winner, and then the defaults that it must beat."""
     budget: Budget
     deadline: float
+    deadline_for_least_rounds: float
 
     def unfinished(self, rounds: Rounds) -> Sequence[Runner]:
         winner = self.plans[0]
@@ -67,9 +73,11 @@ class UntilConfirmed:
         running = with_time(self.plans)
         # Fewer rounds could bear nothing out.
         least_rounds = max(self.budget.processes or 0, LEAST_ROUNDS_WHEN_FAR)
-        if len(rounds.times(winner)) < least_rounds:
+        if len(rounds) < LEAST_FOR_AN_INTERVAL:
             return running
-        if self.budget.processes or rounds[-1].ended > self.deadline:
+        if len(rounds) < least_rounds:
+            return running if _fits(running, rounds, self.deadline_for_least_rounds) else []
+        if self.budget.processes or not _fits(running, rounds, self.deadline):
             return []
         purpose = Purpose.SPEEDUP | Purpose.LEAD
         if _is_settled(self.board, running, rounds, self.budget.precision, purpose):
@@ -79,6 +87,15 @@ class UntilConfirmed:
 
 def with_time(plans: Iterable[PlanRunner]) -> list[PlanRunner]:
     return [one for one in dict.fromkeys(plans) if one.has_time]
+
+
+def seconds_of_a_round(plans: Iterable[PlanRunner]) -> float:
+    return sum(one.round_seconds for one in plans)
+
+
+def _fits(plans: Sequence[PlanRunner], rounds: Rounds, deadline: float) -> bool:
+    rebuilding = sum(one.seconds_to_rebuild for one in plans)
+    return rounds[-1].ended + rebuilding + seconds_of_a_round(plans) <= deadline
 
 
 def _is_settled(

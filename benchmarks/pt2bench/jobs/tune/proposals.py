@@ -1,13 +1,18 @@
 """Which plan to try next, from what the earlier ones showed."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
+from pt2bench.models.compile_plan import Option, Plan, Regions, Runtime, Shapes
 from pt2bench.models.outline import Outline
 
 MOST_LISTED = 8
+# With less time than this, even a small model would not be exported or compiled.
+LEAST_EXPORTING_SECONDS = 5
+LEAST_COMPILING_SECONDS = 10
 # Roughly what each takes to compile, as a share of the whole model's time.
 SHARES_OF_WHOLE = {
     Regions.BLOCKS: 0.6,
@@ -23,6 +28,7 @@ class Outcome:
     seconds: float
     """What it took to try."""
     works: bool = True
+    is_unsupported: bool = False
     hit_the_limit: bool = False
     over_memory: bool = False
     varying: Sequence[str] = ()
@@ -37,7 +43,13 @@ class Proposal:
     plan: Plan
     why: str
     seconds: float
-    """A guess, from the plan that it is made from. At 0, it is tried whatever the budget."""
+    """A guess at its building, from the plan that it is made from."""
+
+
+class LowerPrecisions(Protocol):
+    def cheap_proposals(self, seconds_left: float) -> Iterator[Proposal]: ...
+
+    def compiled_proposals(self, best: Outcome) -> Iterator[Proposal]: ...
 
 
 @dataclass
@@ -52,17 +64,43 @@ class Strategy:
     """The harness wraps each block's `forward`, which a nested region would bypass."""
     on_gpu: bool = False
     can_isolate: bool = True
+    can_change_cache: bool = False
+    optimizer_options: Sequence[str] = ()
+    wants_quick_start: bool = False
+    lossy: LowerPrecisions | None = None
     outcomes: list[Outcome] = field(default_factory=list)
+    seconds_left: float = 0.0
 
     def proposals(self, best: Outcome | None) -> Iterator[Proposal]:
-        """Yield the most promising first. `best` is the best so far that compiles modules."""
+        """Yield the cheap first, and then the promising. `best` is the best that compiles."""
         for outcome in self.outcomes:
             yield from self._fixes(outcome)
         yield from self._without_compiling_modules()
+        yield from self._exported(Runtime.ONNX_RUNTIME, Runtime.OPENVINO)
+        if self.lossy:
+            yield from self.lossy.cheap_proposals(self.seconds_left)
+        if self.wants_quick_start:
+            yield from self._exported(Runtime.AOT_INDUCTOR)
+            return
+
+        plain = next((one for one in self.outcomes if one.plan == self.plain), None)
+        if plain is None:
+            seconds = LEAST_COMPILING_SECONDS if self._on_inductor else 0
+            yield Proposal("plain", self.plain, "it is plain torch.compile", seconds)
+        elif not plain.is_unsupported:
+            yield from self._compiled(best)
+
+    def _compiled(self, best: Outcome | None) -> Iterator[Proposal]:
         if self.counts_compile_time or best is None:
             yield from self._regions("smaller regions compile sooner", *SHARES_OF_WHOLE)
         if best:
             yield from self._around_breaks(best)
+            yield from itertools.islice(self._improvements(best), 1)
+        if best and self.lossy:
+            yield from self.lossy.compiled_proposals(best)
+        if best:
+            for proposal in self._exported(Runtime.AOT_INDUCTOR):
+                yield replace(proposal, seconds=best.seconds)
             yield from self._improvements(best)
         yield from self._regions("it may suit a short job", Regions.BLOCKS, Regions.LINEARS)
         if best and best.plan.regions == Regions.BLOCKS:
@@ -94,9 +132,30 @@ class Strategy:
                 yield Proposal(f"loosen {name}", dynamic, why, outcome.seconds / 2)
 
     def _without_compiling_modules(self) -> Iterator[Proposal]:
+        eager = replace(self.outcomes[0], seconds=0)
+        yield from self._other_update(eager)
         if self.outline.has_convolutions:
-            eager = self.outcomes[0]
             yield self._adding(eager, "it has convolutions", 1, Option.CHANNELS_LAST)
+        if self.can_change_cache:
+            yield self._adding(eager, "a cache of fixed size is not copied", 1, Option.STATIC_CACHE)
+
+    def _other_update(self, base: Outcome) -> Iterator[Proposal]:
+        """Yield the plan with a fused optimizer or, if that is not to be had, with `foreach`."""
+        failed = [one.plan.options for one in self.outcomes if not one.works]
+        for option in (Option.FUSED, Option.FOREACH):
+            if option in self.optimizer_options and {option} not in failed:
+                why = "the update can take all weights at once"
+                yield self._adding(base, why, 0.4, option)
+                return
+
+    def _exported(self, *runtimes: Runtime) -> Iterator[Proposal]:
+        if not self._on_inductor:  # The user has asked about one backend.
+            return
+        for runtime in runtimes:
+            why = "the model can be exported"
+            yield Proposal(
+                runtime, Plan(Regions.NONE, runtime=runtime), why, LEAST_EXPORTING_SECONDS
+            )
 
     def _around_breaks(self, best: Outcome) -> Iterator[Proposal]:
         kinds = self.outline.kinds
@@ -132,6 +191,7 @@ class Strategy:
         if self.on_gpu and self._on_inductor:
             yield self._adding(base, "each launch costs host time", 1, Option.CUDA_GRAPHS)
         if self.trains:
+            yield from self._other_update(best)
             yield from self._for_training(base)
         else:
             yield from self._for_inference(base)
@@ -153,7 +213,9 @@ class Strategy:
     def _for_inference(self, base: Outcome) -> Iterator[Proposal]:
         freezing, cpp = Option.FREEZING, Option.CPP_WRAPPER
         if self._on_inductor and not self.takes_gradients:
-            yield self._adding(base, "inference changes no weights", 1.5, freezing, cpp)
+            yield self._adding(base, "inference changes no weights", 1.2, freezing, cpp)
+            if self.can_change_cache:
+                yield self._adding(base, "its shapes then stay the same", 1, Option.STATIC_CACHE)
             if {freezing, cpp} <= base.plan.options:
                 thawed = base.plan.without(freezing)
                 yield Proposal("thaw", thawed, "it may not need freezing's condition", base.seconds)
@@ -170,7 +232,8 @@ class Strategy:
         if any(outcome.over_memory for outcome in self.outcomes):
             yield from savings
         if self.has_optimizer:
-            yield self._adding(base, "the update can be fused", 1.5, Option.OPTIMIZER)
+            usual = replace(base, plan=base.plan.without(Option.FUSED, Option.FOREACH))
+            yield self._adding(usual, "the update can be fused", 1.5, Option.OPTIMIZER)
         if self.outline.has_convolutions:
             yield self._adding(base, "it has convolutions", 1, Option.CHANNELS_LAST)
         if self.has_optimizer:

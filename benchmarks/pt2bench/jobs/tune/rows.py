@@ -7,14 +7,15 @@ from pt2bench.jobs.tune.plan_runner import PlanRunner
 from pt2bench.jobs.tune.scoreboard import LEAST_FOR_AN_INTERVAL, Scoreboard
 from pt2bench.measure.intervals import TIE, Interval
 from pt2bench.measure.rounds import Rounds
-from pt2bench.measure.rows import payback, row_of, with_latency, with_speedup
+from pt2bench.measure.rows import payback, row_of, stored_quality, with_latency, with_speedup
 from pt2bench.measure.until_known import TAIL_WITH_INTERIM_TESTS
+from pt2bench.models.facts import Facts
 from pt2bench.processes.handles import Failure
-from pt2bench.report.tuning import SHORT_JOB
+from pt2bench.report.tuning import QUICK_START_SECONDS, SHORT_JOB
 from pt2bench.results.rows import Row
 
 
-def rows_of(board: Scoreboard) -> list[Row]:
+def rows_of(board: Scoreboard, facts: Facts) -> list[Row]:
     for one in board.plans:
         if one.has_time and not (board.is_timed(one) and board.is_timed(board.eager)):
             one.measurements.failure = Failure("timeout", "the search ended before it was timed")
@@ -26,10 +27,24 @@ def rows_of(board: Scoreboard) -> list[Row]:
         for purpose, best in _best_for(board, rows, chosen).items():
             rows[best].extra.setdefault("best_for", []).append(purpose)
         rows[chosen].extra.update(steps=board.goal.steps, max_memory=board.goal.max_memory)
+        rows[chosen].extra.update(_about_the_search(board, facts))
     winner = board.winner
     if winner is not None and winner is not chosen and winner.has_time:
         rows[winner].extra["note"] = "it led the search, but fresh samples did not bear that out"
     return list(rows.values())
+
+
+def _about_the_search(board: Scoreboard, facts: Facts) -> dict[str, Any]:
+    about: dict[str, Any] = {
+        "not_tried": board.not_tried,
+        "all_inputs": facts.all_inputs,
+        "instructions": [*facts.int8_instructions, *facts.bfloat16_instructions],
+    }
+    case = board.eager.case
+    has_layers = facts.outline.linears or facts.outline.has_convolutions
+    infers = case.mode != "train" and not case.grad and not facts.has_state
+    about["may_lower_precision"] = bool(has_layers and infers and facts.is_float32)
+    return about
 
 
 def samples_of(board: Scoreboard, one: PlanRunner) -> list[list[float]]:
@@ -55,7 +70,16 @@ def _row(board: Scoreboard, one: PlanRunner) -> Row:
         extra["culprits"] = one.culprits
     if one.plan.left_eager:
         extra["left_eager"] = list(one.plan.left_eager)
+    if one.plan.kept_exact:
+        extra["kept_exact"] = list(one.plan.kept_exact)
+    if one.fresh_loss and one.has_time:
+        extra["quality"] = stored_quality(one, one.fresh_loss)
+    if "quality" in extra:
+        extra["quality"]["on_fresh_inputs"] = one.fresh_loss is not None
     row = replace(row, extra=extra)
+    if one.has_time and (one.plan.is_lossy or one.objection):
+        reasons = [*one.measurements.fallbacks, *filter(None, [one.objection])]
+        row = replace(row, reason="; ".join(reasons) or None)
     return _with_times(board, one, row) if one.has_time else row
 
 
@@ -83,7 +107,7 @@ def _with_times(board: Scoreboard, one: PlanRunner, row: Row) -> Row:
     extra = row.extra | {
         "confirmed": board.is_confirmed(one),
         "processes": len(rounds.times(one)),
-        "held_bytes": board.held_bytes(one),
+        "held_bytes": None if one.plan.is_exported else board.held_bytes(one),
         "versus": versus,
     }
     if board.goal.steps:
@@ -95,11 +119,13 @@ def _with_times(board: Scoreboard, one: PlanRunner, row: Row) -> Row:
 def _best_for(
     board: Scoreboard, rows: dict[PlanRunner, Row], chosen: PlanRunner
 ) -> dict[str, PlanRunner]:
-    """Name the best plan for a short job, for a long one, and for the least memory."""
-    latency = {one: row.latency_s or 0 for one, row in rows.items() if board.may_win(one)}
+    """Name the best plan for a short job, for a long one, the least memory and a quick start."""
+    usable = [one for one in rows if board.may_win(one) and not one.needs_proof]
+    latency = {one: rows[one].latency_s or 0 for one in usable}
     fitting = [one for one in latency if board.excess(one) <= board.excess(chosen)]
-    least_memory = min(map(board.memory, latency))
-    frugal = [one for one in latency if board.memory(one) <= (1 + TIE) * least_memory]
+    counted = [one for one in latency if not one.plan.is_exported]
+    least_memory = min(map(board.memory, counted))
+    frugal = [one for one in counted if board.memory(one) <= (1 + TIE) * least_memory]
     steps = board.goal.steps
 
     best = {"short": chosen, "long": chosen, "memory": chosen}
@@ -109,4 +135,8 @@ def _best_for(
         best["long"] = min(fitting, key=latency.__getitem__)
     if chosen not in frugal:
         best["memory"] = min(frugal, key=latency.__getitem__)
+    starts = {one: row.extra["start_s"] for one, row in rows.items() if "start_s" in row.extra}
+    quick = [one for one, seconds in starts.items() if seconds <= QUICK_START_SECONDS]
+    if quick:
+        best["start"] = min(quick, key=latency.__getitem__)
     return best

@@ -15,17 +15,20 @@ MOST_FINALISTS = 3
 FINALISTS_WITHIN = 1.1
 # What compiling, each option, each condition and a fallback must gain to be worth having.
 BURDEN = 0.005
+LOSSY_BURDENS = 4
 
 
 @dataclass
 class Scoreboard:
     goal: Goal
     plans: list[PlanRunner] = field(default_factory=list)
-    """In the order of trying: eager first, and then plain compile."""
+    """In the order of trying: eager first."""
     searching: Rounds = field(default_factory=Rounds)
     confirming: Rounds = field(default_factory=Rounds)
     """Later rounds, which played no part in picking the winner."""
     winner: PlanRunner | None = None
+    not_tried: dict[str, str] = field(default_factory=dict)
+    """By the name of a plan that the user would miss, the reason."""
 
     @property
     def eager(self) -> PlanRunner:
@@ -34,7 +37,8 @@ class Scoreboard:
     @property
     def defaults(self) -> list[PlanRunner]:
         """What the user would have without tuning."""
-        return [one for one in self.plans[:2] if self.is_timed(one)]
+        plain = [one for one in self.plans if one.name in (Regions.NONE, Regions.WHOLE)]
+        return [one for one in plain if self.is_timed(one)]
 
     def is_timed(self, one: PlanRunner) -> bool:
         return one.has_time and len(self.searching.times(one)) >= LEAST_FOR_AN_INTERVAL
@@ -56,7 +60,11 @@ class Scoreboard:
     def may_win(self, one: PlanRunner) -> bool:
         """A plan that falls back in part may win. One that compiled nothing is only eager."""
         compiled_nothing = one.plan.compiles and one.measurements.graphs == 0
-        return self.is_timed(one) and not compiled_nothing
+        if not self.is_timed(one) or compiled_nothing or one.objection:
+            return False
+        if one.plan.is_exported and one.measurements.fallbacks:
+            return False
+        return not (self.goal.quick_start and one.plan.compiles)
 
     def ranking(self, rounds: Rounds, among: Sequence[PlanRunner] = ()) -> list[PlanRunner]:
         """Put the best first: those within the memory bound, or nearest to it, and then by cost."""
@@ -73,7 +81,7 @@ class Scoreboard:
 
     def best_compiled(self) -> PlanRunner | None:
         for one in self.ranking(self.searching):
-            if one.plan.regions != Regions.NONE:
+            if one.plan.regions != Regions.NONE and not one.plan.is_lossy:
                 return one
         return None
 
@@ -115,6 +123,7 @@ class Scoreboard:
             for one in self.defaults
             if self.is_confirmed(one) and self.excess(one) <= self.excess(winner)
         ]
+        rivals = [one for one in rivals if self.may_win(one) and not one.needs_proof]
         best_first = self.ranking(self.confirming, rivals) if rivals else []
         if winner not in rivals and all(self._is_borne_out(winner, rival) for rival in rivals):
             best_first.insert(0, winner)
@@ -131,6 +140,8 @@ class Scoreboard:
     def _first_worth_having(self, ranked: list[PlanRunner], rounds: Rounds) -> PlanRunner | None:
         """A plan must be known to beat eager, or to fit a memory bound better."""
         for one in ranked:
+            if one.needs_proof:
+                continue
             if one is self.eager or self.excess(one) < self.excess(self.eager):
                 return one
             if self._is_known_to_beat(one, self.eager, rounds):
@@ -142,6 +153,8 @@ def _burdens(one: PlanRunner) -> int:
     count = len(one.plan.options - {Option.ISOLATED}) + len(one.plan.conditions)
     if one.plan.compiles:
         count += 1
+    if one.plan.is_lossy:
+        count += LOSSY_BURDENS
     if one.measurements.fallbacks:
         count += 1
     return count

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pt2bench.scenario import Scenario
+from pt2bench.scenario import ModelTools, Scenario
 from pt2bench.scenarios import Steps
 from pt2bench.scenarios.compile_granularity.case import (
     FIRST_TOKEN,
@@ -33,7 +33,9 @@ scenario.prepare(prepare)
 scenario.footprint(footprint)
 scenario.reference_footprint(reference_footprint)
 scenario.built_once(lambda case: True)
-scenario.outline_of = steps.survey_model
+scenario.model_tools = ModelTools(
+    steps.survey, steps.record_examples, steps.measure_losses, steps.blame_layers
+)
 scenario.batches(steps.stream)
 scenario.reference(steps.reference)
 scenario.tolerance(steps.tolerance)
@@ -43,7 +45,11 @@ scenario.variant(steps.per_linear, compiled=True, only_if=lambda case: not case.
 scenario.variant(steps.per_block, compiled=True, only_if=lambda case: not case.candidate)
 scenario.variant(steps.whole, compiled=True)
 scenario.variant(
-    steps.plan, compiled=True, compiled_if=plan_compiles, only_if=lambda case: bool(case.plan)
+    steps.plan,
+    compiled=True,
+    compiled_if=plan_compiles,
+    only_if=lambda case: bool(case.plan),
+    lossy_if=lambda case: bool(case.quality),
 )
 scenario.variant(
     steps.candidate,

@@ -7,11 +7,16 @@ from pathlib import Path
 from pt2bench import problem_files
 from pt2bench.errors import InputError, first_lines
 from pt2bench.metrics import Metric
+from pt2bench.models import plan_file
 from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.scenario import default_world_size, param
 
 MODES = ("infer", "train", "decode", "generate")
 OPTIMIZERS = ("sgd", "adamw")
+QUALITIES = ("top1", "cosine", "kl", "tokens")
+TIMED_WITH_QUALITY = 3
+CALIBRATION = "calibration.pt"
+"""The file of sample inputs, by the name under which a plan looks for it."""
 COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 NAMED = (Regions.NONE, Regions.LINEARS, Regions.BLOCKS, Regions.WHOLE)
 SHAPES_BY_FLAG = {"auto": Shapes.AUTO, "true": Shapes.DYNAMIC, "false": Shapes.STATIC}
@@ -34,6 +39,19 @@ class Case:
         None, "the file with the problem's ModelNew", file=True, only_with="model"
     )
     plan: str | None = param(None, "also measure this plan, as `bench tune` emits it", file=True)
+    quality: str | None = param(
+        None,
+        "judge a lossy plan by top1, cosine, kl, tokens, or yours as FILE.py:FUNCTION",
+        choices=QUALITIES,
+        file=True,
+        only_with="plan",
+    )
+    max_loss: float | None = param(
+        None, "the quality that a plan may lose, in percent", minimum=0, only_with="plan"
+    )
+    timed_inputs: int | None = param(
+        None, "time only this many of the inputs, evenly spread", minimum=1, only_with="model"
+    )
     block: str | None = param(None, "the class of the repeated blocks, if the guess is wrong")
     mode: str = param(
         "infer", "forward, with backward, one token on a cache, or generate()", choices=MODES
@@ -72,6 +90,11 @@ class Case:
     tolerance: float | None = param(
         None, "tolerance of the check; default: what rounding explains", minimum=0
     )
+    # `bench tune` sets these. A plan is warmed up if either range is given.
+    batch_range: tuple[int, ...] = param((), derived=True)
+    length_range: tuple[int, ...] = param((), derived=True)
+    at_ends_of_ranges: bool = param(False, derived=True)
+    """Whether the stream is of the shapes that a plan's ranges are checked at."""
 
 
 TRAIN = Case(mode="train")
@@ -110,7 +133,9 @@ def prepare(case: Case) -> Case:
     else:
         case = replace(case, world_size=None)
     if case.plan:
-        _parsed(case.plan)
+        case = _with_plans_quality(case)
+    if case.quality or case.max_loss is not None:
+        case = _for_quality(case)
     if case.model is None:
         return replace(case, dtype=case.dtype or "float32")
     model = case.model
@@ -119,6 +144,43 @@ def prepare(case: Case) -> Case:
     _require_code("--model", model, "FACTORY")
     case = replace(case, model=model)
     return replace(case, candidate=_candidate_of(case))
+
+
+def _with_plans_quality(case: Case) -> Case:
+    """A lossy plan's file says how it was judged, which holds unless the user says otherwise."""
+    module = _parsed(str(case.plan))
+    quality = plan_file.declared(module, "QUALITY")
+    if quality is None:
+        return case
+    if case.quality is None and quality not in QUALITIES:
+        raise InputError(f"{case.plan} is a lossy plan; give --quality, which was {quality}")
+    is_same_measure = case.quality is None or Path(case.quality).name == quality
+    if case.max_loss is None and is_same_measure:
+        case = replace(case, max_loss=plan_file.declared(module, "MAX_LOSS"))
+    return replace(case, quality=case.quality or quality)
+
+
+def _for_quality(case: Case) -> Case:
+    if case.quality is None:
+        raise InputError(
+            f"--max-loss needs --quality, which is {', '.join(QUALITIES)} or FILE.py:FUNCTION"
+        )
+    if case.model is None:
+        raise InputError("a lossy plan is judged on your own model's inputs, so it needs --model")
+    if case.quality not in QUALITIES:
+        _require_code("--quality", case.quality, "FUNCTION")
+    if case.max_loss is not None and not 0 < case.max_loss < 100:
+        raise InputError(f"--max-loss is a percentage above 0 and below 100, not {case.max_loss:g}")
+    if case.mode == "train" or case.grad or case.fsdp:
+        raise InputError("--quality is for inference on one rank, without gradients")
+    return case
+
+
+def timed_count(case: Case) -> int | None:
+    """Return how many of the inputs are timed, or None for all. Quality needs the others."""
+    if case.timed_inputs is None and case.quality:
+        return TIMED_WITH_QUALITY
+    return case.timed_inputs
 
 
 def _problem_as_a_model(file: str) -> str:

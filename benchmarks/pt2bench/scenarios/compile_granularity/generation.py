@@ -42,22 +42,25 @@ REFUSED = {
 
 def batches(case: Case, model: nn.Module, inputs: Sequence[Any]) -> list[dict[str, Any]]:
     """Return each input's keywords, with the continuation that the eager model generates."""
+    return [batch_and_logits(case, model, given)[0] for given in inputs]
+
+
+def batch_and_logits(case: Case, model: nn.Module, given: Any) -> tuple[dict[str, Any], Tensor]:
     if not (hasattr(model, "generate") and hasattr(model, "generation_config")):
         raise InputError(
             f"--mode generate needs a transformers model that can generate, and {case.model} "
             f"gives a {type(model).__name__}. Use a class such as AutoModelForCausalLM"
         )
-    found = []
-    for given in inputs:
-        keywords = _keywords_of(given)
-        _require_equal_work(model, keywords)
-        count = _new_tokens(case, keywords)
-        keywords.pop("max_new_tokens", None)
-        found.append({**keywords, CONTINUATION: _continuation(case, model, keywords, count)})
-    return found
+    keywords = keywords_of(given)
+    _require_equal_work(model, keywords)
+    count = new_tokens(case, keywords)
+    keywords.pop("max_new_tokens", None)
+    output = _eager_output(case, model, keywords, count)
+    continuation = output.sequences[:, -count:].cpu().clone()
+    return {**keywords, CONTINUATION: continuation}, torch.stack(output.logits, dim=1)
 
 
-def _keywords_of(given: Any) -> dict[str, Any]:
+def keywords_of(given: Any) -> dict[str, Any]:
     if isinstance(given, Mapping):
         return dict(given)
     if len(given) != 1:
@@ -89,25 +92,24 @@ def _require_equal_work(model: nn.Module, keywords: Mapping[str, Any]) -> None:
         )
 
 
-def _new_tokens(case: Case, keywords: Mapping[str, Any]) -> int:
+def new_tokens(case: Case, keywords: Mapping[str, Any]) -> int:
     for name in ("max_length", "min_length"):
         if name in keywords:
             raise InputError(f"an input has {name}; give max_new_tokens or --new-tokens instead")
     return case.new_tokens or keywords.get("max_new_tokens") or NEW_TOKENS
 
 
-def _continuation(case: Case, model: nn.Module, keywords: dict[str, Any], count: int) -> Tensor:
+def _eager_output(case: Case, model: nn.Module, keywords: dict[str, Any], count: int) -> Any:
     own = copy.deepcopy(keywords)  # The call would grow a cache among them.
     own = torch_private.map_tensors(lambda tensor: tensor.to(current_device()), own)
     try:
-        output = _generate(case, model, own, count)
+        return _generate(case, model, own, count)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         raise InputError(
             f"{case.model} cannot generate {count} new tokens: {first_lines(error)}"
         ) from error
-    return output.sequences[:, -count:].cpu().clone()
 
 
 def _generate(case: Case, model: Any, keywords: Mapping[str, Any], count: int) -> Any:

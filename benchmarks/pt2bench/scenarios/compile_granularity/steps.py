@@ -20,17 +20,20 @@ from pt2bench.models.outline import Outline
 from pt2bench.models.plan_source import source_of
 from pt2bench.problem_files import problem_in
 from pt2bench.registry import import_file
-from pt2bench.scenario import Observed, Rounding, Step, current_device
+from pt2bench.scenario import Exported, Observed, Rounding, Step, current_device
 from pt2bench.scenarios.compile_granularity import candidates, work
+from pt2bench.scenarios.compile_granularity.blame import blame_layers
 from pt2bench.scenarios.compile_granularity.case import Case, has_float64_reference, named_plan
+from pt2bench.scenarios.compile_granularity.examples import measure_losses, record_examples
+from pt2bench.scenarios.compile_granularity.forward import autocast
 from pt2bench.scenarios.compile_granularity.state import State
-from pt2bench.scenarios.compile_granularity.survey import survey_model
+from pt2bench.scenarios.compile_granularity.survey import survey
 from pt2bench.scenarios.compile_granularity.user_loss import TARGET, BadLoss
 from pt2bench.scenarios.compile_granularity.work import stream
 
 TOLERANCE = 1e-4
 
-__all__ = ["stream", "survey_model"]
+__all__ = ["blame_layers", "measure_losses", "record_examples", "stream", "survey"]
 
 
 def tolerance(case: Case) -> float:
@@ -108,7 +111,7 @@ def _checkpointed(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 def _step_under(
     case: Case, plan_for: Callable[[Outline], Mapping[str, Any]], shows_blocks: bool = False
-) -> Step:
+) -> Observed:
     """Build the step under a plan. `plan_for` gives the names that the plan's file defines."""
     model = work.model_of(case)
     state = State(model, case)
@@ -122,13 +125,23 @@ def _step_under(
     compiled = _apply(defined, "compile_model", model)
     if case.fsdp:
         _shard([*blocks, model])
+    if "warm_up" in defined and (case.batch_range or case.length_range):
+        with autocast(case):
+            defined["warm_up"](compiled)
     compile_optimizer = functools.partial(_apply, defined, "compile_optimizer")
     step = work.step_of(case, compiled, state, compile_optimizer=compile_optimizer)
+    forward = vars(model).get("forward")
+    if type(forward).__name__ == "_Exported":
+        step = replace(step, exported=functools.partial(_state_of_exported, forward))
     if not shows_blocks:
         return step
     classes = Counter(type(block).__name__.removeprefix("FSDP") for block in blocks)
     chosen = {"blocks": dict(classes)}
     return replace(step, figures=lambda answer: step.figures(answer) | chosen)
+
+
+def _state_of_exported(forward: Any) -> Exported:
+    return Exported(forward.build_seconds, forward.eager_calls)
 
 
 def _apply(defined: Mapping[str, Any], function: str, given: Any) -> Any:
@@ -175,7 +188,11 @@ def plan(case: Case) -> Step:
     defined = vars(import_file(str(case.plan)))
     if "compile_model" not in defined:
         raise InputError(f"{case.plan} must define compile_model(model)")
-    return _step_under(case, lambda _: defined)
+    step = _step_under(case, lambda _: defined)
+    if "QUALITY" not in defined:
+        return step
+    # It is lossy even if these few inputs do not show that.
+    return replace(step, figures=lambda answer: step.figures(answer) | {"differs": True})
 
 
 def candidate(case: Case) -> Step:

@@ -1,5 +1,6 @@
 """The model, its batches and its step, whatever is compiled."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,11 +10,10 @@ from torch import Tensor, nn
 
 from pt2bench import answers
 from pt2bench.environment import torch_private
-from pt2bench.models import llama, problem, user_model
+from pt2bench.models import llama, loading, user_model
 from pt2bench.models.outline import Outline
-from pt2bench.problem_files import problem_in
 from pt2bench.scenario import Observed, current_device
-from pt2bench.scenarios.compile_granularity import generation, training
+from pt2bench.scenarios.compile_granularity import call_shapes, generation, subsets, training
 from pt2bench.scenarios.compile_granularity.case import Case
 from pt2bench.scenarios.compile_granularity.forward import inference
 from pt2bench.scenarios.compile_granularity.state import State
@@ -24,17 +24,26 @@ LEAST_BATCHES = 2
 
 def stream(case: Case) -> Iterator[Any]:
     if case.model is None:
-        return iter(_in_dtype(case, list(_drawn(case))))
-    model, given = _load(case.model)
+        return iter(in_dtype(case, list(_drawn(case))))
+    model, given = loading.load(case.model)
     inputs = list(given)
     user_model.find_blocks(model, case.block)  # A mistyped --block stops the run here.
-    if case.mode != "generate":
-        return iter(_in_dtype(case, inputs))
-    model = _ready(case, model, inputs)
-    return iter(generation.batches(case, model, _in_dtype(case, inputs)))
+    if case.mode == "generate":
+        model = ready(case, model, inputs)
+    if case.at_ends_of_ranges:
+        chosen = call_shapes.at_ends_of_ranges(case, model, in_dtype(case, inputs))
+    else:
+        chosen = in_dtype(case, subsets.timed(case, inputs))
+    return iter(batches_of(case, model, chosen))
 
 
-def _in_dtype(case: Case, batches: list[Any]) -> list[Any]:
+def batches_of(case: Case, model: nn.Module, inputs: list[Any]) -> list[Any]:
+    if case.mode == "generate":
+        return generation.batches(case, model, inputs)
+    return inputs
+
+
+def in_dtype(case: Case, batches: list[Any]) -> list[Any]:
     if case.dtype:
         for tensor in answers.tensors(batches):
             if tensor.is_floating_point():
@@ -62,24 +71,18 @@ def _drawn(case: Case) -> Iterator[Any]:
 
 def model_of(case: Case) -> nn.Module:
     if case.model:
-        model, inputs = _load(case.model)
-        return _ready(case, model, inputs)
-    return _ready(case, llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa), [])
+        model, inputs = loading.load(case.model)
+        return ready(case, model, inputs)
+    return ready(case, llama.Llama(llama.SIZES[case.size], max(case.seq_lens), case.gqa), [])
 
 
-def _load(spec: str) -> tuple[nn.Module, Iterable[Any]]:
-    file = problem_in(spec)
-    return problem.load(file) if file else user_model.load(spec)
-
-
-def _ready(case: Case, model: nn.Module, inputs: Iterable[Any]) -> nn.Module:
+def ready(case: Case, model: nn.Module, inputs: Iterable[Any]) -> nn.Module:
     """Return the model uncompiled, in the step's mode, and placed."""
     model = torch_private.uncompiled(model)
     if any(nn.parameter.is_lazy(tensor) for tensor in (*model.parameters(), *model.buffers())):
         user_model.initialise_lazy_layers(model, _without_targets(case, inputs))
     trains = case.mode == "train"
-    # KernelBench never calls eval(), so its norms use the batch's statistics.
-    keeps_its_mode = problem_in(case.model) is not None and not trains
+    keeps_its_mode = loading.keeps_its_mode(case.model) and not trains
     # A model that is already in the right mode keeps its parts' own, such as a frozen norm's.
     if model.training != trains and not keeps_its_mode:
         model.train(trains)
@@ -91,6 +94,14 @@ def placed(case: Case, model: nn.Module) -> nn.Module:
     if case.dtype:
         model.to(getattr(torch, case.dtype))
     return model.to(current_device())
+
+
+def on_device(batch: Any) -> Any:
+    """Return a copy that a step may change."""
+    own = copy.deepcopy(batch)
+    for tensor in answers.tensors(own):
+        tensor.data = tensor.data.to(current_device())
+    return own
 
 
 def _without_targets(case: Case, inputs: Iterable[Any]) -> Iterable[Any]:
