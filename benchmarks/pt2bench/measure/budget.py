@@ -24,6 +24,8 @@ class Budget:
     share_for_minor_ratios: float = 0.3
     """What may go to ratios that are far from 1, or that the table does not show."""
     least_processes: int = 3
+    has_short_rounds: bool = False
+    """Whether a round of slow steps may end after one pass. Its time is then rougher."""
     least_timing: float = 0.05
     """Seconds of turns, for each variant in each round."""
     most_timing: float = 3.0

@@ -110,9 +110,18 @@ class Sampler:
             for _ in range(plan.parts):
                 self._for_each(take_turn)
             passes += 1
+            seconds = time.monotonic() - began
             if passes >= LEAST_PASSES:
-                taking_turns = self._going_on(taking_turns, turns, plan, time.monotonic() - began)
+                taking_turns = self._going_on(taking_turns, turns, plan, seconds)
+            elif self._may_end_early(seconds):
+                break
         return plan, turns
+
+    def _may_end_early(self, seconds: float) -> bool:
+        if not self._running:
+            return True
+        budget = paced_budget(self._running)
+        return budget.has_short_rounds and 0 < budget.round_timing <= seconds
 
     def _going_on(
         self, present: set[Runner], turns: dict[Runner, list[Turn]], plan: TurnPlan, seconds: float

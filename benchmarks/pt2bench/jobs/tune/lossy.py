@@ -19,8 +19,9 @@ SEARCH_SHARE = 0.015
 FRESH_SHARE = 0.15
 SEARCH_SHARE_OF_INPUTS = 0.2
 MOST_SEARCH_INPUTS = 200
-# A search aims well under the limit, so that the whole interval can be under it.
-AIM = 0.65
+# A search aims under the limit, so that the whole interval can be under it.
+AIM = 0.92
+LEAST_AIM = 0.5
 AIM_FOR_COUNTS = 0.25
 WORTH_SPARING = 1.03
 QUANTISING_SECONDS = 8
@@ -167,7 +168,8 @@ class LossyPlans:
         now = max(loss.interval.centre, 1e-12)
         if loss.losses.are_counts:  # Choices change in step with the error, and not its square.
             return (AIM_FOR_COUNTS * self.max_loss / now) ** 2
-        return AIM * self.max_loss / now
+        aim = max(AIM * now / max(loss.interval.high, now), LEAST_AIM)
+        return aim * self.max_loss / now
 
     def _blame_for(self, one: PlanRunner, seconds_left: float) -> Blame | None:
         layers = one.plan.lowerable_layers(self.facts.outline)

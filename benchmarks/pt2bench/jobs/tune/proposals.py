@@ -57,6 +57,7 @@ class Strategy:
     plain: Plan
     outline: Outline
     trains: bool = False
+    generates: bool = False
     has_optimizer: bool = False
     takes_gradients: bool = False
     counts_compile_time: bool = False
@@ -82,13 +83,32 @@ class Strategy:
         if self.wants_quick_start:
             yield from self._exported(Runtime.AOT_INDUCTOR)
             return
-
-        plain = next((one for one in self.outcomes if one.plan == self.plain), None)
-        if plain is None:
-            seconds = LEAST_COMPILING_SECONDS if self._on_inductor else 0
-            yield Proposal("plain", self.plain, "it is plain torch.compile", seconds)
-        elif not plain.is_unsupported:
+        if any(one.is_unsupported and one.plan.compiles for one in self.outcomes):
+            return
+        yield from self._plain_compile()
+        if any(one.plan.regions != Regions.NONE for one in self.outcomes):
             yield from self._compiled(best)
+
+    def _plain_compile(self) -> Iterator[Proposal]:
+        """Yield it after any plan that is known to be better, because only one may fit."""
+        seconds: float = LEAST_COMPILING_SECONDS if self._on_inductor else 0
+        first = self._better_than_plain()
+        if first is not None:
+            yield Proposal("first", first, "it should beat plain torch.compile", seconds)
+        for one in self.outcomes:
+            if one.plan == first and one.works:
+                # With the same graphs it finds them in the cache. Otherwise it needs more of them.
+                seconds = (0.4 if self.trains else 1.5) * one.seconds
+        if not any(one.plan == self.plain for one in self.outcomes):
+            yield Proposal("plain", self.plain, "it is plain torch.compile", seconds)
+
+    def _better_than_plain(self) -> Plan | None:
+        if self.generates and self._on_inductor and self.plain.shapes == Shapes.AUTO:
+            # Each token brings a new shape, which torch would find out over many compiles.
+            return replace(self.plain, shapes=Shapes.DYNAMIC).adding(Option.FREEZING)
+        if any(one.works and one.plan.options == {Option.FUSED} for one in self.outcomes):
+            return self.plain.adding(Option.FUSED)
+        return None
 
     def _compiled(self, best: Outcome | None) -> Iterator[Proposal]:
         if self.counts_compile_time or best is None:
@@ -168,7 +188,7 @@ class Strategy:
     def _regions(self, why: str, *kinds: Regions) -> Iterator[Proposal]:
         basic = [outcome for outcome in self.outcomes if outcome.plan.is_basic(self.plain)]
         faulty = tuple(dict.fromkeys(path for outcome in basic for path in outcome.culprits))
-        whole = max(outcome.seconds for outcome in basic)
+        whole = max(outcome.seconds for outcome in self.outcomes if not outcome.plan.is_exported)
         for regions in kinds:
             exist = self.outline.linears if regions == Regions.LINEARS else self.outline.blocks
             if exist and not (regions == Regions.NESTED and (faulty or self.checkpoints)):
@@ -213,9 +233,9 @@ class Strategy:
     def _for_inference(self, base: Outcome) -> Iterator[Proposal]:
         freezing, cpp = Option.FREEZING, Option.CPP_WRAPPER
         if self._on_inductor and not self.takes_gradients:
-            yield self._adding(base, "inference changes no weights", 1.2, freezing, cpp)
             if self.can_change_cache:
                 yield self._adding(base, "its shapes then stay the same", 1, Option.STATIC_CACHE)
+            yield self._adding(base, "inference changes no weights", 1.2, freezing, cpp)
             if {freezing, cpp} <= base.plan.options:
                 thawed = base.plan.without(freezing)
                 yield Proposal("thaw", thawed, "it may not need freezing's condition", base.seconds)

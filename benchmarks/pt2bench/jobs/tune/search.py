@@ -67,6 +67,7 @@ class Search:
             screening.plain,
             screening.outline,
             trains=case.mode == "train",
+            generates=case.mode == "generate",
             has_optimizer=bool(case.optimizer),
             takes_gradients=case.grad,
             counts_compile_time=bool(self.board.goal.steps),
@@ -119,9 +120,8 @@ class Search:
             return
         one.why = why
         for other in board.plans:
-            # These options change nothing that is compiled.
-            if other.has_time and other.plan == plan.without(Option.FUSED, Option.FOREACH):
-                one.shares_cache_with = other
+            if other.has_time and _compile_the_same(other.plan, plan):
+                one.shares_cache_with = other.shares_cache_with
         self.say(f"trying {one.name}, because {why}")
 
         began = time.monotonic()
@@ -186,3 +186,8 @@ class Search:
         if criterion.unfinished(self.board.searching):
             self.say(f"comparing {', '.join(one.name for one in finalists)}")
         self.sampler.run(criterion, self.board.searching)
+
+
+def _compile_the_same(first: Plan, second: Plan) -> bool:
+    uncompiled = (Option.FUSED, Option.FOREACH)
+    return first.compiles and first.without(*uncompiled) == second.without(*uncompiled)

@@ -49,7 +49,8 @@ def planned_case(request: Request, goal: Goal) -> PlannedCase:
             raise InputError(f"bench tune takes one {parameter.flag}")
         case = replace(case, **{name: value})
     # The goal's budget is all the time there is, so rounds may not grow with the model.
-    planned = replace(planned, budget=replace(planned.budget, seconds_are_given=True))
+    budget = replace(planned.budget, seconds_are_given=True, has_short_rounds=True)
+    planned = replace(planned, budget=budget)
     return _with_case(planned, planned.scenario.prepared(case))
 
 

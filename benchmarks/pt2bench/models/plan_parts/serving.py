@@ -69,11 +69,12 @@ def _warm_up(
     method = getattr(model, method_name)
     if type(method).__name__ == "_Warm":
         method = method.__wrapped__
-    # Otherwise each size of 1 gets a graph of its own.
     config: Any = torch.fx.experimental._config
-    one_is_like_any_size = config.patch(backed_size_oblivious=for_whole_ranges)
-    with torch.inference_mode(False), torch.no_grad(), one_is_like_any_size:
-        for sizes in shapes:
+    for sizes in shapes:
+        # Code that is traced on larger sizes then serves a size of 1 too, where that is sound.
+        covers_one = for_whole_ranges and 1 not in sizes.values()
+        tracing = config.patch(backed_size_oblivious=covers_one)
+        with torch.inference_mode(False), torch.no_grad(), tracing:
             given = inputs.made_up(sizes)
             for name, described in inputs.tensors.items():
                 given[name] = given[name].clone()

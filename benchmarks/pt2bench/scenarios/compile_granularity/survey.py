@@ -34,13 +34,13 @@ def survey(case: Case, request: protocol.Survey) -> Facts:
     model = work.ready(case, model, inputs)
     outline = work.outline_of(case, model, user_model.find_blocks(model, case.block))
     called = _note_calls(model)
-    optimizers: list[Any] = []
+    optimizer_options: list[str] = []
 
-    def keep(optimizer: Any) -> Any:
-        optimizers.append(optimizer)
+    def look_at(optimizer: Any) -> Any:
+        optimizer_options.extend(_unused_options(optimizer))
         return optimizer
 
-    step = work.step_of(case, model, State(model, case), compile_optimizer=keep)
+    step = work.step_of(case, model, State(model, case), compile_optimizer=look_at)
     batch = work.batches_of(case, model, [inputs[len(inputs) // 2]])[0]
     output, has_state, step_seconds = _run_twice(step, batch)
 
@@ -77,7 +77,7 @@ def survey(case: Case, request: protocol.Survey) -> Facts:
         is_float32=_is_float32(model) and not case.autocast,
         has_state=has_state,
         can_isolate=torch_private.can_isolate(),
-        optimizer_options=_unused_options(optimizers[0]) if optimizers else [],
+        optimizer_options=optimizer_options,
         can_change_cache=case.mode == "generate" and _can_change_cache(model, inputs),
         libraries=[name for name in OPTIONAL_LIBRARIES if importlib.util.find_spec(name)],
         int8_instructions=instructions.present(instructions.INT8),
