@@ -22,6 +22,7 @@ from pt2bench.jobs.live.inputs import calls_in
 from pt2bench.live import model as live_model
 from pt2bench.processes import kept_pool
 from pt2bench.results.store import FINISHED, read_runs
+from tune_support import try_only
 
 X = torch.arange(8.0).reshape(2, 4)
 SMALL = {"preset": "smoke", "processes": 2, "threads": 1}
@@ -135,10 +136,12 @@ def test_an_optimizers_state_follows_a_change_of_dtype():
     assert (state["exp_avg"].dtype, state["step"].dtype) == (torch.bfloat16, torch.float32)
 
 
-def test_a_live_model_is_tuned(tmp_path):
+def test_a_live_model_is_tuned(tmp_path, monkeypatch):
+    try_only(monkeypatch, proposals=1, measuring_starts=True)
     frame = pt2bench.tune(
-        nn.Linear(4, 4), X, name="mine", backend="eager", budget=1, results=tmp_path, **SMALL
+        nn.Linear(4, 4), X, name="mine", backend="eager", budget=600, results=tmp_path, **SMALL
     )
+    assert any("start_s" in extra for extra in frame.extra)
     assert {"eager", "whole"} <= set(frame.variant[frame.status == "ok"])
     assert read_runs(tmp_path)[0].rows[0].params["model"] == "<live>:mine"
 

@@ -77,3 +77,19 @@ def random_anyway():
     model = Net(None)
     model.register_forward_hook(lambda _, __, output: output + time.time() % 1)
     return model, _inputs(4, 4)
+
+
+@torch.compiler.assume_constant_result
+def _wait_for_ever():
+    time.sleep(3600)
+
+
+class NeverCompiles(nn.Linear):
+    def forward(self, x):
+        if compiling():
+            _wait_for_ever()
+        return super().forward(x)
+
+
+def never_compiles():
+    return NeverCompiles(8, 2), _inputs(4, 4)

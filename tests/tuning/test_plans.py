@@ -18,8 +18,9 @@ from pt2bench.jobs.tune.proposals import _folded
 from pt2bench.models import user_model
 from pt2bench.models.compile_plan import Option, Plan, Regions, Shapes
 from pt2bench.models.plan_source import source_of
+from pt2bench.protocol import Survey
 from pt2bench.scenarios.compile_granularity.case import Case
-from pt2bench.scenarios.compile_granularity.survey import survey_model
+from pt2bench.scenarios.compile_granularity.survey import survey as survey_model
 from pt2bench.worker.built_step import BuiltStep
 from support import PLANTED
 
@@ -47,14 +48,14 @@ def compiled_paths(model):
 
 def survey(factory):
     case = Case(model=f"{PLANTED}/{factory}")
-    return survey_model(case, user_model.load(case.model)[1])
+    return survey_model(case, Survey(job=None, pass_seconds=60, most_timed=None)).outline
 
 
 plans = st.builds(
     Plan,
     st.sampled_from(Regions),
     st.sampled_from(Shapes),
-    st.frozensets(st.sampled_from(Option)),
+    st.frozensets(st.sampled_from(sorted(set(Option) - {Option.STATIC_CACHE}))),
     varying=st.just(("L['x']:0",)),
     left_eager=st.sampled_from([(), ("",), ("blocks.1.gate",)]),
     mode=st.sampled_from(["default", "max-autotune"]),

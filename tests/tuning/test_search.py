@@ -64,7 +64,22 @@ def test_modules_that_fail_only_together_are_named_together():
 
 def proposed(whole, outline=OUTLINE, **setting):
     strategy = Strategy(WHOLE, outline, outcomes=[Outcome(EAGER, 1), whole], **setting)
-    return [one.plan.name(WHOLE) for one in strategy.proposals(whole if whole.works else None)]
+    proposals = strategy.proposals(whole if whole.works else None)
+    return [one.plan.name(WHOLE) for one in proposals if not one.plan.is_exported]
+
+
+def test_cheap_plans_come_before_plain_compile():
+    def first(**setting):
+        strategy = Strategy(WHOLE, OUTLINE, outcomes=[Outcome(EAGER, 1)], **setting)
+        return [one.plan.name(WHOLE) for one in strategy.proposals(None)]
+
+    assert first() == ["onnxruntime", "openvino", "whole"]
+    assert first(wants_quick_start=True) == ["onnxruntime", "openvino", "aot-inductor"]
+    assert first(trains=True, optimizer_options=["fused", "foreach"])[0] == "eager+fused"
+    assert first(trains=True, optimizer_options=["foreach"])[0] == "eager+foreach"
+    generating = first(generates=True, can_change_cache=True)
+    assert generating[0] == "eager+static-cache"
+    assert generating[-2:] == ["whole+dynamic+freezing", "whole"]
 
 
 def test_each_kind_of_evidence_suggests_its_plan_first():
@@ -80,7 +95,7 @@ def test_each_kind_of_evidence_suggests_its_plan_first():
     assert proposed(whole, on_gpu=True)[0] == "whole+cuda-graphs"
     assert proposed(whole, trains=True, has_optimizer=True)[0] == "whole+optimizer"
     assert proposed(replace(whole, over_memory=True), trains=True)[0] == "whole+recompute-half"
-    assert proposed(whole, replace(OUTLINE, has_convolutions=True))[0] == "eager+channels-last"
+    assert proposed(whole, replace(OUTLINE, convolutions=["stem"]))[0] == "eager+channels-last"
     assert "whole+static" in proposed(recompiled, replace(OUTLINE, shapes_recur=True))
 
 
@@ -93,9 +108,12 @@ def test_no_plan_is_proposed_that_would_mislead():
 
 class Entrant:
     has_time = True
+    objection = None
+    needs_proof = False
 
     def __init__(self, plan, compile_seconds=0, peak=100, live_bytes=0, graphs=1):
         self.plan = plan
+        self.name = plan.name(WHOLE)
         self.compile_seconds = compile_seconds
         self.diagnostics = Diagnostics([], [], live_bytes)
         self.measurements = Measurements(1, counts=Counts(graphs, 0, [], 0, []), peak_bytes=peak)
@@ -159,6 +177,15 @@ def test_a_lead_within_the_noise_is_not_recommended():
         entrants = [Entrant(EAGER), Entrant(WHOLE)]
         board = board_of(dict(zip(entrants, (1.06, 1), strict=True)), noise=noise)
         assert board.winner is entrants[1] and board.choice() is entrants[chosen]
+
+
+def test_a_plan_that_is_not_proven_is_never_chosen_even_if_the_search_is_cut_short():
+    eager, whole, lossy = Entrant(EAGER), Entrant(WHOLE), Entrant(Plan.named("eager+int8", WHOLE))
+    lossy.needs_proof = True
+    board = board_of({eager: 10, whole: 8, lossy: 2})
+    assert board.winner is lossy and board.choice() is whole
+    board.winner = None
+    assert board.choice() is whole
 
 
 def test_a_plan_that_compiled_nothing_cannot_win():

@@ -12,6 +12,8 @@ LEAST_INPUTS = 4
 LEAST_EXAMPLES = 30
 UNSEEN = -math.log(USUAL_TAIL)
 """How many bad examples a sample of any size may have missed, at the interval's confidence."""
+WORSE_THAN_SEEN = 2
+"""How many times as much as the worst example each of those is taken to lose."""
 MOST_INPUTS = 10**7
 
 
@@ -87,7 +89,7 @@ def _interval(losses: Losses, scale: float) -> Interval:
         factor = math.exp(min(margin / mean, 50)) if mean else 1.0
         worst = max(one.worst for one in losses.by_input)
         low = mean / factor
-        high = max(mean * factor, (total + UNSEEN * worst) / units)
+        high = mean * factor + UNSEEN * WORSE_THAN_SEEN * worst / units
     return Interval(100 * mean, 100 * low, 100 * min(high, max(mean, 1)))
 
 

@@ -24,6 +24,8 @@ AIM = 0.92
 LEAST_AIM = 0.5
 AIM_FOR_COUNTS = 0.25
 WORTH_SPARING = 1.03
+# A plan with exact layers that is still this many times over the limit shows the blame to be wrong.
+FAR_OVER = 5
 QUANTISING_SECONDS = 8
 
 
@@ -156,6 +158,8 @@ class LossyPlans:
             loss = one.measurements.loss
             if loss is None or not self.board.is_timed(one) or one.objection is None:
                 continue
+            if one.plan.kept_exact and loss.interval.centre > FAR_OVER * self.max_loss:
+                return []
             nothing_lost = [replace(each, total=0, worst=0) for each in loss.losses.by_input]
             needed = Loss(replace(loss.losses, by_input=nothing_lost)).inputs_needed(self.max_loss)
             if needed is not None and needed <= available and self._share_to_leave(loss) < 1:

@@ -20,12 +20,17 @@ def _openvino_int8(
 
         calls = _calibration(exported)
         source = _onnx_file(exported)
+        model = openvino.Core().read_model(source)
+        nodes = _nodes_of(kept_exact, source)
+        # It splits a node into operators, and adds to their names after a slash.
+        operators = [one.get_friendly_name() for one in model.get_ops()]
+        ignored = [name for name in operators if name.partition("/")[0] in nodes]
         quantised = nncf.quantize(
-            openvino.Core().read_model(source),
+            model,
             nncf.Dataset(calls),
             subset_size=len(calls),
             model_type=None if has_convolutions else nncf.ModelType.TRANSFORMER,
-            ignored_scope=nncf.IgnoredScope(names=_nodes_of(kept_exact, source), validate=False),
+            ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
         )
         openvino.save_model(quantised, folder / "model.xml", compress_to_fp16=False)
 
