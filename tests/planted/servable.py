@@ -81,7 +81,7 @@ class OddAtOne(Encoder):
 
 
 def odd_at_one():
-    return OddAtOne(), _sentences(6)
+    return OddAtOne(), _sentences(30)
 
 
 class AtMostTwelve(Encoder):

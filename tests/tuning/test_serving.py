@@ -186,6 +186,24 @@ def test_an_exported_plan_never_answers_with_old_weights(folder, change):
         torch.testing.assert_close(model(*given), eager(*given))
 
 
+OTHER_CHANGES = {
+    "a part": lambda model: setattr(model, "layers", torch.nn.Identity()),
+    "one more part": lambda model: model.layers.append(torch.nn.Tanh()),
+    "a hook": lambda model: model.words.register_forward_hook(lambda *given: -given[2]),
+    "an attribute": lambda model: setattr(model.words, "max_norm", 1.0),
+}
+
+
+@pytest.mark.parametrize("change", OTHER_CHANGES.values(), ids=OTHER_CHANGES)
+def test_an_exported_plan_follows_other_changes_to_the_model(folder, change):
+    model, eager = exported(folder)
+    change(model)
+    change(eager)
+    given = sentences(3, 7)
+    with torch.no_grad():
+        torch.testing.assert_close(model(*given), eager(*given))
+
+
 def test_files_from_other_code_with_equal_weights_are_not_used(folder):
     exported(folder)
     model, _ = built("encoder")
@@ -250,11 +268,17 @@ def test_tune_hands_over_an_exported_plan_with_its_files_and_its_start(tmp_path,
     assert other["status"] == "fallback" and "not in the exported program" in other["reason"]
 
 
-def test_a_plan_that_is_wrong_only_at_a_batch_of_one_is_not_chosen(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [("onnxruntime", ()), ("onnxruntime+int8", ("--quality", "cosine", "--max-loss", "5"))],
+)
+def test_a_plan_that_is_wrong_only_at_a_batch_of_one_is_not_chosen(
+    tmp_path, monkeypatch, name, flags
+):
     try_only(monkeypatch, proposals=0)
-    rows = tune(tmp_path, "odd_at_one", *FLAGS, "--variant", "onnxruntime")
-    assert statuses(rows) == {"eager": "ok", "onnxruntime": "wrong"}
-    assert "on another shape" in rows["onnxruntime"]["reason"]
+    rows = tune(tmp_path, "odd_at_one", *FLAGS, *flags, "--variant", name)
+    assert statuses(rows) == {"eager": "ok", name: "wrong"}
+    assert "on another shape" in rows[name]["reason"]
 
 
 def test_a_compiled_plan_is_checked_over_its_ranges(tmp_path, monkeypatch):

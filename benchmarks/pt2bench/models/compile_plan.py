@@ -61,10 +61,9 @@ class Option(enum.StrEnum):
 
 
 EXPORTED_CONDITION = (
-    "Load the weights first, and call the model in eval mode under torch.no_grad() or "
-    "torch.inference_mode(). Any other call runs eagerly, as does one with other arguments or with "
-    "sizes outside the plan's ranges, and so do all calls once a weight has changed. Hooks on its "
-    "parts no longer run."
+    "Call the model in eval mode, under torch.no_grad() or torch.inference_mode(). A call with "
+    "other arguments, or with sizes outside the plan's ranges, runs eagerly. So do all calls after "
+    "the model has been changed, or called with gradients on."
 )
 REPLACING_CONDITION = (
     "Load the weights before compile_model, which replaces layers for good. Do not train it or "

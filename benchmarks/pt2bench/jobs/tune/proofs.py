@@ -6,11 +6,14 @@ from dataclasses import asdict, replace
 
 from pt2bench import protocol
 from pt2bench.errors import InputError
+from pt2bench.jobs.tune import plan_files
 from pt2bench.jobs.tune.lossy import LossyPlans
 from pt2bench.jobs.tune.plan_runner import PlanRunner
 from pt2bench.jobs.tune.screening import Screening
 from pt2bench.measure.quality import Loss, shortfall
 from pt2bench.models.calls import describe_ranges
+from pt2bench.models.compile_plan import Plan, Regions
+from pt2bench.models.plan_file import files_of
 from pt2bench.processes.handles import Failure
 
 # Each further try on the same fresh inputs is another chance for a bad plan to pass by luck.
@@ -48,7 +51,7 @@ class Proofs:
             assert self.calls is not None
             timed = math.prod(self.calls.timed[0].values())
             steps = sum(math.prod(sizes.values()) / timed for sizes in self.calls.to_check())
-            passes = 1 if self._shapes else 2
+            passes = (1 if self._shapes else 2) + one.plan.is_lossy
             seconds += passes * steps * self.screening.facts.step_seconds
         return seconds + one.round_seconds if seconds else 0.0
 
@@ -115,6 +118,8 @@ class Proofs:
         assert self.calls is not None
         self.screening.say(f"checking {one.name} on {describe_ranges(self.calls.ranges)}")
         request = self._request_for_shapes(one)
+        if one.plan.is_lossy and one.plan.is_exported:
+            self._check_export_of(one, request)
         checked = one.ask(request, request.answers)
         if checked.compiles:
             return f"it compiled {checked.compiles} more time(s) after warm_up"
@@ -124,6 +129,14 @@ class Proofs:
             "ran_eagerly": checked.ran_eagerly,
         }
         return None
+
+    def _check_export_of(self, lossy: PlanRunner, request: protocol.CheckShapes) -> None:
+        """One example cannot tell rounding from a wrong export, so the exact plan is checked."""
+        exact = self.screening.runner_for(Plan(Regions.NONE, runtime=lossy.plan.runtime))
+        if not files_of(exact.file).exists():
+            plan_files.lend_onnx_file(lossy, exact)
+        exact.deadline = lossy.deadline
+        exact.ask(request, request.answers)
 
     def _request_for_shapes(self, one: PlanRunner) -> protocol.CheckShapes:
         """Return the request, after recording eager's answers for it if that is yet to do."""

@@ -11,6 +11,7 @@ import torch.utils._pytree
 
 from pt2bench.models.plan_parts.files import _Files
 from pt2bench.models.plan_parts.inputs import _Inputs
+from pt2bench.models.plan_parts.settings import _Settings
 from pt2bench.models.plan_parts.weights import _Weights
 
 
@@ -53,6 +54,7 @@ class _Exported:
         self.weights = _Weights(model, on_change=lambda: None)
         self.lock = threading.Lock()
         self.run: Any = None
+        self.settings: _Settings | None = None
         self.build_seconds: float | None = None
         self.eager_calls = 0
 
@@ -82,13 +84,16 @@ class _Exported:
         if self.weights.may_change:
             warnings.warn(
                 "the model runs eagerly, because its weights may have changed since the plan was "
-                "built. Load them outside inference mode, and then call compile_model",
+                "built, or it was called with gradients on. Call compile_model again, on weights "
+                "that were loaded outside inference mode",
                 stacklevel=1,
             )
             return False
         if torch.is_grad_enabled() or self.model.training:
             return False
         if torch.is_autocast_enabled(self.inputs.device):
+            return False
+        if self.settings is not None and self.settings.differ():
             return False
         return self.inputs.are_met_by(given)
 
@@ -107,6 +112,7 @@ class _Exported:
         # The weights that count are those that it has now.
         self.weights = _Weights(self.model, on_change=lambda: None)
         self.weights.may_freeze()
+        self.settings = _Settings(self.model)
         if self.files.has_built:
             self.build_seconds = time.perf_counter() - began
 

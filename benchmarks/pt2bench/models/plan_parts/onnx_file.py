@@ -2,12 +2,17 @@
 
 import ast
 import hashlib
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pt2bench.models.plan_parts.exported import _Exported
+
+# Otherwise each runtime reports its use to its maker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 
 def _onnx_file(exported: _Exported) -> Path:

@@ -1,6 +1,5 @@
 """Runs an ONNX file in ONNX Runtime."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,6 @@ import torch
 
 from pt2bench.models.plan_parts.exported import _Exported
 from pt2bench.models.plan_parts.onnx_file import _onnx_file
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports its use to Microsoft.
 
 
 def _onnxruntime(

@@ -1,6 +1,5 @@
 """Runs an ONNX file, or OpenVINO's own, in OpenVINO."""
 
-import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -10,8 +9,6 @@ import torch
 
 from pt2bench.models.plan_parts.exported import _Exported
 from pt2bench.models.plan_parts.onnx_file import _onnx_file
-
-os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # Or it reports its use to Intel.
 
 
 def _openvino(
