@@ -2,9 +2,13 @@
 
 import json
 import shutil
+import sys
+import types
 
 import pytest
 
+from pt2bench.scenario import SCRATCH_VARIABLE
+from pt2bench.worker.sources import imported_files
 from support import PLANTED, SMALL, bench_here, by_variant, run_rows, statuses
 
 
@@ -65,3 +69,12 @@ def test_a_file_edited_during_the_run_ends_it(tmp_path):
     done = bench_here("run", file, *SMALL, "--edit", "--results", tmp_path / "runs", status=2)
     assert "labels.py" in done.stderr and "edited" in done.stderr
     assert not list(tmp_path.glob("runs/*/*/rows.jsonl"))
+
+
+def test_an_import_is_noticed_though_another_module_was_dropped(tmp_path, monkeypatch):
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path / "scratch"))
+    monkeypatch.setitem(sys.modules, "dropped", types.ModuleType("dropped"))
+    imported_files()
+    monkeypatch.delitem(sys.modules, "dropped")
+    monkeypatch.setitem(sys.modules, "added", types.SimpleNamespace(__file__="/mine/added.py"))
+    assert "/mine/added.py" in imported_files()

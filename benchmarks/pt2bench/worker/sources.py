@@ -41,11 +41,12 @@ def source_digests() -> dict[str, int]:
 
 def imported_files() -> list[str]:
     """List the imported files that no installed library owns. A fork inherits the list."""
-    return _imported_files(len(sys.modules))
+    # The count alone stays the same when one module is dropped and another is imported.
+    return _imported_files(len(sys.modules), next(reversed(sys.modules)))
 
 
 @functools.lru_cache(maxsize=1)  # In a new fork, a look at every module copies thousands of pages.
-def _imported_files(module_count: int) -> list[str]:
+def _imported_files(module_count: int, newest_module: str) -> list[str]:
     files = []
     for name, module in list(sys.modules.items()):
         file = str(getattr(module, "__dict__", {}).get("__file__"))
