@@ -30,10 +30,11 @@ PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "hubble_deep_field", "retina", 
 def _sentences() -> list[str]:
     """Return the prose sentences of Python's language reference, which comes with Python."""
     text = " ".join(" ".join(topics.values()).split())
-    found = re.findall(r"(?<=\. )[A-Z][\w ,;'()\"-]{30,160}\.(?= )", text)
-    sentences = sorted(set(found))
+    found = set(re.findall(r"(?<=\. )[A-Z][^.]{30,160}\.(?= )", text))
+    plain = {sentence for sentence in found if re.fullmatch(r"[\w ,;'()\"-]+\.", sentence)}
+    sentences = sorted(plain)
     random.Random(0).shuffle(sentences)
-    return sentences
+    return sentences + sorted(found - plain)  # Those with code or markup come last.
 
 
 def _batches(name: str, count: int) -> list[dict[str, Tensor]]:
