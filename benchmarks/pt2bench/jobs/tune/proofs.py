@@ -111,8 +111,14 @@ class Proofs:
         one.fresh_loss = Loss(one.ask(protocol.MeasureLosses(self._fresh)))
         if one.fresh_loss.is_within(self.lossy.max_loss):
             return None
-        reason = shortfall(one.fresh_loss, self.lossy.max_loss, self._fresh_inputs)
-        return f"on fresh inputs, {reason}"
+        needed = one.fresh_loss.inputs_needed(self.lossy.max_loss)
+        spare = self.lossy.searched.inputs_left
+        if needed is not None and needed <= spare:
+            return (
+                f"{self._fresh_inputs:,} fresh inputs did not show that it loses under "
+                f"{self.lossy.max_loss:g}%; about {needed:,} would, with a larger --budget"
+            )
+        return f"on fresh inputs, {shortfall(one.fresh_loss, self.lossy.max_loss, spare)}"
 
     def _objection_to_ranges(self, one: PlanRunner) -> str | None:
         assert self.calls is not None
