@@ -4,12 +4,14 @@
 first, and the C++ back end only once its own quicker test has failed.
 """
 
+import math
 from collections.abc import Collection
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from pt2bench_kernels.attention_call import Attention
 from pt2bench_kernels.tables import Bags
 
 INDEX_DTYPES = (torch.int32, torch.int64)
@@ -93,6 +95,28 @@ def check_ids(ids: Tensor, rows: int, table: int = 0, first: int = 0) -> None:
         f"id {int(ids[at])} at indices[{first + at}] is {problem} for table {table}, "
         f"which has {rows} rows"
     )
+
+
+def check_sequences(attention: Attention) -> None:
+    check_offsets(attention.offsets, len(attention.q), "rows")
+    targets = attention.num_targets
+    if targets is None:
+        return
+    lengths = attention.offsets.diff()
+    at = _first((targets < 0) | (targets > lengths))
+    if at is not None:
+        raise ValueError(
+            f"num_targets[{at}] must be from 0 to its sequence's length, {int(lengths[at])}, "
+            f"not {int(targets[at])}"
+        )
+
+
+def divisor_of(attention: Attention) -> float:
+    """Return the checked divisor. An empty batch may give 0, as its longest length."""
+    divisor = attention.divisor.item()
+    if len(attention.q) and (divisor == 0 or not math.isfinite(divisor)):
+        raise ValueError(f"divisor must be finite and not 0, but is {divisor}")
+    return divisor
 
 
 def check_groups(

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pt2bench_kernels import checks
-from pt2bench_kernels.backends import choose, operator
+from pt2bench_kernels import checks, native
+from pt2bench_kernels.backends import choose, needs_dispatcher, operator
 from pt2bench_kernels.lookups import LOOKUP_SCHEMA, Lookup, checked_bags, contiguous, empty_pooled
+from pt2bench_kernels.native.one_table import one_table_lookup
 from pt2bench_kernels.summing import OPS, sum_bags
 from pt2bench_kernels.tables import NO_PADDING
 
@@ -32,6 +33,12 @@ def embedding_bag(
         raise ValueError(f"mode must be 'sum', 'mean' or 'max', not '{mode}'")
     if mode != "sum" and per_sample_weights is not None:
         raise ValueError("per_sample_weights need mode 'sum'")
+    is_plain = mode != "max" and per_sample_weights is None and padding_idx is None
+    if is_plain and not needs_dispatcher(weight, indices, offsets) and _is_native(backend, weight):
+        checks.require_no_tangent(weight)
+        quickly = one_table_lookup(weight, indices, offsets, mean=mode == "mean")
+        if quickly is not None:
+            return quickly
     checks.require_table(weight)
     rows, dim = weight.shape
     if padding_idx is not None and not -rows <= padding_idx < rows:
@@ -55,6 +62,10 @@ def embedding_bag(
         counts = counted_before[offsets].diff()
         pooled = pooled / counts.clamp(min=1)[:, None]
     return pooled if pooled.dtype == weight.dtype else pooled.to(weight.dtype)
+
+
+def _is_native(backend: str, weight: Tensor) -> bool:
+    return weight.is_cpu and choose(backend, "cpu") is native
 
 
 def _maxima(weight: Tensor, lookup: Lookup) -> Tensor:

@@ -16,6 +16,9 @@ STRUCTURES = [
     interface.Rule,
     interface.Layout,
     interface.Groups,
+    interface.Heads,
+    interface.Attention,
+    interface.AttentionGradients,
 ]
 
 
@@ -29,7 +32,10 @@ def test_each_field_lies_where_the_cpp_has_it():
         for field, _ in structure._fields_:
             claims.append(f"offsetof({name}, {field}) == {getattr(structure, field).offset}")
     lines = ["#include <cstddef>"]
-    lines += [f'#include "{file}"' for file in ("pooled.h", "layout.cpp", "gauc.cpp")]
+    lines += [
+        f'#include "{file}"'
+        for file in ("pooled.h", "layout.cpp", "gauc.cpp", "attention_backward.cpp")
+    ]
     lines += [f'static_assert({claim}, "{claim}");' for claim in claims]
     command = ["g++", "-std=c++17", "-fopenmp", "-fsyntax-only", f"-I{SOURCES}", "-x", "c++", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)

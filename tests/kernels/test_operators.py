@@ -27,7 +27,10 @@ def operator_inputs():
     tables = [torch.randn(8, 4), torch.randn(8, 4)]
     wide = torch.randn(3, 12)
     codes = kernels.QuantizedTableBatchedEmbeddingBag.from_float(tables).weights
+    qkv = (leaf(len(ids), 2, 4), leaf(len(ids), 2, 4), leaf(len(ids), 2, 3))
+    sequences = (offsets, offsets.diff() // 2, torch.tensor(1.0))
     return {
+        "jagged_attention": (*qkv, *sequences, "softmax", True, None, 2, "auto"),
         "sum_bags": ([leaf(8, 4), leaf(8, 4)], ids, offsets, leaf(len(ids)), *routed[3:]),
         "sum_trained_bags": (tables, torch.tensor(0), True, *routed),
         "sum_quantized_bags": ([codes], *routed, 8),
@@ -96,6 +99,24 @@ def test_every_function_in_one_graph():
         got, want = (f(weight, ids, offsets, ids % 2) for f in (compiled, everything))
         torch.testing.assert_close(got, want)
         torch.testing.assert_close(*(torch.autograd.grad(x[0].sum(), weight) for x in (got, want)))
+    assert torch_private.graph_count() == 1
+
+
+@pytest.mark.parametrize("kind", [int, float, torch.tensor])
+def test_attention_is_one_graph_though_its_divisor_follows_the_batch(kind):
+    def both(rows, offsets, targets, divisor, window):
+        options = {"activation": "silu", "divisor": divisor, "num_targets": targets}
+        rows = kernels.jagged_attention(rows, rows, rows, offsets, window=window, **options)
+        return kernels.jagged_attention(rows, rows, rows, offsets)
+
+    compiled = one_graph(both, "aot_eager")
+    for batch in (7, 12, 300):
+        ids, offsets = random_bags(batch, [50], batch, longest=batch)
+        rows = torch.randn(len(ids), 2, 5, requires_grad=True)
+        given = (rows, offsets, offsets.diff() // 3, kind(batch + 4), batch + 9)
+        got, want = compiled(*given), both(*given)
+        assert torch.equal(got, want)
+        assert torch.equal(*(torch.autograd.grad(x.sum(), rows)[0] for x in (got, want)))
     assert torch_private.graph_count() == 1
 
 

@@ -11,20 +11,23 @@ from torch import Tensor
 
 from pt2bench_kernels import checks
 from pt2bench_kernels.native import interface
-from pt2bench_kernels.native.interface import BAD_INPUT, function
+from pt2bench_kernels.native.attention import attention_backward, attention_forward
+from pt2bench_kernels.native.interface import BAD_INPUT, TOO_LARGE, address, function, integers
 from pt2bench_kernels.rule import OVERFLOW, Rule
 from pt2bench_kernels.tables import Bags
 
-# The cause that is left when the checks find none.
-TOO_LARGE = "the input is too large for the native kernels"
-
-
-def _address(tensor: Tensor | None) -> int | None:
-    return None if tensor is None else tensor.data_ptr()
-
-
-def _integers(tensor: Tensor) -> interface.Integers:
-    return interface.Integers(data=tensor.data_ptr(), is_int64=tensor.dtype == torch.int64)
+__all__ = [
+    "attention_backward",
+    "attention_forward",
+    "gauc_sums",
+    "max_lookup",
+    "padded_lookup",
+    "pooled_lookup",
+    "pooled_update",
+    "sample_gradient",
+    "to_jagged",
+    "to_padded",
+]
 
 
 def _lookup(weights: Sequence[Tensor], bags: Bags) -> interface.Lookup:
@@ -33,9 +36,9 @@ def _lookup(weights: Sequence[Tensor], bags: Bags) -> interface.Lookup:
     lookup = interface.Lookup(
         weights=weights[0].data_ptr(),
         features=features.data_ptr(),
-        ids=_integers(bags.indices),
-        offsets=_integers(bags.offsets),
-        scales=_address(bags.sample_weights),
+        ids=integers(bags.indices),
+        offsets=integers(bags.offsets),
+        scales=address(bags.sample_weights),
         feature_count=len(tables.features),
         keys=tables.keys,
         batch=bags.batch,
@@ -52,9 +55,9 @@ def _lookup(weights: Sequence[Tensor], bags: Bags) -> interface.Lookup:
 def _rule(rule: Rule) -> interface.Rule:
     return interface.Rule(
         rate=rule.rate.data_ptr(),
-        momentum=_address(rule.momentum),
-        eps=_address(rule.eps),
-        seed=_address(rule.seed),
+        momentum=address(rule.momentum),
+        eps=address(rule.eps),
+        seed=address(rule.seed),
         only_finite=rule.only_finite,
     )
 
@@ -62,7 +65,7 @@ def _rule(rule: Rule) -> interface.Rule:
 def _layout(offsets: Tensor, jagged_rows: int, padded: Tensor) -> interface.Layout:
     bags, max_length, *row_shape = padded.shape
     return interface.Layout(
-        offsets=_integers(offsets),
+        offsets=integers(offsets),
         jagged_rows=jagged_rows,
         bags=bags,
         max_length=max_length,
@@ -87,7 +90,7 @@ def max_lookup(
     status = function("max_lookup")(
         lookup=_lookup(weights, bags),
         out=maxima.data_ptr(),
-        chosen=_address(chosen),
+        chosen=address(chosen),
         threads=torch.get_num_threads(),
     )
     if status == BAD_INPUT:
@@ -161,7 +164,7 @@ def padded_lookup(weight: Tensor, indices: Tensor, offsets: Tensor, padded: Tens
         layout=_layout(offsets, indices.numel(), padded),
         table=weight.data_ptr(),
         table_rows=weight.shape[0],
-        indices=_integers(indices),
+        indices=integers(indices),
         padded=padded.data_ptr(),
         threads=torch.get_num_threads(),
     )
@@ -178,7 +181,7 @@ def gauc_sums(
     groups = interface.Groups(
         scores=predictions.data_ptr(),
         labels=labels.data_ptr(),
-        weights=_address(weights),
+        weights=address(weights),
         lengths=lengths.data_ptr(),
         group_count=lengths.numel(),
         sample_count=sample_count,

@@ -35,7 +35,7 @@ double now() {
 
 std::vector<Prefetch> all_choices() {
   std::vector<Prefetch> choices;
-  for (int64_t ahead : {4, 8, 16, 32}) {
+  for (int64_t ahead : {4, 8, 16, 32, 64}) {
     for (int64_t near : {int64_t(0), ahead / 4, ahead}) {
       choices.push_back({.ahead = ahead, .near = near});
     }

@@ -6,14 +6,17 @@ Each structure has the fields of its namesake in the C++, in the same order.
 import ctypes
 import functools
 from collections.abc import Callable
-from ctypes import POINTER, Structure, c_int64, c_void_p
+from ctypes import POINTER, Structure, c_double, c_int64, c_void_p
 
 import torch
+from torch import Tensor
 
 from pt2bench_kernels.native.build import library
 
 BAD_INPUT = -1
-# `Format` in pooled.h, by a table's dtype or by the bits of a quantised one.
+# The cause that is left when the checks find none.
+TOO_LARGE = "the input is too large for the native kernels"
+# `Format` in format.h, by a table's dtype or by the bits of a quantised one.
 FORMATS = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, 8: 3, 4: 4}
 # `Weighting` in gauc.cpp.
 WEIGHTINGS = {"equal": 0, "impressions": 1, "positives": 2}
@@ -85,9 +88,61 @@ class Groups(Structure):
     )
 
 
+class Heads(Structure):
+    """A tensor of `[total, heads, dim]`, in attention.h."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("row_stride", c_int64),
+        ("head_stride", c_int64),
+        ("dim", c_int64),
+    )
+
+
+class Attention(Structure):
+    """The arguments and results of jagged attention, in attention.h."""
+
+    _fields_ = (
+        ("q", Heads),
+        ("k", Heads),
+        ("v", Heads),
+        ("out", Heads),
+        ("log_sums", c_void_p),
+        ("offsets", Integers),
+        ("targets", Integers),
+        ("sequences", c_int64),
+        ("total", c_int64),
+        ("heads", c_int64),
+        ("window", c_int64),
+        ("causal", c_int64),
+        ("is_softmax", c_int64),
+        ("format", c_int64),
+        ("scale", c_double),
+        ("divisor", c_double),
+    )
+
+
+class AttentionGradients(Structure):
+    """The gradients of jagged attention, in attention_backward.cpp."""
+
+    _fields_ = (("out", Heads), ("q", Heads), ("k", Heads), ("v", Heads))
+
+
 # Each function also takes the number of threads, last, and returns an int64.
 PARAMETERS: dict[str, dict[str, type]] = {
     "pooled_lookup": {"lookup": POINTER(Lookup), "out": c_void_p},
+    "one_table_lookup": {
+        "table": c_void_p,
+        "rows": c_int64,
+        "dim": c_int64,
+        "ids": c_void_p,
+        "id_count": c_int64,
+        "offsets": c_void_p,
+        "bags": c_int64,
+        "is_int64": c_int64,
+        "mean": c_int64,
+        "out": c_void_p,
+    },
     "max_lookup": {"lookup": POINTER(Lookup), "out": c_void_p, "chosen": c_void_p},
     "sample_gradient": {"lookup": POINTER(Lookup), "gradient": c_void_p, "out": c_void_p},
     "pooled_update_scratch": {"lookup": POINTER(Lookup)},
@@ -119,6 +174,14 @@ PARAMETERS: dict[str, dict[str, type]] = {
         "scratch": c_void_p,
         "scratch_bytes": c_int64,
     },
+    "attention_forward_scratch": {"attention": POINTER(Attention)},
+    "attention_forward": {"attention": POINTER(Attention), "scratch": c_void_p},
+    "attention_backward_scratch": {"attention": POINTER(Attention)},
+    "attention_backward": {
+        "attention": POINTER(Attention),
+        "gradients": POINTER(AttentionGradients),
+        "scratch": c_void_p,
+    },
 }
 _INPUT = 1  # ctypes' flag for a parameter that the caller gives.
 
@@ -130,3 +193,11 @@ def function(name: str) -> Callable[..., int]:
     prototype = ctypes.CFUNCTYPE(c_int64, *parameters.values())
     flags = tuple((_INPUT, parameter) for parameter in parameters)
     return prototype((name, library()), flags)
+
+
+def address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
+def integers(tensor: Tensor) -> Integers:
+    return Integers(data=tensor.data_ptr(), is_int64=tensor.dtype == torch.int64)

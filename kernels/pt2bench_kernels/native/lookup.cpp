@@ -6,7 +6,7 @@
 namespace {
 
 constexpr int64_t TASKS_PER_THREAD = 8;
-constexpr int64_t MOST_BAGS_PER_PIECE = 512;
+constexpr int64_t MOST_BAGS_PER_PIECE = 128;
 
 // Some bags of one feature.
 struct Piece {
@@ -152,13 +152,36 @@ extern "C" int64_t pooled_lookup(const Lookup& lookup, float* out, int64_t threa
   });
 }
 
+// The same for one float32 table. It spares the caller the making of any structure.
+extern "C" int64_t one_table_lookup(char* table, int64_t rows, int64_t dim, const void* ids,
+                                    int64_t id_count, const void* offsets, int64_t bags,
+                                    int64_t is_int64, int64_t mean, float* out, int64_t threads) {
+  const Feature feature{.rows = rows, .dim = dim, .mean = mean};
+  const Lookup lookup{
+      .weights = table,
+      .features = &feature,
+      .ids = {.data = ids, .is_int64 = is_int64},
+      .offsets = {.data = offsets, .is_int64 = is_int64},
+      .scales = nullptr,
+      .feature_count = 1,
+      .keys = 1,
+      .batch = bags,
+      .id_count = id_count,
+      .width = dim,
+      .widest = dim,
+      .padding = NO_PADDING,
+      .format = FLOAT32,
+  };
+  return pooled_lookup(lookup, out, threads);
+}
+
 // `chosen`, if not null, gets the row that each maximum came from, or -1.
 extern "C" int64_t max_lookup(const Lookup& lookup, float* out, int64_t* chosen, int64_t threads) {
   if (chosen && lookup.id_count > std::numeric_limits<int32_t>::max()) {
     return BAD_INPUT;
   }
   return for_each_piece(lookup, threads, Task::ONE_FEATURE, [&](const Piece& piece) {
-    with_weight_type(lookup.format, [&](auto zero) {
+    with_float_type(lookup.format, [&](auto zero) {
       using Weight = decltype(zero);
       for (int64_t bag = 0; bag < piece.bags; ++bag) {
         const int64_t first = piece.offsets[bag];
@@ -177,7 +200,7 @@ extern "C" int64_t sample_gradient(const Lookup& lookup, const float* gradient, 
   return for_each_piece(lookup, threads, Task::ALL_FEATURES, [&](const Piece& piece) {
     const Rows& rows = piece.rows;
     const int64_t dim = piece.feature.dim;
-    with_weight_type(lookup.format, [&](auto zero) {
+    with_float_type(lookup.format, [&](auto zero) {
       using Weight = decltype(zero);
       for (int64_t bag = 0; bag < piece.bags; ++bag) {
         const float* gradient_of_bag = gradient + place_in_pooled(lookup, piece, bag);

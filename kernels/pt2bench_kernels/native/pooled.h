@@ -1,12 +1,11 @@
 // What the forward and backward passes of pooled lookup share.
-// interface.py mirrors `Format`, `Lookup` and `Rule`, and tables.py mirrors `Feature`.
+// interface.py mirrors `Lookup` and `Rule`, and tables.py mirrors `Feature`.
 #pragma once
 
 #include <algorithm>
 
+#include "format.h"
 #include "prefetch.h"
-
-enum Format : int64_t { FLOAT32, FLOAT16, BFLOAT16, INT8, INT4 };
 
 constexpr int64_t SCALE_AND_BIAS_BYTES = 4;  // Two halves, at the start of a quantised row.
 constexpr int64_t NO_PADDING = -1;
@@ -83,18 +82,6 @@ constexpr int64_t PARALLEL_ELEMENTS = 1 << 16;
 inline int64_t useful_threads(const Lookup& lookup, int64_t threads) {
   const int64_t elements = lookup.id_count * lookup.widest + lookup.batch * lookup.width;
   return elements < PARALLEL_ELEMENTS ? 1 : threads;
-}
-
-// Calls body with a zero that has the type of a weight.
-template <class Body>
-void with_weight_type(Format format, Body body) {
-  if (format == FLOAT32) {
-    body(float{});
-  } else if (format == FLOAT16) {
-    body(Half{});
-  } else {
-    body(BFloat{});
-  }
 }
 
 // Position i stands for row `ids[i] & id_mask` times `scales[i]`, unless that is the padding row.

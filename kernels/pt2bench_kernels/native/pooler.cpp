@@ -4,6 +4,7 @@
 namespace {
 
 constexpr int MOST_SUMS = 16;  // In vectors.
+constexpr int64_t IDS_AHEAD_BYTES = 24 << 10;
 
 struct Byte {
   uint8_t bits;
@@ -16,6 +17,15 @@ template <class Element>
 constexpr bool QUANTISED = sizeof(Element) == 1;
 template <class Element>
 constexpr int COLUMNS_IN = std::is_same_v<Element, Nibbles> ? 2 : 1;
+
+// GCC keeps a vector of one lane out of the vector registers, which makes each addition crawl.
+template <int L>
+using Sums = std::conditional_t<L == 1, float, Floats<L>>;
+
+template <int L>
+INLINE Sums<L> summable(Floats<L> values) {
+  return read<Sums<L>>(&values);
+}
 
 // Pools a tile of `VECTORS` vectors of `L` elements. The last may overlap the one before, and then
 // writes the same sums twice, so no load is masked and none leaves the row.
@@ -60,14 +70,16 @@ void pool_tile(const Rows& rows, const Pooler::Bags bags, int64_t first_element,
       const uintptr_t later_out = uintptr_t(out) + 2 * bags.out_stride * sizeof(float);
       prefetch_all_lines(later_out, VECTORS * L * COLUMNS * sizeof(float));
     }
+    // The next piece's ids are validated before its rows are read, with nothing to hide a wait.
+    prefetch_all_lines(uintptr_t(next_id) + IDS_AHEAD_BYTES, 2 * CACHE_LINE);
     if (scale_step) {
       prefetch_all_lines(uintptr_t(next_scale) + 4 * CACHE_LINE, 2 * CACHE_LINE);
     }
-    Floats<L> sums[VECTORS * COLUMNS];
+    Sums<L> sums[VECTORS * COLUMNS];
     float biases = 0;
 #pragma GCC unroll 16
     for (int v = 0; v < VECTORS * COLUMNS; ++v) {
-      sums[v] = Floats<L>{};
+      sums[v] = Sums<L>{};
     }
 
     for (; next_id < end_id; next_id += id_bytes) {
@@ -97,13 +109,13 @@ void pool_tile(const Rows& rows, const Pooler::Bags bags, int64_t first_element,
           const int64_t byte = v < VECTORS - 1 ? v * LOAD_BYTES : last_load_byte;
           auto* values = (const Element*)(tile + HEADER_BYTES + byte);
           if constexpr (!QUANTISED<Element>) {
-            sums[v] += scale * load<L>(values);
+            sums[v] += scale * summable<L>(load<L>(values));
           } else if constexpr (COLUMNS == 1) {
-            sums[v] += scale * to_floats<L>(widen<L>(&values->bits));
+            sums[v] += scale * summable<L>(to_floats<L>(widen<L>(&values->bits)));
           } else {
             const Ints<L> both = widen<L>(&values->bits);
-            sums[2 * v] += scale * to_floats<L>(both & 15);
-            sums[2 * v + 1] += scale * to_floats<L>(both >> 4);
+            sums[2 * v] += scale * summable<L>(to_floats<L>(both & 15));
+            sums[2 * v + 1] += scale * summable<L>(to_floats<L>(both >> 4));
           }
         }
       }

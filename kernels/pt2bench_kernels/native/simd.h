@@ -168,6 +168,22 @@ INLINE void store(Half* to, Floats<L> value) {
   }
 }
 
+// `Floats<L>{} + x` would cost an addition, which turns -0 into 0.
+INLINE Floats<LANES> in_all_lanes(float value) {
+  return value - Floats<LANES>{};
+}
+
+// Returns `a * b + c`. Some CPUs' tunings keep GCC from fusing that by itself inside a sum.
+INLINE Floats<LANES> multiply_add(Floats<LANES> a, Floats<LANES> b, Floats<LANES> c) {
+#if defined(HAS_AVX2) && defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(HAS_AVX2) && defined(__FMA__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 // Adds the upper lanes to the lower ones, so that the additions need not wait for each other.
 template <class T, int L>
 INLINE T sum_lanes(Vector<T, L> value) {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t ENTRIES_PER_PIECE = 1024;
 constexpr int64_t GRADIENT_ROWS_AHEAD = 8;
+constexpr int64_t ROWS_IN_A_BURST = 16;
 
 int64_t whole_lines(int64_t bytes) {
   return (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
@@ -298,7 +299,12 @@ bool update_rows(const Lookup& lookup, const Table& table, const Rows& gradient,
   }
 
   for (int64_t run = 0; run < runs; ++run) {
-    prefetch_start_of(run + prefetcher.ahead);
+    // A prefetch holds up what follows until its page is found. In a burst, the searches overlap.
+    if (run % ROWS_IN_A_BURST == 0) {
+      for (int64_t later = 0; later < ROWS_IN_A_BURST; ++later) {
+        prefetch_start_of(run + prefetcher.ahead + later);
+      }
+    }
     if (prefetcher.near && run + prefetcher.near < prefetched_runs) {
       prefetcher.other_lines(run_ids[run + prefetcher.near]);
     }
@@ -410,7 +416,7 @@ extern "C" int64_t pooled_update(const Lookup& lookup, const Rule& rule, const f
           const Table& table = tables[first_table + slot];
           const int64_t first = piece * ENTRIES_PER_PIECE;
           const int64_t end = std::min(first + ENTRIES_PER_PIECE, table.entry_count);
-          with_weight_type(lookup.format, [&](auto zero) {
+          with_float_type(lookup.format, [&](auto zero) {
             using Weight = decltype(zero);
             refused |= update_rows<Weight>(lookup, table, gradients[slot], rule, first, end,
                                            (float*)row_sum.data());

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from pt2bench_kernels import checks
+from pt2bench_kernels.torch_forms.attention import attention_backward, attention_forward
 from pt2bench_kernels.torch_forms.jagged_gauc import jagged_gauc_sums
 from pt2bench_kernels.torch_forms.pooled import (
     max_lookup,
@@ -13,6 +14,8 @@ from pt2bench_kernels.torch_forms.pooled import (
 )
 
 __all__ = [
+    "attention_backward",
+    "attention_forward",
     "gauc_sums",
     "max_lookup",
     "padded_lookup",
