@@ -19,7 +19,8 @@ TORCHREC := $(if $(filter newest,$(STACK)),1.9,1.8)
 .PHONY: bench controls test history site install wheels gpu
 
 bench: install
-	$(BIN)/bench run compile-granularity jagged-embedding gauc --preset quick --results $(RESULTS)
+	$(BIN)/bench run compile-granularity jagged-embedding gauc jagged-attention \
+		--preset quick --results $(RESULTS)
 
 controls: install
 	$(BIN)/bench calibrate --only twins --trials $(TRIALS)

@@ -232,12 +232,17 @@ class DescribeStack(RequestFor[Stack]):
 
 
 @dataclass(frozen=True)
-class Bandwidth(Message):
-    bytes_per_s: float
+class Rate(Message):
+    per_second: float
 
 
 @dataclass(frozen=True)
-class MeasureBandwidth(RequestFor[Bandwidth]):
+class MeasureBandwidth(RequestFor[Rate]):
+    pass
+
+
+@dataclass(frozen=True)
+class MeasureMatmulRate(RequestFor[Rate]):
     pass
 
 
@@ -258,6 +263,7 @@ class MakeStream(RequestFor[StreamMade]):
 @dataclass(frozen=True)
 class Recorded(Message):
     bytes_moved: float | None
+    flops: float | None
     libraries: list[str]
 
 

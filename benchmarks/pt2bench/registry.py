@@ -17,7 +17,7 @@ from pt2bench.scenario import OTHER_TREE_VARIABLE, SCRATCH_VARIABLE, Scenario
 
 CORE = ("compile-granularity", "jagged-embedding", "gauc")
 TORCHREC = ("dlrm-step", "kjt-compile", "compile-path", "pipeline")
-BUILT_IN = (*CORE, "jagged-layout", "triton-build", *TORCHREC)
+BUILT_IN = (*CORE, "jagged-attention", "jagged-layout", "triton-build", *TORCHREC)
 USER_MODULE = "pt2bench_user_"
 LIVE = "<live>:"
 """What stands before the name of an object from the caller's memory, in place of a file."""

@@ -198,6 +198,7 @@ class Scenario(Generic[CaseT]):
         self.make_reference: Callable[[CaseT], Step] | None = None
         self.tolerance_of: Callable[[CaseT], float | Mapping[str, float] | None] = lambda case: None
         self.bytes_of: Callable[[CaseT, Any], int] | None = None
+        self.flops_of: Callable[[CaseT, Any], int] | None = None
         self.footprint_of: Callable[[CaseT], int] = lambda case: 0
         self.shared_of: Callable[[CaseT], int] = lambda case: 0
         self.reference_footprint_of: Callable[[CaseT, str], int] = lambda case, device: 0
@@ -234,6 +235,11 @@ class Scenario(Generic[CaseT]):
     def bytes_moved(self, function: FunctionT) -> FunctionT:
         """Register `function(case, batch)`, which gives the bytes that a step reads and writes."""
         self.bytes_of = function
+        return function
+
+    def flops(self, function: FunctionT) -> FunctionT:
+        """Register `function(case, batch)`, which gives a step's multiplications and additions."""
+        self.flops_of = function
         return function
 
     def footprint(self, function: FunctionT) -> FunctionT:

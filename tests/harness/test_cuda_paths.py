@@ -138,7 +138,7 @@ def test_the_float64_reference_must_fit_on_the_gpu():
 def test_each_stopped_variant_holds_its_own_tables_and_context():
     default = {"cases": ["fbgemm-default"]}  # 1.5 GiB of tables.
     assert plan_with(6 * GIB, ["jagged-embedding"], variants=["aten", "triton"], **default)
-    with pytest.raises(InputError, match=r"for 4 variant"):
+    with pytest.raises(InputError, match=r"for 5 variant"):
         plan_with(8 * GIB, ["jagged-embedding"], **default)
 
 
@@ -164,9 +164,10 @@ def test_make_gpu_goes_on_after_a_failure_and_a_hang(tmp_path, monkeypatch):
         with zipfile.ZipFile(tmp_path / f"{name}-1-py3-none-any.whl", "w") as wheel:
             wheel.writestr(f"{name}.py", f"print('the carried {name}')")
     codes = {"fails": "exit(3)", "hangs": "while 1: pass", "last": "import carried, numpy"}
-    steps = [(name, 30 * (name == "last"), [sys.executable, "-c", c]) for name, c in codes.items()]
+    steps = [
+        (name, 1 if name == "hangs" else 30, [sys.executable, "-c", c]) for name, c in codes.items()
+    ]
     monkeypatch.setattr(script, "steps", lambda *_: list(steps))
-    monkeypatch.setattr(script, "TOTAL_SECONDS", 33)
     options = ["--device", "cpu", "--wheels", str(tmp_path), "--out", str(tmp_path / "out")]
     monkeypatch.setattr(sys, "argv", ["gpu_run.py", *options])
     assert script.main() == 1

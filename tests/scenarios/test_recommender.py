@@ -23,7 +23,7 @@ def test_embedding_steps_through_the_command(tmp_path):
     rows = run_rows(tmp_path, "jagged-embedding", "--step", "forward,adagrad", *QUICKLY)
     for step in ("forward", "adagrad"):
         own = by_variant(rows, step=step)
-        timed = dict.fromkeys(("fbgemm", "aten", "compiled", "native"), "ok")
+        timed = dict.fromkeys(("fbgemm", "aten", "aten-stacked", "compiled", "native"), "ok")
         if step == "adagrad":
             timed["native-optim"] = "ok"
         assert statuses(own) == timed | {"triton": "checked"}
@@ -53,7 +53,7 @@ def test_every_option_passes_its_check_and_a_lost_update_does_not(
     step, pooling, dtype, monkeypatch
 ):
     case = dataclasses.replace(SMALL_CASE, step=step, pooling=pooling, dtype=dtype)
-    for build in (embedding_steps.aten, embedding_steps.native):
+    for build in (embedding_steps.aten, embedding_steps.aten_stacked, embedding_steps.native):
         assert first_mismatch(case, build(case)) is None
     monkeypatch.setattr(embedding_steps, "_aten_update", lambda *_: None)
     assert first_mismatch(case, embedding_steps.aten(case)).startswith("weights")
@@ -169,12 +169,14 @@ def test_layout_steps(tmp_path):
 )
 def test_triton_kernels_build_for_each_gpu_without_spills(tmp_path, target):
     rows = run_rows(tmp_path, "triton-build", "--dtype", "bfloat16", "--target", target)
-    assert len(rows) == 12 and {row["status"] for row in rows} == {"checked"}
+    assert len(rows) == 16 and {row["status"] for row in rows} == {"checked"}
     for row in rows:
         assert row["extra"]["spill_bytes"] == 0 < row["extra"]["registers"], row
-        assert row["extra"]["barriers"] == 0, row
+        # Attention's products go through shared memory, which its warps must wait for.
+        if row["variant"] not in ("attention", "query-gradient", "key-gradient"):
+            assert row["extra"]["barriers"] == 0, row
     extra = {row["variant"]: row["extra"] for row in rows}
-    for kernel in ("pooled-lookup", "bag-spans", "update-rows", "copy-bags"):
+    for kernel in ("pooled-lookup", "bag-spans", "update-rows", "copy-bags", "attention"):
         assert extra[kernel]["load_bytes"] == 16, kernel
     assert (extra["pooled-lookup"]["launches"], extra["pooled-lookup"]["sorts"]) == (2, 0)
     assert (extra["update-rows"]["launches"], extra["update-rows"]["sorts"]) == (4, 1)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import statistics
 import subprocess
 import sys
@@ -33,8 +34,11 @@ class Device:
     """The variables that each worker gets."""
     runs_triton = False
     runs_native = True
-    survives_fork = True
-    """Whether a process that has used the device can still fork workers."""
+    survives_fork = os.environ.get("PT2BENCH_FRESH_WORKERS") != "1"
+    """Whether a process that has used the device can still fork workers.
+
+    The variable lets a CPU rehearse what a GPU's workers cost to start.
+    """
     turn_seconds = 0.005
     """How long one turn should last."""
     worker_bytes = 0

@@ -166,11 +166,14 @@ def measure_case(
 
         timed = [runner for runner in runners if runner.has_time]
         bandwidth = None
-        if any(runner.measurements.bytes_moved for runner in timed):
-            with clock.charge("measuring"):
+        matmul_rate = None
+        with clock.charge("measuring"):
+            if any(runner.measurements.bytes_moved for runner in timed):
                 bandwidth = pool.bandwidth
+            if any(runner.measurements.flops for runner in timed):
+                matmul_rate = pool.matmul_rate
         samples = {runner.variant.name: runner.measurements.samples for runner in timed}
-        on_rows(rows_of(criterion, rounds, bandwidth), samples)
+        on_rows(rows_of(criterion, rounds, bandwidth, matmul_rate), samples)
         if profiles:
             with clock.charge("profiling"):
                 for runner in timed:

@@ -28,6 +28,7 @@ class Measurements:
     answers: str | None = None
     """The place of the right answers that it was checked against."""
     bytes_moved: float | None = None
+    flops: float | None = None
     batches: int = 1
     counts: protocol.Counts | None = None
     """Those of the process that compiled most."""

@@ -29,6 +29,7 @@ class BadReference(Failure):
 class Answers:
     place: str
     bytes_moved: float | None
+    flops: float | None
     stand_in: str | None
     """The variant that gave them, if the scenario's reference cannot run here."""
 
@@ -182,7 +183,7 @@ class References:
             self.pool.preload(recorded.libraries)
         except Failure as failure:
             return _failed(failure)
-        return Answers(spec.answers, recorded.bytes_moved, stand_in=None)
+        return Answers(spec.answers, recorded.bytes_moved, recorded.flops, stand_in=None)
 
     def _make_stream(self, job: protocol.JobSpec, spawn: Spawn) -> None:
         if job.stream not in self._made_streams:

@@ -107,7 +107,9 @@ def _disturbances(measured: Measurements) -> dict[str, Any]:
     return found
 
 
-def rows_of(criterion: UntilKnown, rounds: Rounds, bandwidth: float | None) -> list[Row]:
+def rows_of(
+    criterion: UntilKnown, rounds: Rounds, bandwidth: float | None, matmul_rate: float | None
+) -> list[Row]:
     """Return a row for each variant that has a time, set against the others."""
     timed = {runner.variant.name: runner for runner in criterion.runners if runner.has_time}
     latencies = rounds.latencies(timed.values())
@@ -121,7 +123,8 @@ def rows_of(criterion: UntilKnown, rounds: Rounds, bandwidth: float | None) -> l
     for runner in timed.values():
         latency = rounds.latency(runner, criterion.tail(rounds, runner)).around(latencies[runner])
         row = with_latency(row_of(runner), latency)
-        extra = row.extra | _rates(runner.measurements.bytes_moved, latency.centre, bandwidth)
+        extra = row.extra | _traffic(runner.measurements.bytes_moved, latency.centre, bandwidth)
+        extra |= _arithmetic(runner.measurements.flops, latency.centre, matmul_rate)
         extra["versus"] = {
             name: list(speedup(runner, over=other))
             for name, other in timed.items()
@@ -156,13 +159,23 @@ def with_speedup(row: Row, speedup: Interval) -> Row:
     return replace(row, speedup=speedup.centre, speedup_low=speedup.low, speedup_high=speedup.high)
 
 
-def _rates(bytes_moved: float | None, latency: float, bandwidth: float | None) -> dict[str, Any]:
+def _traffic(bytes_moved: float | None, latency: float, bandwidth: float | None) -> dict[str, Any]:
     if not bytes_moved:
         return {}
     rates = {"bytes_per_s": bytes_moved / latency}
     if bandwidth:
         rates["bandwidth_share"] = rates["bytes_per_s"] / bandwidth
         rates["bandwidth_bytes_per_s"] = bandwidth
+    return rates
+
+
+def _arithmetic(flops: float | None, latency: float, matmul_rate: float | None) -> dict[str, Any]:
+    if not flops:
+        return {}
+    rates = {"flops_per_s": flops / latency}
+    if matmul_rate:
+        rates["matmul_share"] = rates["flops_per_s"] / matmul_rate
+        rates["matmul_flops_per_s"] = matmul_rate
     return rates
 
 

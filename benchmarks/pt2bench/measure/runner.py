@@ -319,6 +319,7 @@ class Runner:
             self.references.learn_rounding(answers.place, self.spawn)
         self.measurements.answers = answers.place
         self.measurements.bytes_moved = answers.bytes_moved
+        self.measurements.flops = answers.flops
         if answers.stand_in is not None:
             self.measurements.figures["checked_against"] = answers.stand_in
         return answers.place

@@ -219,10 +219,17 @@ class WorkerPool:
 
     @functools.cached_property
     def bandwidth(self) -> float | None:
+        return self._peak_rate(protocol.MeasureBandwidth(), "memory bandwidth")
+
+    @functools.cached_property
+    def matmul_rate(self) -> float | None:
+        return self._peak_rate(protocol.MeasureMatmulRate(), "the matmul rate")
+
+    def _peak_rate(self, request: protocol.RequestFor[protocol.Rate], name: str) -> float | None:
         try:
-            return self.ask(protocol.MeasureBandwidth()).bytes_per_s
+            return self.ask(request).per_second
         except Failure as failure:
-            warnings.warn(f"memory bandwidth was not measured: {failure.reason}", stacklevel=1)
+            warnings.warn(f"{name} was not measured: {failure.reason}", stacklevel=1)
             return None
 
     def renew(self) -> None:

@@ -43,7 +43,11 @@ def _worst(replies: Sequence[Any]) -> protocol.Message:
     first = replies[0]
     match first:
         case protocol.Recorded():
-            return replace(first, bytes_moved=_largest(one.bytes_moved for one in replies))
+            return replace(
+                first,
+                bytes_moved=_largest(one.bytes_moved for one in replies),
+                flops=_largest(one.flops for one in replies),
+            )
         case protocol.Probed():
             return next((one for one in replies if one.disagreement), first)
         case protocol.Finding():

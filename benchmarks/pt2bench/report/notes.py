@@ -30,6 +30,7 @@ def notes(rows: Sequence[Row]) -> Notes:
     ]
     findings = [
         *_gauc(rows),
+        *_matmul_shares(rows),
         *_recompiles(explained),
         *_graph_breaks(explained),
         *_payback(explained),
@@ -183,6 +184,14 @@ def _bandwidth(rows: Sequence[Row]) -> Iterator[str]:
     if rated:
         streaming = rated[0].extra["bandwidth_bytes_per_s"] / 1e9
         yield f"GB/s, and share of the {streaming:.1f} GB/s streamed here: {', '.join(parts)}."
+
+
+def _matmul_shares(rows: Sequence[Row]) -> Iterator[str]:
+    rated = _rows_with("matmul_share", rows)
+    if rated:
+        rate = rated[0].extra["matmul_flops_per_s"] / 1e9
+        shares = ", ".join(f"{row.variant} {row.extra['matmul_share']:.0%}" for row in rated)
+        yield f"Share of the {rate:,.0f} GFLOP/s of a float32 matmul here: {shares}."
 
 
 def _gauc(rows: Sequence[Row]) -> Iterator[str]:

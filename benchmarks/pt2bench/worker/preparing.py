@@ -25,11 +25,17 @@ def make_stream(request: protocol.MakeStream) -> protocol.StreamMade:
 
 def record_reference(request: protocol.RecordReference) -> protocol.Recorded:
     job = recording.record(request.reference)
-    bytes_of = job.scenario.bytes_of
-    bytes_moved = None
-    if bytes_of is not None:
-        bytes_moved = statistics.mean(bytes_of(job.case, batch) for batch in job.batches)
-    return protocol.Recorded(bytes_moved, toolchain.model_libraries())
+
+    def mean_of(count: Callable[[Any, Any], int] | None) -> float | None:
+        if count is None:
+            return None
+        return statistics.mean(count(job.case, batch) for batch in job.batches)
+
+    return protocol.Recorded(
+        bytes_moved=mean_of(job.scenario.bytes_of),
+        flops=mean_of(job.scenario.flops_of),
+        libraries=toolchain.model_libraries(),
+    )
 
 
 def probe_rounding(request: protocol.ProbeRounding) -> protocol.Probed:

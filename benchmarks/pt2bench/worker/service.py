@@ -13,9 +13,9 @@ from pt2bench.errors import InputError, Unsupported, located
 from pt2bench.live import patches, trial
 from pt2bench.scenario import current_device
 from pt2bench.worker import collectives, preparing
-from pt2bench.worker.bandwidth import bandwidth
 from pt2bench.worker.judge import NoVerdict, WrongAnswer
 from pt2bench.worker.measured_step import MeasuredStep
+from pt2bench.worker.peak_rates import bandwidth, matmul_rate
 from pt2bench.worker.sources import source_digests
 
 
@@ -102,7 +102,9 @@ class Service:
             case protocol.DescribeStack():
                 return protocol.Stack(**toolchain.describe())
             case protocol.MeasureBandwidth():
-                return protocol.Bandwidth(bandwidth(this_device()))
+                return protocol.Rate(bandwidth(this_device()))
+            case protocol.MeasureMatmulRate():
+                return protocol.Rate(matmul_rate(this_device()))
         raise TypeError(f"a worker does not take {request}")
 
     def _learn_rounding(self) -> None:

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pt2bench.data import draws
-from pt2bench.data.handover import read_once
-from pt2bench.scenarios.jagged_embedding import sources
+from pt2bench.data import bag_files, draws
 from pt2bench.scenarios.jagged_embedding.case import Case
 
 MOST_BATCHES_FROM_FILE = 256
@@ -53,14 +51,7 @@ def _batches_of(tables: list[TableBags], size: int) -> Iterator[list[TableBags]]
 
 
 def from_file(case: Case) -> list[TableBags]:
-    flags = {"user": case.user_column, "item": case.item_column}
-    hints = {
-        "header": case.header,
-        "quotes": case.quotes,
-        "encoding": case.encoding,
-        "bag_in_cell": case.bag_in_cell,
-    }
-    arrays = read_once(sources.read, str(case.data), flags, hints)
+    arrays = bag_files.bags_of(case)
     table_ends = arrays["lengths"].sum(1).cumsum()
     ids_by_table = np.split(arrays["ids"], table_ends[:-1])
     return [

@@ -26,10 +26,13 @@ class Batch(NamedTuple):
     weights: Tensor | None
     by_table: list[OneTable]
     gradient: Tensor | None
+    stacked_indices: Tensor
+    """`indices`, as rows of all the tables laid end to end."""
 
 
 def stream(case: Case) -> Iterator[Batch]:
     width = sum(case.table_dims)
+    first_rows = draws.offsets_of(np.array(case.table_rows))[:-1].tolist()
     for tables in bags.stream(case):
         by_table = [_as_tensors(case, table) for table in tables]
         lengths = np.concatenate([table.lengths for table in tables])
@@ -40,6 +43,9 @@ def stream(case: Case) -> Iterator[Batch]:
             weights=torch.cat(weights) if weights else None,
             by_table=by_table,
             gradient=None if case.step == "forward" else torch.randn(case.batch, width),
+            stacked_indices=torch.cat(
+                [table.ids + first for table, first in zip(by_table, first_rows, strict=True)]
+            ),
         )
 
 

@@ -190,7 +190,7 @@ def footprint(case: Case) -> int:
         return _table_bytes(case)
     # Of absurdly many tables, only the first are listed; later ones repeat them.
     listed = replace(case, tables=min(case.tables, 1000 * len(DLRM_ROWS)))
-    sample_bytes = 16 * sum(listed.table_bags) + 8 * sum(listed.table_dims)
+    sample_bytes = 24 * sum(listed.table_bags) + 8 * sum(listed.table_dims)
     stream_bytes = case.batches * case.batch * sample_bytes
     return (_table_bytes(listed) + stream_bytes) * case.tables // listed.tables
 
@@ -202,6 +202,12 @@ def trains(case: Case) -> bool:
 def reads_one_table(case: Case) -> bool:
     tables = len(case.file_rows) or case.tables
     return tables == 1 and case.step == "forward" and not case.bits
+
+
+def can_be_stacked(case: Case) -> bool:
+    tables = len(case.file_rows) or case.tables
+    has_one_dim = not isinstance(case.dim, tuple) or len(set(case.dim)) == 1
+    return tables > 1 and has_one_dim and not case.bits
 
 
 def shared_footprint(case: Case) -> int:

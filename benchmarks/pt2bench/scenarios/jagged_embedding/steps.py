@@ -256,6 +256,27 @@ def aten(case: Case) -> Step:
     return _aten_step(case)
 
 
+def aten_stacked(case: Case) -> Step:
+    """Take all the tables as one, so that the number of calls does not grow with theirs."""
+    dim = case.table_dims[0]
+    flat = weights.filled(case)
+    stacked = flat.view(-1, dim)
+    momentum = None
+    if case.step == "adagrad":
+        momentum = stacked.new_zeros(len(stacked), dtype=torch.float32)
+
+    def step(batch: Batch) -> Tensor:
+        scales = None if batch.weights is None else batch.weights.to(stacked.dtype)
+        bags = OneTable(batch.stacked_indices, batch.offsets, scales)
+        by_table = _aten_lookup([stacked], [bags], _mode(case)).view(-1, case.batch, dim)
+        if batch.gradient is not None:
+            gradient = batch.gradient.view(case.batch, -1, dim).transpose(0, 1).reshape(-1, dim)
+            _aten_update(stacked, momentum, bags, gradient, _mode(case))
+        return by_table.transpose(0, 1).reshape(case.batch, -1)
+
+    return checked(case, step, weights.tables_in(flat, case))
+
+
 def compiled(case: Case) -> Step:
     """Compile the lookup of all tables as one graph, and the update of any table as another."""
     return _aten_step(case, wrap=torch.compile(backend=case.backend, fullgraph=True, dynamic=True))

@@ -19,6 +19,10 @@ KERNELS = {
     "sample-gradient": ("sample gradient", "sample_gradient_kernel"),
     "copy-bags": ("layout", "copy_bags_kernel"),
     "sweep-groups": ("gauc", "sweep_groups_kernel"),
+    "attention": ("attention", "attention_kernel"),
+    "query-gradient": ("attention gradients", "query_gradient_kernel"),
+    "key-gradient": ("attention gradients", "key_gradient_kernel"),
+    "check-sequences": ("attention", "check_sequences_kernel"),
     "check-offsets": ("layout", "check_offsets_kernel"),
 }
 

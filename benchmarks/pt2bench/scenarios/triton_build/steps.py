@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from pt2bench.environment.torch_private import DispatchMode
 from pt2bench.scenario import Observed, Step
 from pt2bench.scenarios.triton_build.case import KERNELS, Case
 from pt2bench_kernels import gpu
+from pt2bench_kernels.attention_call import Attention, Gradients
 from pt2bench_kernels.gpu import resources
 from pt2bench_kernels.gpu.launch import Arguments, Kernel, recorded
 from pt2bench_kernels.rule import Rule
@@ -21,6 +23,7 @@ TABLE_ROWS = (64, 64)
 BATCH = 6
 BAG_LENGTH = 7
 PADDED_LENGTH = 9
+HEADS = 2
 
 
 class Form(NamedTuple):
@@ -72,6 +75,32 @@ def calls(case: Case) -> Iterator[tuple[str, Callable[[], object]]]:
     gauc = partial(gpu.gauc_sums, predictions=scores, labels=scores, lengths=offsets.diff())
     for sample_weights in (None, scores):
         yield "gauc", partial(gauc, weights=sample_weights, weighting="equal")
+
+    yield from _attention_calls(case, offsets)
+
+
+def _attention_calls(case: Case, offsets: Tensor) -> Iterator[tuple[str, Callable[[], object]]]:
+    rows = torch.zeros(int(offsets[-1]), HEADS, case.dim, dtype=getattr(torch, case.dtype))
+    log_sums = torch.zeros(len(rows), HEADS)
+    silu = Attention(
+        q=rows,
+        k=rows,
+        v=rows,
+        offsets=offsets,
+        num_targets=None,
+        is_softmax=False,
+        causal=True,
+        scale=1.0,
+        divisor=torch.tensor(1.0),
+        window=len(rows),
+    )
+    softmax = silu._replace(is_softmax=True, num_targets=offsets.diff())
+    gradients = Gradients(out=rows, q=rows, k=rows, v=rows)
+    for attention in (silu, softmax, softmax._replace(causal=False)):
+        yield "attention", partial(gpu.attention_forward, attention, rows, log_sums)
+        out, sums = (rows, log_sums) if attention.is_softmax else (None, None)
+        backward = partial(gpu.attention_backward, attention, out, sums, gradients)
+        yield "attention gradients", backward
 
 
 class TorchWork(DispatchMode):

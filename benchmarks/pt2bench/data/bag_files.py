@@ -10,8 +10,20 @@ import numpy as np
 
 from pt2bench.data import draws, packed
 from pt2bench.data.grouping import stable_order
-from pt2bench.data.handover import Arrays
+from pt2bench.data.handover import Arrays, read_once
 from pt2bench.errors import InputError, first_lines
+
+
+def bags_of(case: Any) -> Arrays:
+    """Read the `data` of a case that also has the flags for its columns and its format."""
+    flags = {"user": case.user_column, "item": case.item_column}
+    hints = {
+        "header": case.header,
+        "quotes": case.quotes,
+        "encoding": case.encoding,
+        "bag_in_cell": case.bag_in_cell,
+    }
+    return read_once(read, str(case.data), flags, hints)
 
 
 def read(path: Path, flags: Mapping[str, str | None], hints: Mapping[str, Any]) -> Arrays:
