@@ -1,7 +1,7 @@
-"""`make gpu`: the GPU tests and the three core scenarios, in under eight minutes, with no network.
+"""`make gpu`: our kernels beside their peers, and the GPU tests, in under ten minutes, offline.
 
 It needs only the standard library. Each step has a time limit, and the next one starts whatever
-became of it.
+became of it. A step times one small comparison, so that its rows are stored as soon as can be.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TOTAL_SECONDS = 450
+TOTAL_SECONDS = 570
 GRACE_SECONDS = 10
 MOST_TEST_PROCESSES = 8
 PROBE_SECONDS = 60
@@ -30,26 +30,35 @@ print(torch.cuda.get_device_properties(torch.zeros(1, device="cuda").device))
 
 
 def steps(device: str, results: Path) -> list[tuple[str, int, list[str]]]:
-    """List each step's name, seconds and command. A step also gets what earlier ones left."""
+    """List each step's name, most seconds and command, the most wanted first."""
     bench = [sys.executable, "-m", "pt2bench"]
     processes = min(len(os.sched_getaffinity(0)), MOST_TEST_PROCESSES)
     tests = ["tests/kernels", "tests/gpu", "-k", "triton or gpu", "-n", str(processes)]
+    ours = "triton" if device == "cuda" else "native"
+    # Every worker starts CUDA anew, so a step has few variants and few processes.
+    few = ["--device", device, "--processes", "2", "--results", str(results)]
 
-    def run(scenario: str, case: str, variants: str, processes: int) -> list[str]:
-        options = ["--case", case, "--processes", str(processes), "--results", str(results)]
-        options += [f"--variant={name}" for name in variants.split()]
-        return [*bench, "run", scenario, "--device", device, *options]
+    def run(scenario: str, case: str, variants: list[str], *options: str) -> list[str]:
+        chosen = [f"--variant={name}" for name in variants]
+        return [*bench, "run", scenario, "--case", case, *chosen, *options, *few]
 
-    embedding = run("jagged-embedding", "fbgemm-default", "fbgemm aten triton", processes=4)
-    gauc = run("gauc", "skewed-tasks", "torchrec padded jagged jagged-compiled triton", processes=3)
-    granularity = run(
-        "compile-granularity", "llama-gqa", "eager per-linear per-block whole", processes=2
-    )
+    tables = ["fbgemm", "aten-stacked", ours]
+    long_histories = ["--batch", "32", "--length", "320", "--max-length", "1024"]
+    attention = ["loop", ours]
+    if device == "cuda":  # On a CPU, a step of the padded form takes ten seconds.
+        attention.append("padded")
+        long_histories += ["--dtype", "bfloat16"]
     return [
-        ("jagged-embedding", 65, embedding),
-        ("tests", 125, [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *tests]),
-        ("gauc", 70, gauc),
-        ("compile-granularity", 180, granularity),
+        ("lookup", 150, run("jagged-embedding", "fbgemm-default", tables)),
+        ("update", 150, run("jagged-embedding", "skewed-8 step=adagrad", tables)),
+        (
+            "attention",
+            150,
+            run("jagged-attention", "short-64", attention, "--step", "backward", *long_histories),
+        ),
+        ("tests", 150, [sys.executable, "-m", "pytest", "-v", "-p", "no:cacheprovider", *tests]),
+        ("gauc", 120, run("gauc", "skewed-tasks", ["torchrec", "jagged", ours])),
+        ("compile", 240, run("compile-granularity", "llama-gqa", ["eager", "per-linear", "whole"])),
     ]
 
 
@@ -110,16 +119,19 @@ def run_all(folder: Path, site: Path, device: str, deadline: float) -> bool:
     roots = [str(ROOT / "benchmarks"), str(ROOT / "kernels"), str(site)]
     if os.environ.get("PYTHONPATH"):
         roots.append(os.environ["PYTHONPATH"])
-    all_steps = steps(device, folder / "results")
-    reserved = sum(seconds for _, seconds, _ in all_steps)
-    for name, seconds, command in all_steps:
+    for name, seconds, command in steps(device, folder / "results"):
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(roots)}
         if name == "tests":
             # Tuning each form that the tests draw would compile it five times.
             environment["PT2BENCH_KERNELS_TUNE"] = "0"
-        reserved -= seconds  # What remains is kept for the later steps.
+        else:
+            environment["PT2BENCH_FRESH_WORKERS"] = "1"  # A rehearsal gets no help from forks.
         began = time.monotonic()
-        limit = max(deadline - began - reserved, 1)
+        limit = min(deadline - began, seconds)
+        if limit <= 0:
+            say(f"{name}: not started, for lack of time")
+            passed = False
+            continue
         outcome = outcome_of(command, environment, folder / f"{name}.log", limit)
         say(f"{name}: {outcome} after {time.monotonic() - began:.0f} s")
         if outcome != "ok":
