@@ -499,6 +499,49 @@ class Profile(RequestFor[Done]):
     folder: str
 
 
+# To explain a difference: StartProfiled, MapParts, and many of ProfileTurn.
+
+
+@dataclass(frozen=True)
+class StartProfiled(RequestFor[Started]):
+    """Start the step, noting where its compiled kernels come from."""
+
+    start: Start
+
+
+@dataclass(frozen=True)
+class PartsMapped(Message):
+    """The other lists, and those of `TurnProfiled`, are in the order of `parts`."""
+
+    parts: list[Any]
+    """Each is a `Part`."""
+    calls: list[float]
+    shapes: list[list[str]]
+    bytes_at_peak: list[int]
+
+
+@dataclass(frozen=True)
+class MapParts(RequestFor[PartsMapped]):
+    pass
+
+
+@dataclass(frozen=True)
+class TurnProfiled(Message):
+    """All are means for one step."""
+
+    plain_seconds: float
+    profiled_seconds: float
+    seconds: list[float]
+    events: list[float]
+
+
+@dataclass(frozen=True)
+class ProfileTurn(RequestFor[TurnProfiled]):
+    passes: int
+    warm_up_steps: int
+    first_cpu: int
+
+
 # To spare later workers the compiling, or the building too.
 
 

@@ -30,6 +30,8 @@ class Budget:
     """Seconds of turns, for each variant in each round."""
     most_timing: float = 3.0
     """Seconds of turns for all variants, after which a round ends even if it is not steady."""
+    explaining: float = 18.0
+    """Seconds of profiling, to find the causes of one difference."""
 
     def paced(self, cold_seconds: float, step_seconds: float = 0.0) -> Self:
         """Lengthen it for a slow machine or a large model, which needs longer for an answer.
@@ -56,7 +58,7 @@ class Budget:
 
 
 PRESETS = {
-    "smoke": Budget(timeout=300, processes=3, most_timing=0),
+    "smoke": Budget(timeout=300, processes=3, most_timing=0, explaining=1.5),
     "quick": Budget(timeout=600),
     "full": Budget(timeout=7200, seconds=120, least_timing=0.3, most_timing=6),
 }

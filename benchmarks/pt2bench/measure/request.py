@@ -40,6 +40,7 @@ class Request:
     precision: float | None = None
     """In percent."""
     budget: float | None = None
+    explain: bool = False
 
     def __post_init__(self) -> None:
         """Take each KernelBench problem among the scenarios as a value of `--model`."""

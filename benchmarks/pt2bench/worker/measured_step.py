@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from pt2bench import protocol
-from pt2bench.environment import torch_private
+from pt2bench.environment import torch_private, torch_profiles
 from pt2bench.environment.devices import this_device
 from pt2bench.worker import answer_cache, collectives, compiles, cuda_graphs, threads
 from pt2bench.worker.built_step import BuiltStep
@@ -19,6 +19,7 @@ from pt2bench.worker.job import Job, own_copy
 from pt2bench.worker.judge import NoVerdict
 from pt2bench.worker.other_shapes import check_shapes, eager_calls
 from pt2bench.worker.peak import peak_bytes
+from pt2bench.worker.profiling.profiled_step import ProfiledStep
 from pt2bench.worker.reference import PASSES, Reference
 from pt2bench.worker.watcher import Watcher
 
@@ -30,11 +31,14 @@ class MeasuredStep:
 
     _checked: CheckedStep
     _skips: cuda_graphs.Skips
+    profiled: ProfiledStep
 
     def __init__(self, learn_rounding: Callable[[], None]) -> None:
         self._learn_rounding = learn_rounding
         self._log: compiles.CompileLog | None = None
         self._built: BuiltStep | None = None
+        self._gives_no_figure = False
+        self._profilers_threads: set[int] = set()
 
     def counts_so_far(self) -> protocol.Counts | None:
         return None if self._log is None else self._counts()
@@ -190,6 +194,17 @@ class MeasuredStep:
         profile.export_chrome_trace(str(folder / f"rank{collectives.rank()}.trace.json"))
         return protocol.Done()
 
+    def start_profiled(self, request: protocol.StartProfiled) -> protocol.Started:
+        # The profiler's first use starts a thread, which a fork can do without.
+        threads_before = threads.wake_counts().keys()
+        with torch_profiles.recording(in_detail=False):
+            self._profilers_threads = threads.wake_counts().keys() - threads_before
+        kernels = torch_profiles.note_kernel_origins()
+        started = self.start(request.start)
+        self.profiled = ProfiledStep(self._checked, kernels)
+        self._gives_no_figure = True
+        return started
+
     def become_parent(self, request: protocol.BecomeParent) -> protocol.ParentReady:
         unneeded_threads: set[int] = set()
         if request.keep_step:
@@ -197,9 +212,9 @@ class MeasuredStep:
             if self._checked.step.exported() is not None:
                 return protocol.ParentReady(can_fork=False)
             # A step with state may have used up the reference's passes. Only `tune` accepts that.
-            if not (self._checked.can_check or self._checked.thorough):
+            if not (self._checked.can_check or self._checked.thorough or self._gives_no_figure):
                 return protocol.ParentReady(can_fork=False)
-            unneeded_threads = self._checked.idle_threads
+            unneeded_threads = self._checked.idle_threads | self._profilers_threads
             self._release_answers()
             self._built = BuiltStep()
         else:

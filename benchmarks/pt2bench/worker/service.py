@@ -54,6 +54,12 @@ class Service:
                 return self._step.look_for_stored_answers(request)
             case protocol.Profile():
                 return self._step.profile(request)
+            case protocol.StartProfiled():
+                return self._step.start_profiled(request)
+            case protocol.MapParts():
+                return self._step.profiled.map_parts()
+            case protocol.ProfileTurn():
+                return self._step.profiled.take_turn(request)
             case protocol.BecomeParent():
                 return self._step.become_parent(request)
             case protocol.TakeOverStep():
@@ -134,6 +140,6 @@ def _job_in(request: protocol.RequestFor[Any]) -> protocol.JobSpec | None:
             return request.job
         case protocol.RecordReference() | protocol.ProbeRounding() | protocol.CheckReference():
             return request.reference.job
-        case protocol.Profile():
+        case protocol.Profile() | protocol.StartProfiled():
             return request.start.job
     return None

@@ -1,0 +1,1 @@
+"""Says why one step takes longer, or holds more memory, than another."""
