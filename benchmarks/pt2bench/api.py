@@ -44,6 +44,7 @@ def compare(
     processes: int | None = None,
     precision: float | None = None,
     budget: float | None = None,
+    explain: bool = False,
     profile: bool = False,
 ) -> Comparison:
     """Check that some functions or modules agree, and find out which is the fastest.
@@ -66,6 +67,7 @@ def compare(
         threads=callers_threads() if threads is None else threads,
         timeout=timeout,
         processes=processes,
+        explain=explain,
         profile=profile,
         precision=precision,
         budget=budget,
@@ -90,6 +92,7 @@ def run(
     processes: int | None = None,
     precision: float | None = None,
     budget: float | None = None,
+    explain: bool = False,
     profile: bool = False,
     resume: bool = False,
     **parameters: Any,
@@ -111,6 +114,7 @@ def run(
         threads=threads,
         timeout=timeout,
         processes=processes,
+        explain=explain,
         profile=profile,
         precision=precision,
         budget=budget,

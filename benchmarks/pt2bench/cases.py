@@ -33,6 +33,7 @@ RUN_OPTIONS = (
     "budget",
     "processes",
     "profile",
+    "explain",
     "resume",
     "shard",
     "results",

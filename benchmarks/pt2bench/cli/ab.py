@@ -97,7 +97,7 @@ def compare_two_sides(
             head=sides[1],
             request=request,
             plan=plan,
-            settings=Settings(budget=budget, threshold=threshold, compile_time=compile_time),
+            settings=Settings(budget, threshold, compile_time, explain=True),
             list_rows=not same_files,
             on_progress=record.update,
         )

@@ -83,7 +83,7 @@ def bisect(
     plan = paired_plan(request)
     _require_known_metrics(metrics, plan)
     pairs_compile_time = compile_time or COLD.key in metrics
-    settings = Settings(budget=budget, threshold=threshold, compile_time=pairs_compile_time)
+    settings = Settings(budget, threshold, pairs_compile_time, explain=True)
     if good:
         found = bisect_commits(
             good=good,

@@ -17,7 +17,7 @@ from pt2bench.jobs.paired_comparison import Settings
 from pt2bench.jobs.run import run_session
 from pt2bench.measure.plan import SKIPPED, PlannedCase
 from pt2bench.measure.request import Request
-from pt2bench.metrics import COLD, LATENCY
+from pt2bench.metrics import COLD, LATENCY, PEAK
 from pt2bench.processes.provenance import Provenance
 from pt2bench.processes.sides import SideSpec
 from pt2bench.processes.trees import Tree, imported_by_children
@@ -125,6 +125,7 @@ def _against(
             verdicts[name, STATUS] = compare.status_verdict(before[name], row)
 
     doubted = {verdict.row_name for verdict in stored if _needs_pairs(verdict, how)}
+    grown = {one.row_name for one in stored if _is_a_higher_peak(one)}
     to_pair = set()
     for name, row in after.items():
         is_comparable = row.ran and before[name].ran and not different_work(before[name], row)
@@ -132,9 +133,9 @@ def _against(
             to_pair.add(name)
     paired: list[Verdict] = []
     obstacle = "it could not be timed on both sides"
-    if to_pair:
+    if to_pair or grown:
         try:
-            paired = _paired_verdicts(to_pair, baseline, run, request, how)
+            paired = _paired_verdicts(to_pair | grown, baseline, run, request, how)
         except InputError as error:
             obstacle = scrubbed(str(error))
 
@@ -157,6 +158,12 @@ def _take_live_verdicts(
             verdicts[key] = live  # Such as the peak, when the hardware has changed.
         elif live.metric == STATUS and live.verdict == Change.REGRESSION:
             verdicts[key] = live
+        elif stored and _is_a_higher_peak(stored) and _is_a_higher_peak(live):
+            verdicts[key] = live  # It has the causes.
+
+
+def _is_a_higher_peak(verdict: Verdict) -> bool:
+    return verdict.metric == PEAK.key and verdict.verdict == Change.REGRESSION
 
 
 def _doubt_what_was_not_paired(verdicts: ByRowAndMetric, row: Row, cause: str) -> None:
@@ -218,7 +225,7 @@ def _paired_verdicts(
             )
         base = SideSpec(commit=commit, python=python, borrows_untracked=False, build=how.build)
         head = SideSpec(build=how.build, tree=how.tree)
-        settings = how.settings(rows=len(run.rows))
+        settings = replace(how.settings(rows=len(run.rows)), explain=True)
         comparison = run_ab(base, head, request, _plan_of(names, request), settings)
     if not rebuild.same_stack(versions, comparison.versions[0]):
         raise InputError("the interpreter for the baseline does not have the baseline's libraries")

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from pt2bench import protocol
 from pt2bench.measure.budget import BUDGET_SECONDS
+from pt2bench.measure.explaining.explainer import Explainer
 from pt2bench.measure.rounds import Rounds
 from pt2bench.measure.rows import row_of
 from pt2bench.measure.runner import Reuse, Runner
 from pt2bench.measure.sampler import Sampler
-from pt2bench.metrics import COLD, LATENCY
+from pt2bench.metrics import COLD, LATENCY, PEAK
 from pt2bench.processes.handles import Failure
 from pt2bench.redaction import scrubbed
 from pt2bench.results.rows import Row, different_work
@@ -28,6 +29,8 @@ class Settings:
     compile_time: bool = False
     rows: int = 1
     """The count in the whole run, over which the allowed error is divided."""
+    explain: bool = False
+    """Whether a change of time, or a rise of the peak, gets its causes."""
 
     def threshold_for(self, metric: str) -> float:
         if metric == COLD.key:
@@ -69,7 +72,10 @@ class PairedComparison:
             self._measure(cold, questions.get(COLD.key))
         for verdict in compare.noisy_verdicts(base, head):
             verdicts.append(self._decided_by_pairs(verdict))
-        return verdicts
+        if not (self.settings.explain and self.base.has_time and self.head.has_time):
+            return verdicts
+        with contextlib.closing(Explainer(self.base, self.head)) as explainer:
+            return [_explained(verdict, explainer) for verdict in verdicts]
 
     def _measure(self, pair: Pair, question: Question | None) -> None:
         pair.base.label = "the base"
@@ -139,6 +145,17 @@ class PairedComparison:
             with contextlib.closing(worker):
                 compared[key] = base.check_in(worker, request).problem
         return compared[key]
+
+
+def _explained(verdict: Verdict, explainer: Explainer) -> Verdict:
+    is_confirmed = verdict.verdict in (Change.REGRESSION, Change.IMPROVEMENT)
+    if verdict.metric == LATENCY.key and is_confirmed and verdict.ratio is not None:
+        found = explainer.of_time(verdict.base, difference=verdict.base * (verdict.ratio - 1))
+    elif verdict.metric == PEAK.key and verdict.verdict == Change.REGRESSION:
+        found = explainer.of_memory(verdict.base, difference=verdict.head - verdict.base)
+    else:
+        return verdict
+    return replace(verdict, **scrubbed(vars(found)))
 
 
 def _measure_until_settled(criterion: UntilSettled) -> Replicates:

@@ -16,6 +16,7 @@ from pt2bench.errors import InputError
 from pt2bench.jobs import resume
 from pt2bench.jobs.live.call import LiveCall
 from pt2bench.jobs.sources import Sources
+from pt2bench.measure.explaining.rows import with_causes
 from pt2bench.measure.plan import PlannedCase, make_plan
 from pt2bench.measure.references import References
 from pt2bench.measure.request import Request
@@ -129,7 +130,7 @@ def _measure(
 
     # All of them, even on resuming: a speed-up needs its baseline timed beside it.
     profiles = writer.run.folder / PROFILES if request.profile else None
-    measure_case(planned, pool, keep, clock, profiles)
+    measure_case(planned, pool, keep, clock, profiles, request.explain)
     writer.flush()
 
 
@@ -150,6 +151,7 @@ def measure_case(
     on_rows: Callable[[Sequence[Row], Mapping[str, Samples]], object],
     clock: WallClock | None = None,
     profiles: Path | None = None,
+    explain: bool = False,
 ) -> None:
     """Measure a case's variants side by side. `on_rows` gets each row as soon as it is final."""
     clock = clock or WallClock()
@@ -173,7 +175,13 @@ def measure_case(
             if any(runner.measurements.flops for runner in timed):
                 matmul_rate = pool.matmul_rate
         samples = {runner.variant.name: runner.measurements.samples for runner in timed}
-        on_rows(rows_of(criterion, rounds, bandwidth, matmul_rate), samples)
+        rows = rows_of(criterion, rounds, bandwidth, matmul_rate)
+        try:
+            if explain:
+                with clock.charge("profiling"):
+                    rows = with_causes(rows, timed)
+        finally:  # The figures stand, even if this is interrupted.
+            on_rows(rows, samples)
         if profiles:
             with clock.charge("profiling"):
                 for runner in timed:

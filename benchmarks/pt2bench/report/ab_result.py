@@ -20,6 +20,7 @@ COLUMN_TYPES = {
     "ratio_low": "float64",
     "ratio_high": "float64",
     "pairs": "Int64",
+    "unexplained": "float64",
 }
 
 

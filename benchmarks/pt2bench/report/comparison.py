@@ -11,6 +11,7 @@ from pt2bench.errors import InputError, unknown
 from pt2bench.report import table
 from pt2bench.report.answer import answer
 from pt2bench.report.brevity import INDENT
+from pt2bench.report.causes import explained_rows
 from pt2bench.report.claims import why_not_shown
 from pt2bench.report.keywords import with_keywords
 from pt2bench.report.notes import notes
@@ -86,7 +87,11 @@ class Comparison:
         """Return the view that a notebook shows."""
         from pt2bench.report.notebook import render_notebook
 
-        return render_notebook(self.sentence, self._rows, [*self.notes, self._conditions()])
+        remarks = self.notes
+        for explained in explained_rows(self._rows):
+            entries = [f"{figure}, {words}" for figure, words in explained.entries()]
+            remarks.append(f"{explained.lead} {'; '.join(entries)}")
+        return render_notebook(self.sentence, self._rows, [*remarks, self._conditions()])
 
     def _row(self, name: str) -> Row:
         for row in self._rows:
@@ -101,6 +106,8 @@ class Comparison:
         for note in notes(self._rows).shown(verbose=False):
             lines.append(wrapped(with_keywords(note), INDENT))
         lines.append(wrapped(self._conditions(), INDENT))
+        for explained in explained_rows(self._rows):
+            lines += ["", *explained.for_terminal(verbose=False)]
         return "\n".join(lines)
 
     def _conditions(self) -> str:

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from pt2bench.metrics import LATENCY
+from pt2bench.report.causes import explained_verdicts
 from pt2bench.report.comparisons import date_of, facts, title
 from pt2bench.report.log_scale import LogScale
 from pt2bench.report.standings import ratio_digits
@@ -45,6 +46,7 @@ def comparison_view(comparison: StoredComparison) -> dict[str, Any]:
         "date": date_of(comparison),
         "lines": [_line(verdict) for verdict in shown],
         "notes": notes_on(shown).all(),
+        "explained": explained_verdicts(shown),
         "facts": facts(comparison),
         "x": x,
         "ticks": _ticks(x),

@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
+from pt2bench.report.causes import Explained, explained_rows
 from pt2bench.report.notes import notes
 from pt2bench.report.table import by_case, cells
 from pt2bench.report.text import fitted, printable
@@ -71,6 +72,11 @@ def markdown_list(items: Iterable[str]) -> str:
     return "\n".join(f"- {markdown_text(item)}" for item in items)
 
 
+def markdown_causes(explained: Explained) -> str:
+    entries = [f"{figure}: {words}" for figure, words in explained.entries()]
+    return paragraphs([markdown_text(explained.lead), markdown_list(entries)])
+
+
 def paragraphs(parts: Iterable[str]) -> str:
     """Join the parts that are not empty, with a blank line between them."""
     return "\n\n".join(part for part in parts if part)
@@ -87,6 +93,7 @@ def _markdown_case(
     headers, lines = cells(rows)
     parts.append(markdown_table(headers, lines))
     parts.append(markdown_list(notes(rows).shown(verbose)))
+    parts += map(markdown_causes, explained_rows(rows))
     code = code_of(rows)
     if code:
         parts += ["The plan:", textwrap.indent(code.rstrip(), "    ")]

@@ -11,8 +11,10 @@ from pt2bench import units
 from pt2bench.report import table
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
+from pt2bench.report.causes import explained_rows
 from pt2bench.report.comparison_page import comparison_view
 from pt2bench.report.history import describe_change
+from pt2bench.report.icicle import icicle_of
 from pt2bench.report.log_scale import LogScale
 from pt2bench.report.notes import notes
 from pt2bench.report.standings import spread, times, versus
@@ -59,6 +61,7 @@ def render_html(
     environment.filters["figure"] = units.human_figure
     environment.filters["apply"] = lambda row, show: show(row)
     environment.filters["versus"] = _versus
+    environment.filters["icicle"] = icicle_of
     return environment.get_template("report.html.jinja").render(
         id=shown.id,
         comparison_leads=isinstance(shown, StoredComparison),
@@ -88,6 +91,7 @@ def _case(heading: str, rows: Sequence[Row], run: Run) -> dict[str, Any]:
         "rows": rows,
         "own_columns": table.own_columns(rows),
         "notes": notes(rows).all(),
+        "explained": explained_rows(rows),
         "answer": answer(rows, run.manifest.request),
         "advice": advice(rows),
         "code": code_of(rows),

@@ -10,6 +10,7 @@ from pt2bench.measure.quality import percent
 from pt2bench.metrics import BUILD_FIGURES, COLD, LATENCY, PEAK, WARM, Metric
 from pt2bench.report.advice import advice
 from pt2bench.report.answer import answer
+from pt2bench.report.causes import explained_rows
 from pt2bench.report.notes import notes
 from pt2bench.report.standings import is_wide, plus_or_minus, spread, times, versus
 from pt2bench.report.text import fitted, folded_command, printable, wrapped
@@ -186,6 +187,8 @@ def _render_case(
     headers, table_lines = cells(rows, narrow=bool(code))
     lines.append(fitted(headers, table_lines, text_columns=2))
     lines += notes(rows).for_terminal(verbose)
+    for explained in explained_rows(rows):
+        lines += ["", *explained.for_terminal(verbose)]
     if code and with_code:
         lines.append("")
         lines += [printable(line) for line in code.splitlines()]

@@ -7,8 +7,10 @@ from typing import Any
 
 from pt2bench.measure.intervals import Interval
 from pt2bench.report.brevity import Notes
+from pt2bench.report.causes import explained_verdicts
 from pt2bench.report.formats import (
     format_records,
+    markdown_causes,
     markdown_list,
     markdown_table,
     markdown_text,
@@ -65,11 +67,17 @@ def format_verdicts(
     notes = notes_on(shown)
     if form == "markdown":
         table = markdown_table(HEADERS, lines) if lines else ""
-        return paragraphs([markdown_text(lead), table, markdown_list(notes.shown(verbose))])
+        causes = [markdown_causes(one) for one in explained_verdicts(shown)]
+        return paragraphs(
+            [markdown_text(lead), table, markdown_list(notes.shown(verbose)), *causes]
+        )
     parts = [wrapped(lead)]
     if lines:
         parts.append(fitted(HEADERS, lines, text_columns=5))
-    return "\n".join([*parts, *notes.for_terminal(verbose)])
+    parts += notes.for_terminal(verbose)
+    for explained in explained_verdicts(shown):
+        parts += ["", *explained.for_terminal(verbose)]
+    return "\n".join(parts)
 
 
 def worth_showing(verdicts: Sequence[Verdict]) -> list[Verdict]:

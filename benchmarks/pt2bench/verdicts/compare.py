@@ -2,9 +2,10 @@
 
 import enum
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from pt2bench.causes import Cause
 from pt2bench.metrics import LATENCY, Metric
 from pt2bench.results.rows import FAILURES, Row, Status, different_work
 from pt2bench.results.store import Run
@@ -65,6 +66,10 @@ class Verdict:
     unit: str = ""
     new: bool = False
     """The row is new or its version was raised, so it is not meant to be compared."""
+    causes: list[Cause] = field(default_factory=list)
+    """With the next two, the fields of an `Explanation`."""
+    unexplained: float | None = None
+    explain_error: str | None = None
 
     @property
     def row_name(self) -> str:
@@ -88,7 +93,7 @@ class Verdict:
         return cls.not_compared(row, reason, new=new)
 
 
-VERDICT_KEYS = tuple(field.name for field in fields(Verdict))
+VERDICT_KEYS = tuple(one.name for one in fields(Verdict))
 
 
 def any_regression(verdicts: Sequence[Verdict]) -> bool:

@@ -53,7 +53,9 @@ class LiveProber:
         self.symptoms: list[Symptom] = []
         self.skipped: dict[str, str] = {}
         self.confirmed: list[Verdict] = []
-        self._settings = settings
+        self._settings = replace(settings, explain=False)
+        self._explains = settings.explain
+        """Only the culprit's change is worth explaining."""
         self._open: dict[int, tuple[ReadySide, contextlib.ExitStack]] = {}
         self._latest: dict[Reading, int] = {}
 
@@ -136,7 +138,8 @@ class LiveProber:
             # A time is judged by the paired rule itself, with the threshold that led here.
             settings = self.settings
             shares = [low / settings.threshold_for(key) for key, low in symptom.thresholds.items()]
-            settings = replace(settings, threshold=settings.threshold * min(shares, default=1))
+            threshold = settings.threshold * min(shares, default=1)
+            settings = replace(settings, threshold=threshold, explain=self._explains)
             other_times = {LATENCY.key, COLD.key} - symptom.thresholds.keys()
             questions = {key: Question(threshold=None) for key in other_times}
             _, found = self._pair(before, index, symptom, settings, questions)
