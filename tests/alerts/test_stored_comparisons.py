@@ -36,7 +36,8 @@ def test_show_gives_the_verdicts_and_what_was_compared(file):
     assert "Base: commit b0abeb32 (main)" in shown
     assert "Head: the working tree (b0abeb32 with edits)" in shown
     verdicts = json.loads(bench_here("show", "--format", "json").stdout)
-    assert verdicts == json.loads(SAMPLE.read_text())["verdicts"]
+    no_causes = {"causes": [], "unexplained": None, "explain_error": None}
+    assert verdicts == [no_causes | one for one in json.loads(SAMPLE.read_text())["verdicts"]]
     assert "is a comparison" in bench_here("show", ID, "--against", "loop", status=2).stderr
 
 

@@ -8,10 +8,12 @@ from pt2bench.report.html import render_html
 from pt2bench.report.verdicts import format_verdicts
 from pt2bench.verdicts.compare import Change, Verdict
 from pt2bench.verdicts.comparison_store import read_comparisons
-from repositories import PAIRED, new_repository, regressions
+from repositories import new_repository, regressions
 from support import PLANTED, ROOT, bench, bench_here, by_variant, run_rows
 
 SOURCE = (PLANTED / "explained.py").read_text()
+# The few rounds of the smoke preset can name nothing on a busy machine.
+ENOUGH_ROUNDS = ("--preset", "quick", "--threads", "1")
 
 
 def line_of(comment, source=SOURCE):
@@ -20,7 +22,7 @@ def line_of(comment, source=SOURCE):
 
 
 def test_run_explains_each_variant_against_the_baseline(tmp_path):
-    rows = by_variant(run_rows(tmp_path, PLANTED / "explained.py", "--explain"))
+    rows = by_variant(run_rows(tmp_path, PLANTED / "explained.py", "--explain", *ENOUGH_ROUNDS))
     assert "causes" not in rows["clean"]["extra"]
     wanted = {"operator": "explained::dawdle", "python": None, "backward": "SlowBackwardBackward"}
     for variant, operator in wanted.items():
@@ -40,7 +42,7 @@ def test_ab_names_the_causes_of_time_and_of_memory_unasked(tmp_path):
     )
     (repo / "explained.py").write_text(edited)
     summary = tmp_path / "summary.md"
-    options = ("--variant", "clean", "--format", "json", "--summary", summary, *PAIRED)
+    options = ("--variant", "clean", "--format", "json", "--summary", summary, *ENOUGH_ROUNDS)
     done = bench("ab", "--base", "main", "explained.py", *options, cwd=repo, status=1)
     found = regressions(json.loads(done.stdout))
     assert found["latency_s"]["causes"][0]["line"] == line_of("python", edited)

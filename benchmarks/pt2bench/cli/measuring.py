@@ -35,7 +35,7 @@ def _shard(text: str) -> tuple[int, int]:
 @options.budget("case", shown_default="22 or more")
 @options.processes
 @click.option("--explain", is_flag=True, help="say why each variant differs from the baseline")
-@click.option("--profile", is_flag=True, help="also save a Chrome trace and a TORCH_TRACE log")
+@click.option("--profile", is_flag=True, hidden=True)  # The help must fit on a screen.
 @click.option("--resume", is_flag=True, help="finish the latest interrupted run")
 @click.option("--shard", type=_shard, metavar="I/N", help="measure every Nth case, from the Ith")
 @options.results

@@ -22,9 +22,9 @@ def causes_of_time(
 ) -> Explanation:
     """`step_seconds` is the earlier step's time as it was measured, and `difference` the rise."""
     event_cost = cost_of_an_event([before, after])
-    plain = statistics.median(turn.plain_seconds for turns in before.rounds for turn in turns)
     # The machine's speed may have changed since the timing.
-    scale = step_seconds / plain
+    measured = step_seconds + (step_seconds + difference)
+    scale = measured / (_plain_seconds(before) + _plain_seconds(after))
 
     def seconds_in(turn: Turn, parts: Sequence[Part]) -> float:
         profiled = sum(turn.seconds.get(part, 0) for part in parts)
@@ -87,6 +87,11 @@ def causes_of_memory(before: Profile, after: Profile, peak: int, difference: int
             cause["bytes"] = rise
             causes.append(cause)
     return _explanation(causes, difference)
+
+
+def _plain_seconds(profile: Profile) -> float:
+    by_round = [[turn.plain_seconds for turn in turns] for turns in profile.rounds]
+    return statistics.fmean(map(statistics.median, by_round))
 
 
 def _half_width(values: Sequence[float], tail: float) -> float:

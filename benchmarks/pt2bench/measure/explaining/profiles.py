@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pt2bench import protocol
 from pt2bench.measure.runner import Reuse, Runner
-from pt2bench.measure.turn_plan import WARM_UP_BELOW_SECONDS, WARM_UP_SECONDS
+from pt2bench.measure.turn_plan import WARM_UP_BELOW_SECONDS, WARM_UP_SECONDS, shared_speeds
 from pt2bench.parts import Part
 from pt2bench.processes.handles import Failure, Parent
 
@@ -75,17 +75,18 @@ class Profile(Runner):
 def take_round(profiles: Sequence[Profile]) -> None:
     """Have the workers, which have been started, take the same turns in a random order."""
     draw = random.SystemRandom()
-    step_seconds = max(profile.rough_step_seconds for profile in profiles)
-    pass_seconds = step_seconds * profiles[0].measurements.batches
-    is_quick = step_seconds < WARM_UP_BELOW_SECONDS
-    request = protocol.ProfileTurn(
-        passes=math.ceil(TURN_SECONDS / pass_seconds),
-        warm_up_steps=math.ceil(WARM_UP_SECONDS / step_seconds) if is_quick else 0,
-        first_cpu=draw.randrange(1 << 16),
-    )
+    first_cpu = draw.randrange(1 << 16)
+    speeds = shared_speeds([profile.rough_step_seconds for profile in profiles])
+    batches = profiles[0].measurements.batches
     turns: dict[Profile, list[Turn]] = {profile: [] for profile in profiles}
-    for _ in range(min(math.ceil(ROUND_SECONDS / pass_seconds), MOST_TURNS)):
-        for profile in draw.sample(profiles, len(profiles)):
+    for _ in range(min(math.ceil(ROUND_SECONDS / (batches * max(speeds))), MOST_TURNS)):
+        for profile, speed in draw.sample(list(zip(profiles, speeds, strict=True)), len(profiles)):
+            is_quick = speed < WARM_UP_BELOW_SECONDS
+            request = protocol.ProfileTurn(
+                passes=math.ceil(TURN_SECONDS / (batches * speed)),
+                warm_up_steps=math.ceil(WARM_UP_SECONDS / speed) if is_quick else 0,
+                first_cpu=first_cpu,
+            )
             turns[profile].append(profile.profile_turn(request))
     for profile in profiles:
         profile.rounds.append(turns[profile])
