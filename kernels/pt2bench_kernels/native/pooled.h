@@ -119,7 +119,7 @@ class Pooler {
   }
 
  private:
-  void pool_by_tiles(Rows rows, const Bags& bags) const;
+  void pool_by_tiles(const Rows& rows, const Bags& bags) const;
 
   // A tile is as much of a row as fits in registers. A row is some full tiles, and a last one.
   Kernel pool_full_tile;

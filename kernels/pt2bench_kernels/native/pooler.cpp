@@ -200,22 +200,10 @@ Pooler::Pooler(Format format, int64_t dim, const Rows& rows, bool ids_exceed_32_
   pool_last_tile = choose(last_tile_elements);
 }
 
-// Takes a bag at a time, so that its rows are still in the cache for each later tile.
-void Pooler::pool_by_tiles(Rows rows, const Bags& bags) const {
-  const int64_t prefetch_until = rows.prefetcher.until;
-  for (int64_t bag = 0; bag < bags.count; ++bag) {
-    const Bags one_bag{
-        .offsets = bags.offsets.from(bag),
-        .count = 1,
-        .mean = bags.mean,
-        .out = bags.out + bag * bags.out_stride,
-        .out_stride = bags.out_stride,
-    };
-    rows.prefetcher.until = prefetch_until;
-    for (int64_t tile = 0; tile < full_tiles; ++tile) {
-      pool_full_tile(rows, one_bag, /*first_element=*/tile * tile_elements, tile_elements);
-      rows.prefetcher.until = 0;  // Only the first tile prefetches.
-    }
-    pool_last_tile(rows, one_bag, /*first_element=*/full_tiles * tile_elements, last_tile_elements);
+// Each tile takes all the bags, and prefetches its own part of the rows.
+void Pooler::pool_by_tiles(const Rows& rows, const Bags& bags) const {
+  for (int64_t tile = 0; tile < full_tiles; ++tile) {
+    pool_full_tile(rows, bags, /*first_element=*/tile * tile_elements, tile_elements);
   }
+  pool_last_tile(rows, bags, /*first_element=*/full_tiles * tile_elements, last_tile_elements);
 }

@@ -12,6 +12,7 @@ struct Prefetch {
 };
 
 constexpr int64_t NARROW_ROW_BYTES = 256;
+constexpr int64_t TIMED_WIDE_ROW_BYTES = 512;  // In calibrate.cpp.
 
 // Each pair is for narrow rows, and then for wide ones.
 struct Prefetches {
@@ -61,8 +62,10 @@ struct Prefetcher {
     const Prefetch& chosen = narrow_and_wide[is_wide];
     const bool row_is_in_one_line = CACHE_LINE % row_bytes == 0 && table % row_bytes == 0;
     const bool table_is_cached = rows * row_bytes <= CACHED_TABLE_BYTES;
-    ahead = chosen.ahead;
-    near = row_is_in_one_line ? 0 : std::min(chosen.near, ahead);
+    // Wide rows that are shorter than the timed ones are asked for earlier, by as many bytes.
+    const int64_t timed_bytes = is_wide ? std::max(TIMED_WIDE_ROW_BYTES, row_bytes) : row_bytes;
+    ahead = chosen.ahead * timed_bytes / row_bytes;
+    near = row_is_in_one_line ? 0 : std::min(chosen.near * timed_bytes / row_bytes, ahead);
     until = table_is_cached ? 0 : std::max<int64_t>(end_of_ids - ahead, 0);
   }
 
