@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from pt2bench.measure.intervals import Interval
@@ -59,7 +60,7 @@ def format_verdicts(
 ) -> str:
     """Return the verdicts in any format. `lead` replaces the headline."""
     if form in ("json", "csv"):
-        return format_records([vars(verdict) for verdict in verdicts], VERDICT_KEYS, form)
+        return format_records([asdict(verdict) for verdict in verdicts], VERDICT_KEYS, form)
     shown = worth_showing(verdicts)
     if lead is None:
         lead = headline(verdicts)
