@@ -207,6 +207,20 @@ def test_variants_share_the_pages_of_their_tables_and_each_starts_afresh(tmp_pat
     assert copies == (1 if step == "forward" else 2)
 
 
+def test_a_reference_that_runs_during_a_check_leaves_the_variants_tables_alone(tmp_path):
+    case = dataclasses.replace(SMALL_CASE, step="sgd")
+    (tmp_path / "memory").touch()
+    try:
+        shared.use(tmp_path / "memory")
+        of_variant = weights.filled(case).add_(1)
+        as_trained = of_variant.clone()
+        shared.use(tmp_path / "memory")  # As a worker that learns the rounding does.
+        jagged_embedding.scenario.make_reference(case)
+    finally:
+        shared.use(tmp_path / "none")
+    assert torch.equal(of_variant, as_trained)
+
+
 @pytest.mark.parametrize("pages", ["small", "huge", "own"])
 def test_all_variants_ask_for_the_same_pages_unless_told(pages, monkeypatch):
     if not Path("/sys/kernel/mm/transparent_hugepage").exists():

@@ -69,7 +69,9 @@ def filled(case: Case, starts: Sequence[int] | None = None, huge: bool = False) 
     if shared.is_offered() and case.pages == "small" and starts == packed(case):
         if case.step == "forward":
             return shared.read_only(elements, dtype, fill)
-        return fill(shared.writable(elements, dtype))
+        # The reference must train its own copy: it can run again in the middle of a check.
+        if not huge:
+            return fill(shared.writable(elements, dtype))
     memory = mmap.mmap(-1, elements * dtype.itemsize, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):  # A kernel without huge pages.
         memory.madvise(mmap.MADV_HUGEPAGE if huge or case.pages == "huge" else mmap.MADV_NOHUGEPAGE)
