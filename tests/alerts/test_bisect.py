@@ -80,6 +80,9 @@ def test_a_slowdown_is_found_past_a_commit_that_cannot_run(repo):
     assert (found["commit"], found["range"]["good"]) == (culprit, before)
     assert "oops" in found["skipped"][broken] and found["verdicts"][0]["pairs"] >= 4
     assert git(repo, "status", "--porcelain") == "?? notes.txt"
+    (slower,) = found["verdicts"]
+    named = sum(cause["seconds"] for cause in slower["causes"])
+    assert named + slower["unexplained"] == pytest.approx(slower["base"] * (slower["ratio"] - 1))
 
 
 @pytest.mark.slow

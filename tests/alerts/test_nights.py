@@ -208,6 +208,7 @@ def test_a_run_of_nights(repo):
     commit(repo, dynamic=False, seconds=0.01)
     ((metric, found),) = regressions(live(status=1)["verdicts"]).items()
     assert metric == "latency_s" and "confirmed" in found["reason"]
+    assert found["causes"][0]["line"].startswith("scenario.py:")
     bench("report", cwd=repo)
     assert (repo / "report.html").read_text().count("<title>Alert in") == 2
 

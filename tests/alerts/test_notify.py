@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from pt2bench.causes import Cause
 from pt2bench.jobs.notify import TITLE
 from pt2bench.verdicts.compare import Verdict
 from support import bench_here
@@ -37,6 +38,16 @@ def test_there_is_one_issue_which_names_the_stack_and_the_hardware(notify, issue
     assert "comments" not in issue
     assert [notify(cpu=one) for one in ("redefined", "baseline-set")] == ["left"] * 2
     assert notify(cpu="clean") == "closed" and "Test CPU" in issues()[0]["closed"]
+
+
+def test_the_issue_shows_the_three_largest_causes(notify, issues):
+    empty = dict.fromkeys(Cause.__annotations__)
+    causes = [empty | {"line": f"model.py:{ms}", "seconds": ms / 1000} for ms in (4, 3, 2, 1)]
+    row = ("mine", "default", "step", "latency_s", "regression")
+    slower = Verdict(*row, ratio=2.0, unit="seconds", causes=causes, unexplained=0.0)
+    notify(cpu="regression", verdicts=[vars(slower)])
+    (issue,) = issues()
+    assert [f"model.py:{ms}" in issue["body"] for ms in (4, 3, 2, 1)] == [True, True, True, False]
 
 
 def test_the_issue_waits_for_the_job_that_opened_it(notify):
