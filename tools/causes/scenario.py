@@ -33,7 +33,7 @@ OVER = "over_arch.model.0._mlp.*._linear"
 # By case and slowdown: the modules that get it, and how much.
 PLANTED = {
     "bert eager": {
-        "extra_operator": (BERT + "output.LayerNorm", 24),
+        "extra_operator": (BERT + "output.LayerNorm", 48),
         "wider_shape": (BERT + "attention.self.query", 3),
         "lost_fusion": (BERT + "intermediate.intermediate_act_fn", 3),
         "layout_copy": (BERT + "attention.output.dense", 8),
@@ -51,30 +51,30 @@ PLANTED = {
     "dlrm eager": {
         "extra_operator": ("inter_arch", 48),
         "wider_shape": (DENSE, 1),
-        "layout_copy": ("inter_arch", 4),
+        "layout_copy": ("inter_arch", 12),
         "change_of_dtype": (DENSE, 1),
         "python_loop": ("dense_arch", 10_000),
     },
     "dlrm training eager": {
-        "extra_operator": ("inter_arch", 128),
+        "extra_operator": (DENSE, 64),
         "lost_fusion": (OVER, 8),
         "change_of_dtype": (DENSE, 1),
     },
     "bert compiled": {
-        "extra_operator": (BERT + "output.LayerNorm", 32),
+        "extra_operator": (BERT + "output.LayerNorm", 64),
         "wider_shape": (BERT + "attention.self.query", 3),
         "lost_fusion": (BERT + "intermediate.intermediate_act_fn", 4),
         "change_of_dtype": (BERT + "attention.output.dense", 1),
         "graph_break": (BERT + "intermediate.intermediate_act_fn", 1),
     },
     "llama compiled training": {
-        "extra_operator": (LLAMA + "input_layernorm", 96),
+        "extra_operator": (LLAMA + "input_layernorm", 256),
         "wider_shape": (LLAMA + "mlp.down_proj", 2),
         "change_of_dtype": (LLAMA + "mlp.gate_proj", 1),
         "graph_break": (LLAMA + "mlp.act_fn", 1),
     },
     "dlrm compiled": {
-        "extra_operator": ("inter_arch", 48),
+        "extra_operator": (DENSE, 96),
         "change_of_dtype": (DENSE, 1),
         "graph_break": (DENSE, 1),
     },
