@@ -1,5 +1,8 @@
 """Which part each operator of a step is put in. Nothing here depends on how long it takes."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch._functorch.config
@@ -132,3 +135,21 @@ def test_only_repeated_blocks_are_folded():
     assert [names.of(one).folded for one in (mixed[2], model.stack[1])] == ["mixed.2", "stack.*"]
     for written in ("L['self'].stack.1", "getattr(L['args'][0]._modules['stack'], '1')"):
         assert names.in_graph(written, root) == names.of(model.stack[1])
+
+
+def test_a_grown_heap_gives_new_blocks_without_page_faults():
+    program = """
+import resource, sys
+from pt2bench.processes import layout
+layout.steady_the_allocator()
+if sys.argv[1] == "grown":
+    layout.grow_the_heap()
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+blocks = [b"x" * (64 << 10) for _ in range(512)]
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+    def faults(heap):
+        return int(subprocess.check_output([sys.executable, "-c", program, heap]))
+
+    assert faults("grown") < faults("as it was") / 4

@@ -11,6 +11,9 @@ M_MMAP_MAX = -4
 BLOCKS = 1500
 SMALLEST_BITS, LARGEST_BITS = 6, 18
 MOST_FRAMES = 32
+# Each is small enough to come from the heap.
+SPARE_BLOCK_BYTES = 16 << 20
+SPARE_BLOCKS = 4
 
 
 def steady_the_allocator() -> None:
@@ -30,6 +33,12 @@ def reuse_large_blocks() -> None:
     libc = ctypes.CDLL(None)
     if hasattr(libc, "mallopt"):
         libc.mallopt(M_MMAP_MAX, 0)
+
+
+def grow_the_heap() -> None:
+    """Leave it with free pages that have been touched, which a steadied allocator keeps."""
+    touched = [b"\1" * SPARE_BLOCK_BYTES for _ in range(SPARE_BLOCKS)]
+    touched.clear()
 
 
 def run_in_a_new_layout(work: Callable[[], object]) -> None:

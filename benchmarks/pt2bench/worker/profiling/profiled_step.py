@@ -10,6 +10,7 @@ from pt2bench.environment.devices import this_device
 from pt2bench.environment.torch_profiles import Origin, Span
 from pt2bench.errors import Unsupported
 from pt2bench.parts import Part
+from pt2bench.processes import layout
 from pt2bench.worker import threads
 from pt2bench.worker.checked_step import CheckedStep
 from pt2bench.worker.inputs import Input
@@ -43,6 +44,8 @@ class ProfiledStep:
             found += [*one.parts, *one.at_peak]
             found += [part for gap in one.gaps for part in gap]
         self._parts = list(dict.fromkeys(found))
+        # The profiler's records split freed blocks, and operators would pay for the new pages.
+        layout.grow_the_heap()
         return self._described()
 
     def _map_of(self, given: Input) -> BatchMap:
