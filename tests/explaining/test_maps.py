@@ -140,7 +140,7 @@ def test_only_repeated_blocks_are_folded():
 def test_a_grown_heap_gives_new_blocks_without_page_faults():
     program = """
 import resource, sys
-from pt2bench.processes import layout
+from pt2bench.environment import layout
 layout.steady_the_allocator()
 if sys.argv[1] == "grown":
     layout.grow_the_heap()

@@ -121,7 +121,7 @@ def test_a_cases_own_precision_and_budget_are_set_with_the_case_prefix(tmp_path)
 def test_forks_of_one_process_put_their_memory_in_different_places():
     code = """
 import ctypes, os
-from pt2bench.processes.layout import run_in_a_new_layout
+from pt2bench.environment.layout import run_in_a_new_layout
 malloc = ctypes.CDLL(None).malloc
 for run in [lambda work: work()] * 8 + [run_in_a_new_layout] * 8:
     if not os.fork():

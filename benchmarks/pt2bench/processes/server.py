@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from pt2bench import protocol
-from pt2bench.environment import toolchain
-from pt2bench.processes import layout
+from pt2bench.environment import layout, toolchain
 from pt2bench.processes.channel import Channel
 from pt2bench.processes.process_tree import children, kill_child, tie_to_parent
 from pt2bench.worker import sources

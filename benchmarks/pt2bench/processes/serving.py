@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from pt2bench import protocol
-from pt2bench.processes import layout
+from pt2bench.environment import layout
 from pt2bench.processes.channel import Channel
 from pt2bench.processes.ranks import LocalRanks
 from pt2bench.processes.server import Server

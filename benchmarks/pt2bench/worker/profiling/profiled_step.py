@@ -5,12 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from pt2bench import protocol
-from pt2bench.environment import torch_profiles
+from pt2bench.environment import layout, torch_profiles
 from pt2bench.environment.devices import this_device
 from pt2bench.environment.torch_profiles import Origin, Span
 from pt2bench.errors import Unsupported
 from pt2bench.parts import Part
-from pt2bench.processes import layout
 from pt2bench.worker import threads
 from pt2bench.worker.checked_step import CheckedStep
 from pt2bench.worker.inputs import Input
