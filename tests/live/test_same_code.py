@@ -21,6 +21,7 @@ from torch import nn
 
 import pt2bench
 from pt2bench import InputError
+from pt2bench.live import patches
 from pt2bench.live.own_code import own_modules
 
 X = torch.arange(1.0, 9.0)
@@ -291,6 +292,17 @@ def test_patches_of_libraries_go_along(quickly, monkeypatch):
     monkeypatch.setattr(F, "silu", lambda x: lock)
     with pytest.raises(InputError, match=r"the patched torch\.nn\.functional\.silu .* `lock`"):
         quickly(entries, X)
+
+
+def test_what_an_earlier_compile_left_in_a_library_is_no_patch(monkeypatch):
+    from transformers import activations
+
+    torch.compile(activations.NewGELUActivation(), backend="eager")(X)
+    assert any(name.startswith("__compiled_fn") for name in vars(activations))
+    monkeypatch.setattr(activations, "get_activation", lambda name: torch.relu)
+    found = {one.attribute for one in patches.suspects({"transformers"}, own=())}
+    assert "get_activation" in found
+    assert not any(name.startswith("__compiled_fn") for name in found)
 
 
 def test_operators_go_along_or_are_refused_by_name(quickly):

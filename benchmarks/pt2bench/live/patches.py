@@ -73,6 +73,8 @@ def suspects(packages: Collection[str], own: Collection[str]) -> Iterator[Patch]
     for name, module in library_modules(packages, own):
         namespace = namespace_of(module)
         for attribute, value in _uncleared(name, "", namespace):
+            if _was_left_by_dynamo(attribute):
+                continue
             if not _is_at_home(value, attribute, namespace):
                 yield Patch(name, "", attribute, value)
             elif issubclass(type(value), type):
@@ -89,6 +91,11 @@ def _uncleared(module: str, kind: str, variables: Mapping[str, Any]) -> list[tup
         if is_code and cleared.get(name) is not value:
             found.append((name, value))
     return found
+
+
+def _was_left_by_dynamo(name: str) -> bool:
+    """It keeps what it makes, such as `__compiled_fn_1`, in the module of the compiled code."""
+    return name.startswith("__") and not name.endswith("__")
 
 
 def _is_at_home(value: Any, name: str, namespace: dict[str, Any]) -> bool:
