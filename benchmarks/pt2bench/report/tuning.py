@@ -136,7 +136,8 @@ def _by_purpose(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
         yield f"For a long job: {long.variant}."
 
     smallest = best["memory"]
-    yield f"For the least memory: {smallest.variant}, with {human_bytes(_memory(smallest))}."
+    size = human_bytes(_memory(smallest))
+    yield f"For the least memory that could be counted: {smallest.variant}, with {size}."
 
 
 def _memory(row: Row) -> int:
