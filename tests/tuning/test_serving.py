@@ -259,6 +259,8 @@ def test_tune_hands_over_an_exported_plan_with_its_files_and_its_start(tmp_path,
     assert row["status"] == "ok" and row["extra"]["chosen"] and row["peak_bytes"] is None
     assert row["extra"]["served"]["ran_eagerly"] == 0 and row["extra"]["start_s"] > 0
     assert len(list(tmp_path.glob("plan_files/*/onnx/model.onnx"))) == 1
+    bench_here("report", "--results", tmp_path / "results", "-o", tmp_path / "report.html")
+    assert "<li>onnxruntime (chosen)" in (tmp_path / "report.html").read_text()  # It has a cost.
 
     options = ("--plan", tmp_path / "plan.py", "--variant", "plan", "--backend", "eager")
     model = ("--model", f"{SERVABLE}:encoder", "--timed-inputs", "2")

@@ -133,7 +133,7 @@ def _versus(row: Row, other: Row) -> str:
 
 
 def _compile_costs(rows: Sequence[Row]) -> dict[str, Any]:
-    compiled = [row for row in rows if row.graphs and row.compile_cold_s and row.latency_s]
+    compiled = [row for row in rows if row.compile_cold_s and row.latency_s]
     chosen = chosen_of(rows)
     # A compile time of zero has no place on a log scale, so these plans are lines across it.
     uncompiled = []
