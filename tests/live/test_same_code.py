@@ -300,8 +300,10 @@ def test_what_an_earlier_compile_left_in_a_library_is_no_patch(monkeypatch):
     torch.compile(activations.NewGELUActivation(), backend="eager")(X)
     assert any(name.startswith("__compiled_fn") for name in vars(activations))
     monkeypatch.setattr(activations, "get_activation", lambda name: torch.relu)
+    monkeypatch.setattr(activations, "__private", lambda: None, raising=False)
     found = {one.attribute for one in patches.suspects({"transformers"}, own=())}
     assert "get_activation" in found
+    assert "__private" in found
     assert not any(name.startswith("__compiled_fn") for name in found)
 
 

@@ -6,6 +6,7 @@ that was not plainly defined where it stands, and a worker says which of those i
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ NOT_LOOKED_AT = {
     *("builtins", "sys", "warnings", "logging", "importlib", "linecache", "signal"),
 }
 WRAPPERS = (staticmethod, classmethod, MethodType)
+# It numbers what it makes, as in `__compiled_fn_1`, and keeps that in the compiled code's module.
+LEFT_BY_DYNAMO = re.compile(r"__\w+_\d")
 MISSING = "missing"
 NOT_IMPORTED = "not imported"
 
@@ -73,7 +76,7 @@ def suspects(packages: Collection[str], own: Collection[str]) -> Iterator[Patch]
     for name, module in library_modules(packages, own):
         namespace = namespace_of(module)
         for attribute, value in _uncleared(name, "", namespace):
-            if _was_left_by_dynamo(attribute):
+            if LEFT_BY_DYNAMO.match(attribute):
                 continue
             if not _is_at_home(value, attribute, namespace):
                 yield Patch(name, "", attribute, value)
@@ -91,11 +94,6 @@ def _uncleared(module: str, kind: str, variables: Mapping[str, Any]) -> list[tup
         if is_code and cleared.get(name) is not value:
             found.append((name, value))
     return found
-
-
-def _was_left_by_dynamo(name: str) -> bool:
-    """It keeps what it makes, such as `__compiled_fn_1`, in the module of the compiled code."""
-    return name.startswith("__") and not name.endswith("__")
 
 
 def _is_at_home(value: Any, name: str, namespace: dict[str, Any]) -> bool:
